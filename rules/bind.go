@@ -1,0 +1,221 @@
+package rules
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+)
+
+// Options are what a task adds to a policy file.
+type Options struct {
+	// Params has a value for each name under params, and for task, agent and
+	// user where the policy uses them.
+	Params map[string]string
+	// Allow lists extra rules, each HOST or "METHODS HOST/PATH".
+	Allow []string
+	// PublicNets are ranges to count as public.
+	PublicNets []netip.Prefix
+}
+
+// Bind makes the policy for one task. The error is of type [Problems].
+func (f *File) Bind(o Options) (*Policy, error) {
+	r := &report{file: cmp.Or(f.path, "policy")}
+	if f.checkParams(r, o.Params); len(r.errors) > 0 {
+		return nil, r.err()
+	}
+	p := f.bind(r, o)
+	if err := r.err(); err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+func (f *File) bind(r *report, o Options) *Policy {
+	b := binder{r, o.Params}
+	var services []*Service
+	for _, spec := range f.services {
+		services = append(services, b.service(spec))
+	}
+	b.checkPlaceholders(f.services)
+	byName := func(a, b *Service) int { return cmp.Compare(a.name, b.name) }
+	slices.SortFunc(services, byName)
+	services = b.addExtras(services, o.Allow)
+	slices.SortStableFunc(services, byName)
+	for _, s := range services {
+		s.compile(o.PublicNets)
+	}
+	meaning := strings.Join(sortedStrings(services, (*Service).describe), "")
+	p := &Policy{services: services, index: newHostIndex(services), digest: fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(meaning)))}
+	b.checkRoutes(p.index)
+	return p
+}
+
+// A binder turns specs into services.
+type binder struct {
+	*report
+	params map[string]string
+}
+
+func (b binder) service(spec serviceSpec) *Service {
+	s := &Service{
+		name:  spec.name.value,
+		at:    spec.name.at,
+		allow: b.rules(spec.allow),
+		deny:  b.rules(spec.deny),
+		route: route{networks: spec.networks, dial: spec.dial, credential: b.credential(spec.credential)},
+	}
+	for _, t := range spec.hosts {
+		pattern, err := b.host(t)
+		if err != nil {
+			b.fail(t.at, fmt.Sprintf("host %q: %v", clip(hideUserinfo(t.value)), err))
+			continue
+		}
+		b.checkHost(spec, pattern, t.at)
+		s.hosts = append(s.hosts, pattern)
+	}
+	return s
+}
+
+func (b binder) host(t text) (hostPattern, error) {
+	written, err := substitute(t.value, b.params, checkHostPart)
+	if err != nil {
+		return hostPattern{}, err
+	}
+	if strings.ContainsAny(written, ", \n") {
+		return hostPattern{}, errors.New("for several hosts write a list, as in [a.example, b.example]")
+	}
+	bare, err := trimScheme(written)
+	if err != nil {
+		return hostPattern{}, err
+	}
+	pattern, err := parseHostPattern(strings.TrimSuffix(bare, "/"))
+	if err == nil && bare != written {
+		b.warn(t.at, fmt.Sprintf("a host has no scheme, so %q is read as %q", written, pattern))
+	}
+	return pattern, err
+}
+
+// trimScheme takes the https:// off a host that was pasted as a URL.
+func trimScheme(s string) (string, error) {
+	scheme, rest, ok := strings.Cut(s, "://")
+	switch {
+	case hideUserinfo(s) != s:
+		return "", errors.New("a host has no user name or password; use a credential")
+	case !ok:
+		return s, nil
+	case !strings.EqualFold(scheme, "https") && !strings.EqualFold(scheme, "http"):
+		return "", errors.New("only HTTP and HTTPS are supported; write the host alone")
+	}
+	return rest, nil
+}
+
+// hideUserinfo keeps a password in a pasted URL out of messages.
+func hideUserinfo(s string) string {
+	start := 0
+	if i := strings.Index(s, "://"); i >= 0 {
+		start = i + len("://")
+	}
+	authority, _, _ := strings.Cut(s[start:], "/")
+	if i := strings.LastIndexByte(authority, '@'); i >= 0 {
+		return s[:start] + "..." + s[start+i:]
+	}
+	return s
+}
+
+func (b binder) checkHost(spec serviceSpec, p hostPattern, at position) {
+	if p.wildcard() && len(spec.allow) > 0 {
+		b.warn(at, fmt.Sprintf("the sandbox chooses the names under %q, and a name can carry data out; list exact hosts where you can", p))
+	}
+	c := spec.credential
+	if c != nil && !p.exact() && !c.allowWildcard {
+		b.fail(at, fmt.Sprintf(`the secret of service %s would go to every host under %q; list exact hosts, or add "allow_wildcard: true" to the credential`, spec.name.value, p))
+	}
+	if c != nil && p.port == defaultPort(false) && !c.AllowPlaintext {
+		b.fail(at, fmt.Sprintf(`the secret of service %s would go to %q without TLS; use HTTPS, or add "allow_plaintext: true" to the credential`, spec.name.value, p))
+	}
+}
+
+func (b binder) rules(lines []text) []*rule {
+	var rules []*rule
+	for _, t := range lines {
+		r, err := b.rule(t.value)
+		if err != nil {
+			b.fail(t.at, fmt.Sprintf("rule %q: %v", clip(t.value), err))
+			continue
+		}
+		rules = append(rules, r)
+	}
+	return rules
+}
+
+func (b binder) rule(line string) (*rule, error) {
+	if methods, _, _ := strings.Cut(line, "/"); strings.Contains(methods, "${") {
+		return nil, errors.New(`a parameter can stand only in the path, after a /, as in "GET /${repo}"`)
+	}
+	line, err := substitute(line, b.params, checkLiteral)
+	if err != nil {
+		return nil, err
+	}
+	return parseRule(line)
+}
+
+func (b binder) credential(spec *credentialSpec) *Credential {
+	if spec == nil {
+		return nil
+	}
+	c := spec.Credential
+	if c.Source.Kind != FromVault || c.Source.Location == "" {
+		return &c
+	}
+	path, err := substitute(c.Source.Location, b.params, checkLiteral)
+	// The Vault client cleans paths, so ".." would leave the mount.
+	if err == nil && checkLiteral(path) != nil {
+		err = fmt.Errorf("the path %w", checkLiteral(path))
+	}
+	write, writeErr := substitute(c.Source.Write, b.params, checkLiteral)
+	if err := cmp.Or(err, writeErr); err != nil {
+		b.fail(spec.sourceAt, fmt.Sprintf("vault %q: %v", clip(c.Source.Location), err))
+	}
+	c.Source.Location, c.Source.Write = path, write
+	return &c
+}
+
+// checkPlaceholders lets services share a variable, which then has one value.
+func (b binder) checkPlaceholders(specs []serviceSpec) {
+	first := map[string]serviceSpec{}
+	for _, spec := range specs {
+		if spec.credential == nil || spec.credential.Placeholder.Env == "" {
+			continue
+		}
+		p := spec.credential.Placeholder
+		if other, seen := first[p.Env]; !seen {
+			first[p.Env] = spec
+		} else if other.credential.Placeholder != p {
+			b.fail(spec.credential.at, fmt.Sprintf("service %s gives placeholder %s another prefix or format; make them agree", other.name.value, p.Env))
+		}
+	}
+}
+
+// checkRoutes makes sure that no request could go out in two ways, since the
+// order of services must never decide.
+func (b binder) checkRoutes(index hostIndex) {
+	for _, claims := range index.claims {
+		if !slices.ContainsFunc(claims, func(c claim) bool { return c.service.routeKey != claims[0].service.routeKey }) {
+			continue
+		}
+		for i, c := range claims {
+			for _, d := range claims[:i] {
+				if c.service.routeKey != d.service.routeKey && c.sharesPort(d.hostPattern) && c.service.allowed.overlaps(d.service.allowed) {
+					b.fail(c.service.at, fmt.Sprintf(
+						"services %s and %s can both allow one request to %s, but differ in credential, networks or dial; join them, or part their rules",
+						d.service.name, c.service.name, c.hostPattern))
+					break
+				}
+			}
+		}
+	}
+}

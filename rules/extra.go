@@ -1,0 +1,120 @@
+package rules
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// An extra is one rule given beside the file, as with --allow.
+type extra struct {
+	written string
+	host    hostPattern
+	rule    *rule
+}
+
+func parseExtra(written string) (extra, error) {
+	words := strings.Fields(written)
+	if len(words) == 0 {
+		return extra{}, errors.New(`write HOST or "METHODS HOST/PATH"`)
+	}
+	methods := cmp.Or(strings.Join(words[:len(words)-1], ","), "GET")
+	where, err := trimScheme(words[len(words)-1])
+	if err != nil {
+		return extra{}, err
+	}
+	name, path := splitExtra(where)
+	switch {
+	case name == "":
+		return extra{}, errors.New(`the host goes right before the path, as in "POST api.example.com/v1/**"`)
+	case !strings.ContainsAny(name, ".:*"):
+		return extra{}, fmt.Errorf("a word with no dot or port names a preset, and this version has none; for a host called %s, write %s:443", name, name)
+	}
+	host, err := parseHostPattern(name)
+	if err != nil {
+		return extra{}, err
+	}
+	r, err := newRule(methods, path)
+	return extra{written, host, r}, err
+}
+
+// splitExtra parts host and path. The slash of a CIDR belongs to the host.
+func splitExtra(where string) (host, path string) {
+	host, rest, hasPath := strings.Cut(where, "/")
+	length, after, more := strings.Cut(rest, "/")
+	if _, err := ParseNetwork(host + "/" + length); err == nil {
+		host, rest, hasPath = host+"/"+length, after, more
+	}
+	if !hasPath {
+		rest = "**"
+	}
+	return host, "/" + rest
+}
+
+func (b binder) addExtras(services []*Service, lines []string) []*Service {
+	fail := func(line string, err error) {
+		b.errors = append(b.errors, Problem{File: fmt.Sprintf("--allow %q", clip(hideUserinfo(line))), Message: visible(err.Error())})
+	}
+	var extras []extra
+	for _, line := range lines {
+		e, err := parseExtra(line)
+		if err != nil {
+			fail(line, err)
+			continue
+		}
+		extras = append(extras, e)
+	}
+	// Wide hosts first, so that narrow ones inherit from them in any order.
+	slices.SortFunc(extras, func(a, b extra) int {
+		return cmp.Or(cmp.Compare(a.host.rank(), b.host.rank()), cmp.Compare(a.host.port, b.host.port), cmp.Compare(a.written, b.written))
+	})
+	for _, e := range extras {
+		s, err := e.service(services)
+		if err != nil {
+			fail(e.written, err)
+			continue
+		}
+		services = append(services, s)
+	}
+	return services
+}
+
+// service makes the service that carries e. Where the policy already has the
+// host, that is a twin of its service, with the same name and route but for
+// this host alone. An extra rule only ever adds, so a twin that takes a host
+// from a wildcard takes the wildcard's rules along.
+func (e extra) service(services []*Service) (*Service, error) {
+	twin := &Service{name: e.host.String(), hosts: []hostPattern{e.host}, allow: []*rule{e.rule}}
+	owners, rank := e.owners(services)
+	for _, owner := range owners {
+		if owner.key() != owners[0].key() {
+			return nil, fmt.Errorf("services %s and %s both have this host and differ in credential, networks or dial; add the rule to one of them in the policy", owners[0].name, owner.name)
+		}
+		if rank < e.host.rank() {
+			twin.allow = append(twin.allow, owner.allow...)
+		}
+	}
+	if len(owners) > 0 {
+		twin.name, twin.at, twin.route = owners[0].name, owners[0].at, owners[0].route
+	}
+	return twin, nil
+}
+
+// owners lists the services that decide for e's host so far, with the rank of
+// the pattern by which they do.
+func (e extra) owners(services []*Service) (owners []*Service, rank int) {
+	for _, s := range services {
+		for _, p := range s.hosts {
+			switch {
+			case !p.covers(e.host.hostSet) || !p.sharesPort(e.host) || p.rank() < rank:
+			case p.rank() > rank:
+				owners, rank = []*Service{s}, p.rank()
+			default:
+				owners = append(owners, s)
+			}
+		}
+	}
+	return owners, rank
+}

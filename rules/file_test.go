@@ -1,0 +1,175 @@
+package rules
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"golang.org/x/text/encoding/unicode"
+
+	"github.com/exeat/exeat/internal/golden"
+)
+
+func policyFiles(t testing.TB, kind string) []string {
+	t.Helper()
+	paths, err := filepath.Glob("../testdata/policies/" + kind + "/*.yaml")
+	if err != nil || len(paths) == 0 {
+		t.Fatalf("no %s policies: %v", kind, err)
+	}
+	return paths
+}
+
+func mustBind(t testing.TB, source string, o Options) *Policy {
+	t.Helper()
+	f, err := Parse("policy.yaml", []byte(source))
+	if err != nil {
+		t.Fatal(err)
+	}
+	p, err := f.Bind(o)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return p
+}
+
+func TestValidPoliciesPassTheirOwnTests(t *testing.T) {
+	for _, path := range policyFiles(t, "valid") {
+		f, err := Load(path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		results, err := f.Test(Options{})
+		if err != nil || len(results) == 0 {
+			t.Fatalf("%s: %d results, %v", path, len(results), err)
+		}
+		for _, r := range results {
+			if !r.Passed() {
+				t.Errorf("%s:%d: %s: got %s %s (%s), want %s", path, r.Line, r.Request, r.Verdict.Action, r.Verdict.Reason, r.Verdict.Message, r.Expect)
+			}
+		}
+	}
+}
+
+func TestInvalidPoliciesNameEveryFault(t *testing.T) {
+	for _, path := range policyFiles(t, "invalid") {
+		data, err := os.ReadFile(path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		f, err := Parse(filepath.Base(path), data)
+		if _, ok := errors.AsType[Problems](err); !ok || f != nil {
+			t.Fatalf("%s: got a file, or error %v", path, err)
+		}
+		if strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("%s: the error quotes a secret", path)
+		}
+		golden.Check(t, strings.TrimSuffix(path, ".yaml")+".errors", err.Error()+"\n")
+	}
+}
+
+const cleanPolicy = `version: 1
+services:
+  api:
+    hosts: [api.test]
+    allow: ["POST,PUT /v1/é", GET /v1/**]
+    deny: [ANY /v1/export]
+`
+
+func TestPoliciesAsPeopleSaveThemMeanTheSame(t *testing.T) {
+	utf16 := func(order unicode.Endianness, bom unicode.BOMPolicy) string {
+		s, err := unicode.UTF16(order, bom).NewEncoder().String(strings.ReplaceAll(cleanPolicy, "\n", "\r\n"))
+		if err != nil {
+			t.Fatal(err)
+		}
+		return s
+	}
+	with := func(pairs ...string) string { return strings.NewReplacer(pairs...).Replace(cleanPolicy) }
+	want := mustBind(t, cleanPolicy, Options{}).Digest()
+	for name, source := range map[string]string{
+		"BOM":            "\ufeff" + cleanPolicy,
+		"CRLF":           with("\n", "\r\n"),
+		"CR":             with("\n", "\r"),
+		"UTF-16LE":       utf16(unicode.LittleEndian, unicode.UseBOM),
+		"UTF-16BE":       utf16(unicode.BigEndian, unicode.UseBOM),
+		"UTF-16, no BOM": utf16(unicode.LittleEndian, unicode.IgnoreBOM),
+		"lower case":     with("POST,PUT", "post, put", "ANY", "any"),
+		"no lists":       with("[api.test]", "api.test", "[ANY /v1/export]", "ANY /v1/export"),
+		"URL as host":    with("api.test", `"https://API.test./"`),
+		"markers":        "---\n" + cleanPolicy + "---\n",
+		"order":          with(`"POST,PUT /v1/é", GET /v1/**`, `GET /v1/**, "POST,PUT /v1/é"`),
+	} {
+		if got := mustBind(t, source, Options{}).Digest(); got != want {
+			t.Errorf("%s changed the meaning", name)
+		}
+	}
+	if mustBind(t, with("export", "import"), Options{}).Digest() == want {
+		t.Error("another rule gave the same digest")
+	}
+}
+
+func TestOversizedPoliciesAreRefused(t *testing.T) {
+	bomb := "version: 1\nparams:\n  - &a0 [x, x, x, x, x, x, x, x]\n"
+	for i := range 12 {
+		bomb += fmt.Sprintf("  - &a%d [%s]\n", i+1, strings.Repeat(fmt.Sprintf("*a%d, ", i), 8))
+	}
+	for want, source := range map[string]string{
+		"alias":         bomb,
+		"8 MiB":         cleanPolicy + strings.Repeat("#", maxFileSize),
+		"100000 rules":  "version: 1\nservices:\n a:\n  hosts: a.test\n  allow:\n" + strings.Repeat("  - GET /\n", maxRules+1),
+		"deeply nested": "params: " + strings.Repeat("[", 50) + strings.Repeat("]", 50),
+	} {
+		if _, err := Parse("p.yaml", []byte(source)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %.200v, want an error about %s", err, want)
+		}
+	}
+}
+
+func TestParameterValuesAreLiteral(t *testing.T) {
+	f, err := Parse("p.yaml", []byte(`{version: 1, params: [repo, site], services: {a: {hosts: "${site}.test", allow: "GET /${repo}/${user}"}}}`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	bind := func(key, value string) error {
+		params := map[string]string{"repo": "acme/app", "site": "eu", "user": "ann@example.com"}
+		params[key] = value
+		_, err := f.Bind(Options{Params: params})
+		return err
+	}
+	if err := bind("repo", "acme/app.js"); err != nil {
+		t.Fatal(err)
+	}
+	for key, values := range map[string][]string{
+		"repo":  {"", "*", "a/**", "..", "a/../b", "a/", "%2e%2e", "a b", "a;b", "a\nb", "${site}", `a"`},
+		"site":  {"*", "a:22/b", "https://evil", "a@b"},
+		"user":  {"", "*"},
+		"other": {"x"},
+	} {
+		for _, value := range values {
+			if err := bind(key, value); err == nil || !strings.Contains(err.Error(), key) {
+				t.Errorf("%s=%q: got %v, want an error that names it", key, value, err)
+			}
+		}
+	}
+}
+
+func FuzzParse(f *testing.F) {
+	for _, path := range append(policyFiles(f, "valid"), policyFiles(f, "invalid")...) {
+		data, err := os.ReadFile(path)
+		if err != nil {
+			f.Fatal(err)
+		}
+		f.Add(data)
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		file, err := Parse("p.yaml", data)
+		if (file == nil) == (err == nil) {
+			t.Fatalf("file %v with error %v", file, err)
+		}
+		if err != nil && strings.ContainsFunc(err.Error(), func(c rune) bool { return c != '\n' && invisible(c) }) {
+			t.Fatalf("the error is not plain text: %q", err)
+		}
+	})
+}

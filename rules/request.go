@@ -1,0 +1,125 @@
+package rules
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+)
+
+// A Request is what a policy needs to know of an HTTP request.
+type Request struct {
+	Destination
+	Method string
+	// Target is the path and query, byte for byte as they will be sent.
+	Target string
+	// Overrides are methods named by headers or form fields, which an origin
+	// may obey in place of Method. Those in the query are found from Target.
+	Overrides []string
+	HasBody   bool
+}
+
+// ParseRequest builds the request that a client would send for a URL. A URL
+// with no scheme is taken as https.
+func ParseRequest(method, url string) (Request, error) {
+	scheme, rest, ok := strings.Cut(url, "://")
+	if !ok || strings.ContainsAny(scheme, "/?#") {
+		scheme, rest = "https", url
+	}
+	scheme = strings.ToLower(scheme)
+	if scheme != "https" && scheme != "http" {
+		return Request{}, errors.New("the URL must start with https:// or http://")
+	}
+	rest, _, _ = strings.Cut(rest, "#")
+	authority, target := rest, ""
+	if i := strings.IndexAny(rest, "/?"); i >= 0 {
+		authority, target = rest[:i], rest[i:]
+	}
+	if !strings.HasPrefix(target, "/") {
+		target = "/" + target
+	}
+	dest, err := ParseDestination(authority, scheme == "https")
+	if err != nil {
+		return Request{}, fmt.Errorf("the URL's host is not valid: %w", err)
+	}
+	return Request{Destination: dest, Method: strings.ToUpper(method), Target: escapeUnsafe(target)}, nil
+}
+
+// Path is the target without its query.
+func (r Request) Path() string {
+	path, _, _ := strings.Cut(r.Target, "?")
+	return path
+}
+
+// IsMethodField reports whether a query or form key, still percent-encoded, is
+// one that web frameworks read as the request's real method.
+func IsMethodField(key string) bool {
+	// PHP drops leading spaces from a key and turns dots into underscores.
+	key = strings.TrimLeft(decodeAll(key), " +")
+	return strings.EqualFold(key, "_method") || strings.EqualFold(key, ".method")
+}
+
+// appendMethods adds each method that an origin might take r to have.
+func (r Request) appendMethods(methods []string) ([]string, error) {
+	if !isMethod(r.Method) {
+		return nil, errors.New("the method must be in upper-case letters")
+	}
+	methods = append(methods, r.Method)
+	for _, value := range r.Overrides {
+		methods = appendOverride(methods, value)
+	}
+	_, query, _ := strings.Cut(r.Target, "?")
+	for pair := range strings.FieldsFuncSeq(query, func(c rune) bool { return c == '&' || c == ';' }) {
+		if key, value, _ := strings.Cut(pair, "="); IsMethodField(key) {
+			methods = appendOverride(methods, strings.ReplaceAll(decodeAll(value), "+", " "))
+		}
+	}
+	if len(methods) > maxReadings {
+		return nil, errors.New("the request names too many methods")
+	}
+	for _, method := range methods {
+		if !isMethod(method) {
+			return nil, errors.New("a method override does not name a method")
+		}
+	}
+	return methods, nil
+}
+
+func appendOverride(methods []string, list string) []string {
+	for value := range strings.SplitSeq(list, ",") {
+		if value = strings.TrimSpace(value); value != "" {
+			methods = append(methods, strings.ToUpper(value))
+		}
+	}
+	return methods
+}
+
+func isMethod(s string) bool {
+	return s != "" && !strings.ContainsFunc(s, func(c rune) bool { return (c < 'A' || c > 'Z') && c != '-' && c != '_' })
+}
+
+// checkTarget refuses what would change the shape of the request line, or be
+// cut off by one origin and not by another.
+func checkTarget(target string) error {
+	if !strings.HasPrefix(target, "/") {
+		return errors.New("the request target must be a path that starts with /")
+	}
+	for i := range len(target) {
+		if c := target[i]; c <= ' ' || c == 0x7f || c == '#' {
+			return fmt.Errorf("the request target holds an unescaped %q", c)
+		}
+	}
+	return nil
+}
+
+// escapeUnsafe encodes the bytes that clients encode before they send a URL.
+func escapeUnsafe(s string) string {
+	var out strings.Builder
+	for i := range len(s) {
+		if c := s[i]; c == ' ' || c >= 0x80 {
+			fmt.Fprintf(&out, "%%%02X", c)
+		} else {
+			out.WriteByte(c)
+		}
+	}
+	return out.String()
+}

@@ -1,0 +1,137 @@
+package rules
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"unicode"
+)
+
+// anyMethod stands for every method in a rule.
+const anyMethod = "ANY"
+
+// knownMethods is closed, so that a misspelt deny rule is an error and not a
+// rule that never matches.
+var knownMethods = []string{
+	"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE", "QUERY", anyMethod,
+	"PROPFIND", "PROPPATCH", "MKCOL", "COPY", "MOVE", "LOCK", "UNLOCK", "REPORT", "SEARCH", "MKCALENDAR", "MERGE", "PURGE",
+}
+
+// star marks a wildcard in a compiled path. No reading of a request can hold
+// it, which keeps a decoded %2A literal.
+const star = "\x00"
+
+// A rule is one line under allow or deny.
+type rule struct {
+	text    string // in normal form
+	methods []string
+	forms   []string // the path as written, encoded and decoded, with star for *
+	rest    bool     // the path ends in /**, which forms leave off
+}
+
+func parseRule(line string) (*rule, error) {
+	words := strings.Fields(line)
+	if len(words) > 0 && slices.Contains([]string{"git", "graphql", "mcp", "ws"}, strings.ToLower(words[0])) {
+		return nil, fmt.Errorf("%s rules are not supported by this version; write METHODS /path", words[0])
+	}
+	i := slices.IndexFunc(words, func(w string) bool { return strings.Contains(w, "/") })
+	switch {
+	case i < 0 && len(words) == 1:
+		return nil, errors.New(`it has no path; write a rule as "GET /path/**", and inside [ ] put quotes around one that has a comma`)
+	case i < 0:
+		return nil, errors.New(`it has no path; write a rule as "GET /path/**"`)
+	case i == 0:
+		return nil, fmt.Errorf(`it has no method; write, say, "GET %s"`, words[0])
+	case i < len(words)-1:
+		return nil, errors.New("there is more after the path; give each rule a line of its own, and write a space in a path as %20")
+	}
+	return newRule(strings.Join(words[:i], ","), words[i])
+}
+
+func newRule(methodList, path string) (*rule, error) {
+	methods, err := parseMethods(methodList)
+	if err != nil {
+		return nil, err
+	}
+	r := &rule{text: strings.Join(methods, ",") + " " + path, methods: methods}
+	return r, r.compilePath(path)
+}
+
+func parseMethods(list string) ([]string, error) {
+	methods := strings.FieldsFunc(strings.ToUpper(list), func(c rune) bool { return c == ',' })
+	if len(methods) == 0 {
+		return nil, errors.New("it has no method")
+	}
+	for _, method := range methods {
+		switch {
+		case method == "*" || method == "ALL":
+			return nil, errors.New("for every method, write ANY")
+		case !slices.Contains(knownMethods, method):
+			return nil, fmt.Errorf("unknown method %q%s", method, didYouMean(method, knownMethods))
+		}
+	}
+	return methods, nil
+}
+
+func (r *rule) compilePath(path string) error {
+	if err := checkPattern(path); err != nil {
+		return err
+	}
+	path, r.rest = strings.CutSuffix(path, "/**")
+	if strings.Contains(path, "**") {
+		return errors.New("** stands only as the whole last segment, as in /v1/**")
+	}
+	path = strings.ReplaceAll(path, "*", star)
+	// Every reading of a request must match, so the rule needs a form for each.
+	for _, form := range []string{path, escapeUnsafe(path), decodeButSlash(path), decodeAll(path)} {
+		if form = upperEscapes(form); !slices.Contains(r.forms, form) {
+			r.forms = append(r.forms, form)
+		}
+	}
+	return nil
+}
+
+func checkPattern(path string) error {
+	decoded := decodeAll(path)
+	switch {
+	case strings.Contains(path, "://"):
+		return errors.New("a rule has only a path; the host belongs under hosts")
+	case !strings.HasPrefix(path, "/"):
+		return errors.New("the path must start with /")
+	case strings.ContainsAny(path, "?#"):
+		return errors.New("rules match the path alone; leave out the ? or # and what follows")
+	case strings.ContainsAny(path, "{}"):
+		return errors.New("a path has no {name} or {a,b}; write * for any one segment, or ${name} for a parameter")
+	case strings.ContainsFunc(path, invisible) || strings.Contains(decoded, star):
+		return errors.New("the path holds a control or invisible character")
+	case strings.ContainsAny(decoded, `;\`) || strings.Contains(decoded, "//") || resolveDots(decoded) != decoded:
+		return errors.New(`write the path plainly, with no ".", "..", "//", ";" or "\"; requests are also judged with those resolved`)
+	}
+	return nil
+}
+
+func invisible(c rune) bool { return !unicode.IsPrint(c) }
+
+// covers reports whether the rule names a method. GET includes HEAD.
+func (r *rule) covers(method string) bool {
+	for _, m := range r.methods {
+		if m == method || m == anyMethod || m == "GET" && method == "HEAD" {
+			return true
+		}
+	}
+	return false
+}
+
+// permits is covers for an allow rule. Whoever allows GET means reading, so it
+// takes ANY to send a body with it.
+func (r *rule) permits(method string, hasBody bool) bool {
+	if hasBody && (method == "GET" || method == "HEAD") {
+		return slices.Contains(r.methods, anyMethod)
+	}
+	return r.covers(method)
+}
+
+func (r *rule) sharesMethod(other *rule) bool {
+	return slices.ContainsFunc(r.methods, other.covers) || slices.ContainsFunc(other.methods, r.covers)
+}

@@ -1,0 +1,111 @@
+package rules
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v4"
+)
+
+// A testSpec is one entry under tests.
+type testSpec struct {
+	request text
+	expect  string
+	params  map[string]string
+}
+
+// A TestResult is the outcome of one entry under tests.
+type TestResult struct {
+	Line, Column int
+	Request      string
+	Expect       string // "allow", "deny" or a reason
+	Verdict      Verdict
+}
+
+// Passed reports whether the verdict is the one expected.
+func (t TestResult) Passed() bool {
+	return t.Expect == t.Verdict.Action.String() || t.Expect == string(t.Verdict.Reason)
+}
+
+func (d *decoder) tests(n *yaml.Node) []testSpec {
+	outcomes := []string{
+		Allow.String(), Deny.String(), string(HostNotAllowed), string(OperationNotAllowed),
+		string(DeniedByRule), string(PrivateAddress), string(AmbiguousRequest),
+	}
+	var tests []testSpec
+	for _, item := range items(n) {
+		o := d.object(item, "a test", shape{keys: []string{"request", "expect", "params"}, reserved: []string{"operation"}})
+		expect, ok := d.text(d.require(o, "expect", "a test", `"expect: deny"`), "expect")
+		t := testSpec{expect: strings.ToLower(expect.value), params: map[string]string{}}
+		if ok && !slices.Contains(outcomes, t.expect) {
+			d.fail(expect.at, fmt.Sprintf("a test cannot expect %q%s", clip(expect.value), didYouMean(t.expect, outcomes)))
+		}
+		for _, p := range d.entries(o.fields["params"], "the params of a test") {
+			value, _ := d.text(p.node, "parameter "+p.key.value)
+			t.params[p.key.value] = value.value
+		}
+		if t.request, ok = d.text(d.require(o, "request", "a test", `"request: GET https://api.example.com/"`), "request"); ok {
+			tests = append(tests, t)
+		}
+	}
+	return tests
+}
+
+func (t testSpec) parse(params map[string]string) (Request, error) {
+	line, err := substitute(t.request.value, params, checkLiteral)
+	if err != nil {
+		return Request{}, err
+	}
+	words := strings.Fields(line)
+	if len(words) != 2 {
+		return Request{}, errors.New(`write a method and a URL, as in "GET https://api.example.com/v1"`)
+	}
+	if _, err := parseMethods(words[0]); err != nil {
+		return Request{}, err
+	}
+	return ParseRequest(words[0], words[1])
+}
+
+func (f *File) checkTests(r *report) {
+	for _, t := range f.tests {
+		params, own := f.sampleParams(t.params), &report{}
+		f.checkParams(own, params)
+		for _, p := range own.errors {
+			r.fail(t.request.at, "in this test, "+p.Message)
+		}
+		if _, err := t.parse(params); err != nil && len(own.errors) == 0 {
+			r.fail(t.request.at, fmt.Sprintf("request %q: %v", clip(t.request.value), err))
+		}
+	}
+}
+
+// Test runs the entries under tests. A parameter takes its value from the
+// entry, else from o, else is given a sample. The error is of type [Problems].
+func (f *File) Test(o Options) ([]TestResult, error) {
+	o.Params = f.sampleParams(o.Params)
+	shared, err := f.Bind(o)
+	if err != nil {
+		return nil, err
+	}
+	var results []TestResult
+	for _, t := range f.tests {
+		policy, own := shared, o
+		if len(t.params) > 0 {
+			own.Params = maps.Clone(o.Params)
+			maps.Copy(own.Params, t.params)
+			if policy, err = f.Bind(own); err != nil {
+				return nil, err
+			}
+		}
+		at := t.request.at
+		request, err := t.parse(own.Params)
+		if err != nil {
+			return nil, Problems{{f.path, at.line, at.column, visible(err.Error())}}
+		}
+		results = append(results, TestResult{at.line, at.column, t.request.value, t.expect, policy.Decide(request)})
+	}
+	return results, nil
+}

@@ -1,0 +1,132 @@
+package rules
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+)
+
+// A Service is one block of a policy: hosts, rules and at most one credential.
+type Service struct {
+	name  string
+	at    position
+	hosts []hostPattern
+	allow []*rule
+	deny  []*rule
+	route
+
+	// Set by compile.
+	allowed, denied *trie
+	reach           []netip.Prefix // networks, and the ranges counted as public
+	routeKey        string
+}
+
+// A route is how a service's requests go out. Services that could both allow
+// one request must agree on it.
+type route struct {
+	credential *Credential
+	networks   []netip.Prefix
+	dial       Destination
+}
+
+// Name is the service's key in the policy. A nil Service has no name.
+func (s *Service) Name() string {
+	if s == nil {
+		return ""
+	}
+	return s.name
+}
+
+// Credential returns a copy of the service's credential, if it has one.
+func (s *Service) Credential() (Credential, bool) {
+	if s.credential == nil {
+		return Credential{}, false
+	}
+	c := *s.credential
+	c.Slots = slices.Clone(c.Slots)
+	return c, true
+}
+
+// HasCredential reports whether the service has a credential.
+func (s *Service) HasCredential() bool { return s.credential != nil }
+
+// Dial returns where to connect for a request to d: d itself, unless the
+// service has a fixed address.
+func (s *Service) Dial(d Destination) Destination {
+	if !s.dial.Host.IsZero() {
+		d.Host, d.Port = s.dial.Host, s.dial.Port
+	}
+	return d
+}
+
+// Reaches reports whether a request of this service to host may be sent to
+// addr.
+func (s *Service) Reaches(host Host, addr netip.Addr) bool {
+	// The operator chose a fixed address, and no request can change it.
+	if !s.dial.Host.IsZero() || reachable(addr, s.reach) {
+		return addr.IsValid()
+	}
+	// A private range under hosts opens those addresses, but not names that
+	// resolve to them.
+	return host == HostOf(addr) && slices.ContainsFunc(s.hosts, func(p hostPattern) bool {
+		return p.prefix.Contains(host.addr) && whollyPrivate(p.prefix)
+	})
+}
+
+// compile builds the indexes. Sorting first makes the order of lines in the
+// file irrelevant, even to which of two matching rules a verdict names.
+func (s *Service) compile(public []netip.Prefix) {
+	byText := func(a, b *rule) int { return cmp.Compare(a.text, b.text) }
+	s.allowed = newTrie(slices.SortedFunc(slices.Values(s.allow), byText), func(form string) string { return form })
+	s.denied = newTrie(slices.SortedFunc(slices.Values(s.deny), byText), loosen)
+	s.reach = slices.Concat(s.networks, public)
+	s.routeKey = s.key()
+}
+
+func (r route) key() string {
+	key := fmt.Sprint(sortedStrings(r.networks, netip.Prefix.String), r.dial.HostPort())
+	if r.credential != nil {
+		key += fmt.Sprintf("%#v", *r.credential)
+	}
+	return key
+}
+
+// describe spells out everything that the service decides by.
+func (s *Service) describe() string {
+	text := func(r *rule) string { return r.text }
+	return fmt.Sprintf("%q %q %q %q %s\n", s.name, sortedStrings(s.hosts, hostPattern.String),
+		sortedStrings(s.allow, text), sortedStrings(s.deny, text), s.routeKey)
+}
+
+func sortedStrings[T comparable](items []T, spell func(T) string) []string {
+	out := make([]string, len(items))
+	for i, item := range items {
+		out[i] = spell(item)
+	}
+	slices.Sort(out)
+	return slices.Compact(out)
+}
+
+// maxHintRules keeps a refusal short enough to read.
+const maxHintRules = 12
+
+// allowedHere lists what the services do allow.
+func allowedHere(services []*Service) string {
+	var lines []string
+	total := 0
+	for _, s := range services {
+		total += len(s.allow)
+		for _, r := range s.allow[:min(len(s.allow), maxHintRules-len(lines))] {
+			lines = append(lines, r.text)
+		}
+	}
+	switch {
+	case total == 0:
+		return "nothing is allowed here"
+	case total > len(lines):
+		lines = append(lines, fmt.Sprintf("and %d more", total-len(lines)))
+	}
+	return "allowed here: " + strings.Join(lines, ", ")
+}

@@ -1,0 +1,128 @@
+package rules
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"go.yaml.in/yaml/v4"
+	textunicode "golang.org/x/text/encoding/unicode"
+)
+
+// toUTF8 undoes what editors and shells do when they save a file.
+func toUTF8(data []byte) []byte {
+	order, wide := textunicode.LittleEndian, len(data) >= 2
+	switch {
+	case wide && (data[0] == 0xff && data[1] == 0xfe || data[0] != 0 && data[1] == 0):
+	case wide && (data[0] == 0xfe && data[1] == 0xff || data[0] == 0 && data[1] != 0):
+		order = textunicode.BigEndian
+	default:
+		wide = false
+	}
+	if wide {
+		if decoded, err := textunicode.UTF16(order, textunicode.UseBOM).NewDecoder().Bytes(data); err == nil {
+			data = decoded
+		}
+	}
+	data = bytes.TrimLeft(data, "\ufeff")
+	data = bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n"))
+	return bytes.ReplaceAll(data, []byte("\r"), []byte("\n"))
+}
+
+// checkCharacters places the first character that YAML cannot hold, which the
+// parser would report without a line.
+func checkCharacters(r *report, text []byte) bool {
+	at := position{1, 1}
+	for len(text) > 0 {
+		c, size := utf8.DecodeRune(text)
+		switch {
+		case c == utf8.RuneError:
+			r.fail(at, "the file is not valid UTF-8 or UTF-16 here; save it as UTF-8")
+			return false
+		case c == '\n':
+			at = position{at.line + 1, 0}
+		case c != '\t' && unicode.IsControl(c), c == '\u2028', c == '\u2029':
+			// YAML 1.1 breaks lines at some of these and an editor does not, so
+			// a rule could hide behind a comment.
+			r.fail(at, fmt.Sprintf("control character %U; remove it, and save the file as UTF-8", c))
+			return false
+		}
+		at.column++
+		text = text[size:]
+	}
+	return true
+}
+
+// parseYAML returns the file's one document, or nil after reporting why not.
+func parseYAML(r *report, data []byte) *yaml.Node {
+	text := toUTF8(data)
+	if !checkCharacters(r, text) {
+		return nil
+	}
+	var root *yaml.Node
+	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
+		var doc yaml.Node
+		err := decoder.Decode(&doc)
+		switch {
+		case errors.Is(err, io.EOF) && root == nil:
+			r.fail(position{1, 1}, `the policy is empty; it needs "version: 1" and "services:"`)
+			return nil
+		case errors.Is(err, io.EOF):
+			return root
+		case err != nil:
+			reportSyntax(r, err, string(text))
+			return nil
+		case len(doc.Content) == 0 || isNull(doc.Content[0]):
+		case root != nil:
+			r.fail(positionOf(doc.Content[0]), `a second YAML document starts here; a policy is one document, so remove the "---" above`)
+			return nil
+		default:
+			root = doc.Content[0]
+		}
+	}
+}
+
+func reportSyntax(r *report, err error, text string) {
+	load, ok := errors.AsType[*yaml.LoadError](err)
+	if !ok {
+		r.fail(position{1, 1}, "not valid YAML: "+err.Error())
+		return
+	}
+	lines := strings.Split(text, "\n")
+	at := position{min(max(load.Mark.Line, 1), len(lines)), max(load.Mark.Column, 1)}
+	message, suspect := "not valid YAML: "+load.Message, lines[at.line-1]
+	if from := load.ContextMark.Line; from > 0 && from < at.line {
+		message += fmt.Sprintf(" (%s at line %d)", load.ContextMsg, from)
+	}
+	r.fail(at, message+"; "+syntaxFix(load, suspect))
+}
+
+func syntaxFix(load *yaml.LoadError, line string) string {
+	indent := line[:len(line)-len(strings.TrimLeftFunc(line, unicode.IsSpace))]
+	context := load.ContextMsg + " " + load.Message
+	switch {
+	case strings.Contains(indent, "\t"):
+		return "indent with spaces, not tabs"
+	case strings.ContainsAny(line, "\u00a0\u200b\ufeff"):
+		return "the line holds a no-break or zero-width space; retype it"
+	case strings.HasPrefix(line, "<<<<<<<") || strings.HasPrefix(line, "======="):
+		return "resolve the merge conflict"
+	case strings.Contains(context, "alias") || strings.Contains(context, "anchor"):
+		return `put quotes around a value that starts with *, as in "*.example.com"`
+	case strings.Contains(line, "${") && strings.Contains(context, "flow"):
+		return "inside [ ] or { }, put quotes around a value that holds ${...}"
+	case strings.Contains(context, "flow"):
+		return "close the [ or {, and put quotes around values that hold , : [ or {"
+	case strings.Contains(context, "quoted"):
+		return "close the quote"
+	}
+	return `check the indentation, and that each key is followed by ": "`
+}
+
+func positionOf(n *yaml.Node) position { return position{n.Line, n.Column} }
+
+func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.ShortTag() == "!!null" }

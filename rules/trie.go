@@ -1,0 +1,180 @@
+package rules
+
+import (
+	"slices"
+	"strings"
+)
+
+// A trie indexes rules by path segment. A look-up visits each node at most
+// once, and only nodes that match the path so far.
+type trie struct {
+	literal map[string]*trie
+	globs   []glob
+	here    []*rule // rules whose path ends at this node
+	rest    []*rule // rules whose path goes on with /**
+}
+
+type glob struct {
+	parts []string // the text around each *; at least two
+	next  *trie
+}
+
+// newTrie indexes rules under spell(form) for each of their forms.
+func newTrie(rules []*rule, spell func(string) string) *trie {
+	root := &trie{}
+	globs := map[globKey]*trie{}
+	for _, r := range rules {
+		for _, form := range r.forms {
+			node := root
+			for path := spell(form); path != ""; {
+				var segment string
+				segment, path = nextSegment(path)
+				node = node.child(segment, globs)
+			}
+			if r.rest {
+				node.rest = append(node.rest, r)
+			} else {
+				node.here = append(node.here, r)
+			}
+		}
+	}
+	return root
+}
+
+type globKey struct {
+	parent  *trie
+	segment string
+}
+
+func (t *trie) child(segment string, globs map[globKey]*trie) *trie {
+	if strings.Contains(segment, star) {
+		key := globKey{t, segment}
+		if globs[key] == nil {
+			globs[key] = &trie{}
+			t.globs = append(t.globs, glob{strings.Split(segment, star), globs[key]})
+		}
+		return globs[key]
+	}
+	if t.literal == nil {
+		t.literal = map[string]*trie{}
+	}
+	if t.literal[segment] == nil {
+		t.literal[segment] = &trie{}
+	}
+	return t.literal[segment]
+}
+
+// nextSegment parts "/a/b" into "a" and "/b".
+func nextSegment(path string) (segment, rest string) {
+	if i := strings.IndexByte(path[1:], '/'); i >= 0 {
+		return path[1 : i+1], path[i+1:]
+	}
+	return path[1:], ""
+}
+
+// A query is one reading of a request, put to a trie.
+type query struct {
+	method  string
+	hasBody bool
+	denying bool
+}
+
+func (q query) first(rules []*rule) *rule {
+	for _, r := range rules {
+		if r.permits(q.method, q.hasBody && !q.denying) {
+			return r
+		}
+	}
+	return nil
+}
+
+// find returns the most specific rule that matches, or nil.
+func (t *trie) find(path string, q query) *rule {
+	if path == "" {
+		if r := q.first(t.here); r != nil {
+			return r
+		}
+		return q.first(t.rest)
+	}
+	segment, rest := nextSegment(path)
+	if next := t.literal[segment]; next != nil {
+		if r := next.find(rest, q); r != nil {
+			return r
+		}
+	}
+	for _, g := range t.globs {
+		// "DELETE /things/*" must not allow DELETE /things/, the whole collection.
+		if (segment != "" || q.denying) && g.matches(segment) {
+			if r := g.next.find(rest, q); r != nil {
+				return r
+			}
+		}
+	}
+	return q.first(t.rest)
+}
+
+func (g glob) matches(segment string) bool {
+	segment, ok := strings.CutPrefix(segment, g.parts[0])
+	for _, part := range g.parts[1 : len(g.parts)-1] {
+		if !ok {
+			return false
+		}
+		_, segment, ok = strings.Cut(segment, part)
+	}
+	return ok && strings.HasSuffix(segment, g.parts[len(g.parts)-1])
+}
+
+// meets reports whether some segment matches both. Each has a *, which can
+// swallow the other's middle, so only the ends can disagree.
+func (g glob) meets(h glob) bool {
+	a, b := g.parts[0], h.parts[0]
+	y, z := g.parts[len(g.parts)-1], h.parts[len(h.parts)-1]
+	return (strings.HasPrefix(a, b) || strings.HasPrefix(b, a)) && (strings.HasSuffix(y, z) || strings.HasSuffix(z, y))
+}
+
+// overlaps reports whether one request could match a rule in each trie.
+func (t *trie) overlaps(u *trie) bool {
+	if shareMethod(t.here, u.here) || u.anyShares(t.rest) || t.anyShares(u.rest) {
+		return true
+	}
+	for segment, next := range t.literal {
+		if other := u.literal[segment]; other != nil && next.overlaps(other) {
+			return true
+		}
+	}
+	for _, g := range t.globs {
+		if slices.ContainsFunc(u.globs, func(h glob) bool { return g.meets(h) && g.next.overlaps(h.next) }) {
+			return true
+		}
+	}
+	return t.globsOverlapLiterals(u) || u.globsOverlapLiterals(t)
+}
+
+func (t *trie) globsOverlapLiterals(u *trie) bool {
+	for _, g := range t.globs {
+		for segment, next := range u.literal {
+			if segment != "" && g.matches(segment) && g.next.overlaps(next) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// anyShares reports whether a rule at or below t shares a method with rules.
+func (t *trie) anyShares(rules []*rule) bool {
+	if len(rules) == 0 {
+		return false
+	}
+	for _, next := range t.literal {
+		if next.anyShares(rules) {
+			return true
+		}
+	}
+	return shareMethod(t.here, rules) || shareMethod(t.rest, rules) ||
+		slices.ContainsFunc(t.globs, func(g glob) bool { return g.next.anyShares(rules) })
+}
+
+func shareMethod(a, b []*rule) bool {
+	return slices.ContainsFunc(a, func(r *rule) bool { return slices.ContainsFunc(b, r.sharesMethod) })
+}

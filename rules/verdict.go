@@ -1,0 +1,89 @@
+// Package rules reads a policy file and judges names, requests and addresses
+// against it.
+//
+// [Parse] or [Load] checks a file, and [File.Bind] fills in one task's
+// parameters to give a [Policy]. A Policy never changes and does no I/O, so any
+// number of goroutines may ask it at once.
+package rules
+
+import "slices"
+
+// An Action is what a verdict says to do. The zero Action denies.
+type Action uint8
+
+// The actions.
+const (
+	Deny Action = iota
+	Allow
+)
+
+// String gives the action as records and policy tests spell it.
+func (a Action) String() string {
+	if a == Allow {
+		return "allow"
+	}
+	return "deny"
+}
+
+// A Reason says why something did not go through. Programs match on these
+// strings, so the set is closed and no spelling ever changes.
+type Reason string
+
+// Reasons for a refusal.
+const (
+	HostNotAllowed      Reason = "host_not_allowed"
+	OperationNotAllowed Reason = "operation_not_allowed"
+	DeniedByRule        Reason = "denied_by_rule"
+	PrivateAddress      Reason = "private_address"
+	HostMismatch        Reason = "host_mismatch"
+	AmbiguousRequest    Reason = "ambiguous_request"
+	RedirectDenied      Reason = "redirect_denied"
+	ProtocolNotAllowed  Reason = "protocol_not_allowed"
+	LimitExceeded       Reason = "limit_exceeded"
+	UnknownTask         Reason = "unknown_task"
+	TaskEnded           Reason = "task_ended"
+)
+
+// Reasons for a failure: nothing forbade the request, but it could not be
+// carried out safely.
+const (
+	ClientTLS             Reason = "client_tls"
+	UpstreamUnreachable   Reason = "upstream_unreachable"
+	UpstreamTLS           Reason = "upstream_tls"
+	CredentialUnavailable Reason = "credential_unavailable"
+	AuditUnavailable      Reason = "audit_unavailable"
+)
+
+// IsFailure reports whether r names a fault, as opposed to a refusal.
+func (r Reason) IsFailure() bool {
+	return slices.Contains([]Reason{ClientTLS, UpstreamUnreachable, UpstreamTLS, CredentialUnavailable, AuditUnavailable}, r)
+}
+
+// A Refusal tells a sandbox why it was stopped. Its texts are shown to the
+// sandbox, so they never hold a secret.
+type Refusal struct {
+	Reason  Reason
+	Message string // what happened
+	Hint    string // what to do about it; may be empty
+}
+
+// Error returns the message.
+func (r *Refusal) Error() string { return r.Message }
+
+// A Verdict is the answer to every question put to a policy. The zero Verdict
+// denies.
+type Verdict struct {
+	Action   Action
+	Refusal           // empty when the action is Allow
+	Service  *Service // the service that decided, if one did
+	Rule     string   // the rule that decided, if one did
+	Wildcard bool     // the host was matched by "*" or "*.name"
+}
+
+// Allowed reports whether the action is Allow.
+func (v Verdict) Allowed() bool { return v.Action == Allow }
+
+// Refuse returns a verdict that denies.
+func Refuse(reason Reason, message, hint string) Verdict {
+	return Verdict{Refusal: Refusal{Reason: reason, Message: message, Hint: hint}}
+}

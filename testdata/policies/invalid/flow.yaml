@@ -1,0 +1,5 @@
+version: 1
+params: [repo]
+services:
+  api:
+    allow: [GET /${repo}]

@@ -1,0 +1,4 @@
+version: 1
+services:
+  api:
+    hosts: [*.api.test]
