@@ -1,0 +1,117 @@
+// Package dns is the resolver that sandboxes ask. It answers an allowed name
+// with the gateway's own address and any other with NXDOMAIN. It has no
+// upstream, so no query can carry anything out.
+package dns
+
+import (
+	"encoding/binary"
+	"net/netip"
+	"strings"
+
+	wire "github.com/miekg/dns"
+
+	"github.com/exeat/exeat/rules"
+)
+
+// A Task is the sandbox behind a query.
+type Task interface {
+	Policy() *rules.Policy
+	// RecordLookup is called once for each message, before it is answered.
+	RecordLookup(Lookup)
+}
+
+// A Lookup is one query and its verdict.
+type Lookup struct {
+	Name    string // as the sandbox sent it, if it is not a valid host
+	Type    string // such as "A"; empty if the query could not be read
+	Verdict rules.Verdict
+}
+
+const (
+	// answerTTL can be long: the address never changes, and the proxy judges
+	// every request again.
+	answerTTL = 60
+	// ednsSize is the largest UDP message that we offer to take.
+	ednsSize   = 1232
+	headerSize = 12
+)
+
+// answer returns the reply to one message, or nil if it deserves none.
+func answer(task Task, gateway netip.Addr, message []byte, overUDP bool) []byte {
+	query := new(wire.Msg)
+	var reply *wire.Msg
+	var lookup Lookup
+	if err := query.Unpack(message); err != nil || query.Response || len(query.Question) != 1 {
+		reply, lookup.Verdict = formatError(message), malformed("the message is not a DNS query with one question")
+	} else {
+		reply, lookup = resolve(task.Policy(), gateway, query)
+		addEDNS(reply, query, lookup.Verdict)
+		if overUDP {
+			reply.Truncate(udpSize(query))
+		}
+	}
+	task.RecordLookup(lookup)
+	if reply == nil {
+		return nil
+	}
+	packed, _ := reply.Pack()
+	return packed
+}
+
+func malformed(message string) rules.Verdict {
+	return rules.Refuse(rules.ProtocolNotAllowed, message, "")
+}
+
+// formatError never answers a reply, which could start a loop.
+func formatError(message []byte) *wire.Msg {
+	const responseBit = 0x80
+	if len(message) < headerSize || message[2]&responseBit != 0 {
+		return nil
+	}
+	return &wire.Msg{MsgHdr: wire.MsgHdr{Id: binary.BigEndian.Uint16(message), Response: true, Rcode: wire.RcodeFormatError}}
+}
+
+func resolve(policy *rules.Policy, gateway netip.Addr, query *wire.Msg) (*wire.Msg, Lookup) {
+	q := query.Question[0]
+	reply := new(wire.Msg).SetReply(query)
+	// Without these two, stub resolvers take an empty answer for a referral.
+	reply.Authoritative, reply.RecursionAvailable = true, true
+	lookup := Lookup{Name: strings.TrimSuffix(q.Name, "."), Type: wire.Type(q.Qtype).String()}
+
+	host, err := rules.ParseHost(q.Name)
+	switch opt := query.IsEdns0(); {
+	case query.Opcode != wire.OpcodeQuery || q.Qclass != wire.ClassINET:
+		reply.Rcode, lookup.Verdict = wire.RcodeNotImplemented, malformed("only plain queries of class IN are answered")
+	case opt != nil && opt.Version() != 0:
+		reply.Rcode, lookup.Verdict = wire.RcodeBadVers, malformed("only EDNS version 0 is spoken")
+	case err != nil:
+		reply.Rcode, lookup.Verdict = wire.RcodeNameError, rules.Refuse(rules.HostNotAllowed, "not a host name: "+err.Error(), "")
+	default:
+		lookup.Name, lookup.Verdict = host.String(), policy.Resolve(host)
+		if !lookup.Verdict.Allowed() {
+			reply.Rcode = wire.RcodeNameError
+		} else if q.Qtype == wire.TypeA || q.Qtype == wire.TypeANY {
+			header := wire.RR_Header{Name: q.Name, Rrtype: wire.TypeA, Class: wire.ClassINET, Ttl: answerTTL}
+			reply.Answer = []wire.RR{&wire.A{Hdr: header, A: gateway.AsSlice()}}
+		}
+	}
+	return reply, lookup
+}
+
+// addEDNS tells a client that speaks EDNS why it was refused (RFC 8914).
+func addEDNS(reply, query *wire.Msg, v rules.Verdict) {
+	if query.IsEdns0() == nil {
+		return
+	}
+	opt := reply.SetEdns0(ednsSize, query.IsEdns0().Do()).IsEdns0()
+	if reply.Rcode == wire.RcodeNameError {
+		opt.Option = append(opt.Option, &wire.EDNS0_EDE{InfoCode: wire.ExtendedErrorCodeBlocked, ExtraText: "exeat: " + string(v.Reason)})
+	}
+}
+
+func udpSize(query *wire.Msg) int {
+	if opt := query.IsEdns0(); opt != nil {
+		return min(int(opt.UDPSize()), ednsSize)
+	}
+	return wire.MinMsgSize
+}

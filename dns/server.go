@@ -1,0 +1,99 @@
+package dns
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"net/netip"
+	"sync"
+	"time"
+
+	wire "github.com/miekg/dns"
+)
+
+const (
+	// maxConnections bounds the TCP connections of one listener. More wait in
+	// the kernel's queue.
+	maxConnections = 256
+	// tcpTimeout ends a connection that neither asks nor reads.
+	tcpTimeout = 10 * time.Second
+	// acceptPause is the wait after a failure such as a full descriptor table.
+	acceptPause = 50 * time.Millisecond
+)
+
+// A Server answers the queries of one task.
+//
+// It reads the sockets itself, because miekg/dns's own server starts goroutines
+// without bound and drops malformed messages where no record can be made.
+type Server struct {
+	Task Task
+	// Gateway is the IPv4 address at which the sandbox reaches the proxy.
+	Gateway netip.Addr
+}
+
+// ServeUDP answers on conn until ctx ends, and then closes it.
+func (s *Server) ServeUDP(ctx context.Context, conn net.PacketConn) {
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	message := make([]byte, wire.MaxMsgSize)
+	for {
+		n, from, err := conn.ReadFrom(message)
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
+		if err != nil {
+			time.Sleep(acceptPause)
+			continue
+		}
+		if reply := answer(s.Task, s.Gateway, message[:n], true); reply != nil {
+			_, _ = conn.WriteTo(reply, from)
+		}
+	}
+}
+
+// ServeTCP answers on l until ctx ends, then closes it and waits for its
+// connections.
+func (s *Server) ServeTCP(ctx context.Context, l net.Listener) {
+	defer context.AfterFunc(ctx, func() { _ = l.Close() })()
+	var connections sync.WaitGroup
+	defer connections.Wait()
+	slots := make(chan struct{}, maxConnections)
+	for {
+		conn, err := l.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
+		if err != nil {
+			time.Sleep(acceptPause)
+			continue
+		}
+		slots <- struct{}{}
+		connections.Go(func() {
+			s.converse(ctx, conn)
+			<-slots
+		})
+	}
+}
+
+func (s *Server) converse(ctx context.Context, conn net.Conn) {
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	framed := &wire.Conn{Conn: conn}
+	for first := true; ; first = false {
+		_ = conn.SetDeadline(time.Now().Add(tcpTimeout))
+		message, err := framed.ReadMsgHeader(nil)
+		if err != nil {
+			if first || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, wire.ErrShortRead) {
+				s.Task.RecordLookup(Lookup{Verdict: malformed("a connection to port 53 carried no whole DNS message")})
+			}
+			return
+		}
+		reply := answer(s.Task, s.Gateway, message, false)
+		if reply == nil {
+			return
+		}
+		if _, err := framed.Write(reply); err != nil {
+			return
+		}
+	}
+}

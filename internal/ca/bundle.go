@@ -1,0 +1,43 @@
+package ca
+
+import (
+	"bytes"
+	"os"
+)
+
+// SystemBundles lists where distributions keep their trusted roots.
+func SystemBundles() []string {
+	return []string{
+		"/etc/ssl/certs/ca-certificates.crt",                // Debian, Alpine, Arch
+		"/etc/pki/tls/certs/ca-bundle.crt",                  // Fedora
+		"/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem", // Red Hat
+		"/etc/ssl/ca-bundle.pem",                            // SUSE
+		"/etc/ssl/cert.pem",                                 // Alpine, macOS
+	}
+}
+
+// Bundle is the root certificate, then the roots that this machine trusts.
+func (a *Authority) Bundle() []byte {
+	for _, path := range append([]string{os.Getenv("SSL_CERT_FILE")}, SystemBundles()...) {
+		if data, err := os.ReadFile(path); err == nil {
+			return appendCertificates(a.PEM(), data)
+		}
+	}
+	return a.PEM()
+}
+
+// appendCertificates copies only certificates: the bundle goes to a sandbox,
+// and a PEM file may hold a key as well.
+func appendCertificates(out, data []byte) []byte {
+	const begin, end = "-----BEGIN CERTIFICATE-----", "-----END CERTIFICATE-----"
+	for {
+		_, rest, found := bytes.Cut(data, []byte(begin))
+		if !found {
+			return out
+		}
+		body, _, _ := bytes.Cut(rest, []byte("-"))
+		if data = rest[len(body):]; bytes.HasPrefix(data, []byte(end)) {
+			out = append(append(append(out, begin...), body...), end+"\n"...)
+		}
+	}
+}
