@@ -1,0 +1,160 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/exeat/exeat/broker/internal/source"
+)
+
+const (
+	// fetchTimeout is how long a request waits for a source that hangs.
+	fetchTimeout = 10 * time.Second
+	// retryPause is how long a failure is repeated without asking again, so that
+	// a sandbox in a loop cannot flood a source that is down.
+	retryPause = time.Second
+	// revokeTries, a doubling pause apart, ride out a leader election in Vault.
+	revokeTries      = 4
+	firstRevokePause = 250 * time.Millisecond
+)
+
+var errClosed = errors.New("the task has ended")
+
+// A holder owns the leases that one task has from one source.
+type holder struct {
+	broker *Broker
+	name   string
+	fetch  source.Fetch
+
+	mu        sync.Mutex
+	current   *source.Lease
+	revocable []*source.Lease
+	flight    *flight // the latest fetch
+	closed    bool
+}
+
+// A flight is one fetch, shared by all requests that wait for it.
+type flight struct {
+	done  chan struct{}
+	lease *source.Lease
+	err   error
+	ended time.Time // zero while under way
+}
+
+// secret returns a live secret, and fetches one if need be.
+func (h *holder) secret(ctx context.Context) (source.Secret, error) {
+	lease, f, err := h.liveOrFlight()
+	if err != nil {
+		return source.Secret{}, err
+	}
+	if lease != nil {
+		return lease.Secret, nil
+	}
+	select {
+	case <-ctx.Done():
+		return source.Secret{}, ctx.Err()
+	case <-f.done:
+	}
+	if f.err != nil {
+		return source.Secret{}, f.err
+	}
+	return f.lease.Secret, nil
+}
+
+func (h *holder) liveOrFlight() (*source.Lease, *flight, error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	switch {
+	case h.closed:
+		return nil, nil, errClosed
+	case !h.current.Live():
+		return nil, h.launch(), nil
+	case h.current.Due():
+		h.launch()
+	}
+	return h.current, nil, nil
+}
+
+func (h *holder) launch() *flight {
+	if f := h.flight; f != nil && (f.ended.IsZero() || f.err != nil && time.Since(f.ended) < retryPause) {
+		return f
+	}
+	h.flight = &flight{done: make(chan struct{})}
+	go h.fly(h.flight)
+	return h.flight
+}
+
+// fly outlives the request that caused it: a mint that is given up midway would
+// leave a lease that nobody can revoke.
+func (h *holder) fly(f *flight) {
+	defer close(f.done)
+	ctx, cancel := context.WithTimeout(context.Background(), fetchTimeout)
+	defer cancel()
+	lease, err := h.fetch(ctx)
+	if err == nil && lease.Expired() {
+		err = errors.New("the secret had expired by the time it arrived")
+	}
+	if err != nil || h.broker.remember(h, lease.Secret) || lease.Revoke != nil {
+		h.broker.record(Event{Operation: Fetch, Credential: h.name, Err: err})
+	}
+
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	f.lease, f.err, f.ended = lease, err, time.Now()
+	if err == nil {
+		h.current = lease
+	}
+	if lease != nil && lease.Revoke != nil {
+		h.revocable = append(slices.DeleteFunc(h.revocable, longExpired), lease)
+	}
+}
+
+// longExpired allows for the margin by which a lease outlives our use of it.
+func longExpired(l *source.Lease) bool {
+	return !l.Expires.IsZero() && time.Since(l.Expires) > 2*time.Minute
+}
+
+func (h *holder) close(ctx context.Context) error {
+	h.mu.Lock()
+	f := h.flight
+	h.closed, h.current = true, nil
+	h.mu.Unlock()
+	if f != nil {
+		<-f.done
+	}
+	h.mu.Lock()
+	leases := h.revocable
+	h.revocable = nil
+	h.mu.Unlock()
+
+	var failure error
+	for _, lease := range slices.Backward(leases) {
+		err := revoke(ctx, lease)
+		if err != nil && lease.Expired() {
+			continue
+		}
+		h.broker.record(Event{Operation: Revoke, Credential: h.name, Err: err})
+		if err != nil {
+			failure = fmt.Errorf("a lease of %s was not revoked, and stays valid until it expires: %w", h.name, err)
+		}
+	}
+	return failure
+}
+
+func revoke(ctx context.Context, lease *source.Lease) error {
+	for try, pause := 1, firstRevokePause; ; try, pause = try+1, pause*2 {
+		err := lease.Revoke(ctx)
+		if err == nil || try == revokeTries || lease.Expired() {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return err
+		case <-time.After(pause):
+		}
+	}
+}

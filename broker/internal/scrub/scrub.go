@@ -1,0 +1,126 @@
+// Package scrub overwrites secrets, in the encodings that origins echo them in.
+package scrub
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/base64"
+	"encoding/json"
+	"html"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// filler is valid wherever a secret was: in JSON, a URL, a header and base64.
+const filler = 'X'
+
+// minPattern keeps a dummy key such as "x" from garbling every response. A
+// secret that short can be guessed.
+const minPattern = 6
+
+// A Set is the byte strings to overwrite. It never changes, and the zero Set is
+// empty.
+type Set struct {
+	// patterns is a function so that printing a Set shows nothing.
+	patterns func() [][]byte
+}
+
+// NewSet returns the set of every known encoding of the secrets.
+func NewSet(secrets ...string) Set {
+	var forms []string
+	for _, secret := range secrets {
+		if len(secret) >= minPattern {
+			forms = append(forms, encodings(secret)...)
+		}
+	}
+	// Longest first, so that a match inside a longer one leaves none of it.
+	slices.SortFunc(forms, func(a, b string) int { return cmp.Or(len(b)-len(a), cmp.Compare(a, b)) })
+	var patterns [][]byte
+	for _, form := range slices.Compact(forms) {
+		if len(form) >= minPattern {
+			patterns = append(patterns, []byte(form))
+		}
+	}
+	return Set{func() [][]byte { return patterns }}
+}
+
+var percentEscape = regexp.MustCompile(`%[0-9A-F]{2}`)
+
+func encodings(secret string) []string {
+	forms := []string{secret, html.EscapeString(secret)}
+	query := url.QueryEscape(secret)
+	strict := strings.ReplaceAll(query, "+", "%20")
+	for _, escaped := range []string{query, strict, strings.ReplaceAll(strict, "%2F", "/"), url.PathEscape(secret), url.QueryEscape(query)} {
+		forms = append(forms, escaped, percentEscape.ReplaceAllStringFunc(escaped, strings.ToLower))
+	}
+	for _, escapeHTML := range []bool{true, false} {
+		var quoted bytes.Buffer
+		encoder := json.NewEncoder(&quoted)
+		encoder.SetEscapeHTML(escapeHTML)
+		_ = encoder.Encode(secret)
+		inner := quoted.String()[1 : quoted.Len()-2]
+		forms = append(forms, inner, strings.ReplaceAll(inner, "/", `\/`))
+	}
+	for offset := range 3 {
+		inner := base64Core(secret, offset)
+		forms = append(forms, inner, strings.NewReplacer("+", "-", "/", "_").Replace(inner), strings.ReplaceAll(inner, "/", `\/`), url.QueryEscape(inner))
+	}
+	return forms
+}
+
+// base64Core is the characters that depend on the secret alone, when it starts
+// offset bytes into a group of three.
+func base64Core(secret string, offset int) string {
+	encoded := base64.RawStdEncoding.EncodeToString(append(make([]byte, offset), secret...))
+	return encoded[(offset*8+5)/6 : (offset+len(secret))*8/6]
+}
+
+func (s Set) all() [][]byte {
+	if s.patterns == nil {
+		return nil
+	}
+	return s.patterns()
+}
+
+// Overwrite replaces each match in data with filler of the same length.
+func (s Set) Overwrite(data []byte) {
+	for _, pattern := range s.all() {
+		for rest := data; ; {
+			i := bytes.Index(rest, pattern)
+			if i < 0 {
+				break
+			}
+			for j := range pattern {
+				rest[i+j] = filler
+			}
+			rest = rest[i+len(pattern):]
+		}
+	}
+}
+
+// String returns text with each match overwritten.
+func (s Set) String(text string) string {
+	if len(text) < minPattern {
+		return text
+	}
+	data := []byte(text)
+	if s.Overwrite(data); string(data) == text {
+		return text
+	}
+	return string(data)
+}
+
+// undecided is the length of the longest end of data that could begin a match.
+func (s Set) undecided(data []byte) int {
+	longest := 0
+	for _, pattern := range s.all() {
+		for tail := data[max(0, len(data)-len(pattern)+1):]; len(tail) > longest; tail = tail[1:] {
+			if tail[0] == pattern[0] && bytes.HasPrefix(pattern, tail) {
+				longest = len(tail)
+			}
+		}
+	}
+	return longest
+}

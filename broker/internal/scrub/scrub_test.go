@@ -1,0 +1,80 @@
+package scrub
+
+import (
+	"bytes"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"testing"
+	"testing/iotest"
+
+	"pgregory.net/rapid"
+)
+
+const secret = `sk-l1ve/Zk+9 "q"<&>=?~~~tail`
+
+func reader(from io.Reader) *Reader {
+	set := NewSet(secret)
+	return &Reader{From: from, Set: func() Set { return set }}
+}
+
+func TestEncodings(t *testing.T) {
+	set := NewSet(secret)
+	for _, echo := range []string{
+		secret,
+		`sk-l1ve%2FZk%2B9+%22q%22%3C%26%3E%3D%3F~~~tail`,
+		`sk-l1ve%2fZk%2b9%20%22q%22%3c%26%3e%3d%3f~~~tail`,
+		`sk-l1ve/Zk%2B9%20%22q%22%3C%26%3E%3D%3F~~~tail`,
+		`sk-l1ve\/Zk+9 \"q\"<&>=?~~~tail`,
+		`sk-l1ve/Zk+9 \"q\"\u003c\u0026\u003e=?~~~tail`,
+		`sk-l1ve/Zk+9 &#34;q&#34;&lt;&amp;&gt;=?~~~tail`,
+	} {
+		if got, want := set.String("["+echo+"]"), "["+strings.Repeat("X", len(echo))+"]"; got != want {
+			t.Errorf("%s became %s", echo, got)
+		}
+	}
+	for _, encoding := range []*base64.Encoding{base64.StdEncoding, base64.RawURLEncoding} {
+		for _, before := range []string{"", ":", "u:", "me:"} {
+			decoded, err := encoding.DecodeString(set.String(encoding.EncodeToString([]byte(before + secret + "!"))))
+			if err != nil || bytes.Contains(decoded, []byte("l1ve")) || bytes.Contains(decoded, []byte("~~~")) {
+				t.Errorf("after %q, base64 still gives %q, %v", before, decoded, err)
+			}
+		}
+	}
+	if shown := fmt.Sprintf("%v %#v", set, set); strings.Contains(shown, "l1ve") || strings.Contains(shown, "115") && len(shown) > 200 {
+		t.Errorf("a Set prints as %s", shown)
+	}
+}
+
+func TestAnySplitGivesTheSameStream(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		parts := rapid.SliceOf(rapid.SampledFrom([]string{secret, secret[:9], secret[9:], "s", "sk", "\n", "plain text"})).Draw(t, "parts")
+		text := strings.Join(parts, "")
+		var chunks []io.Reader
+		for rest := text; rest != ""; {
+			n := rapid.IntRange(1, len(rest)).Draw(t, "chunk")
+			chunks, rest = append(chunks, strings.NewReader(rest[:n])), rest[n:]
+		}
+		var got bytes.Buffer
+		_, err := io.CopyBuffer(struct{ io.Writer }{&got}, reader(io.MultiReader(chunks...)), make([]byte, rapid.IntRange(1, 64).Draw(t, "buffer")))
+		if want := strings.ReplaceAll(text, secret, strings.Repeat("X", len(secret))); err != nil || got.String() != want {
+			t.Fatalf("got %q, %v; want %q", &got, err, want)
+		}
+	})
+}
+
+func TestOnlyAPossibleStartIsHeld(t *testing.T) {
+	cut := errors.New("cut")
+	got, err := io.ReadAll(reader(io.MultiReader(strings.NewReader("data: 1\n\n"+secret[:20]), iotest.ErrReader(cut))))
+	if string(got) != "data: 1\n\n" || !errors.Is(err, cut) {
+		t.Errorf("got %q, %v", got, err)
+	}
+}
+
+func TestADummyKeyIsLeftAlone(t *testing.T) {
+	if got := NewSet("x").String("an example text"); got != "an example text" {
+		t.Errorf("got %q", got)
+	}
+}
