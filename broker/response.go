@@ -51,7 +51,7 @@ func (b *Broker) Scrub(service *rules.Service, dest rules.Destination, r *http.R
 		return nil
 	}
 	for _, coding := range r.Header.Values("Content-Encoding") {
-		if r.Body != http.NoBody && coding != "" && !strings.EqualFold(coding, "identity") {
+		if hasBody(r) && coding != "" && !strings.EqualFold(coding, "identity") {
 			return &rules.Refusal{
 				Reason:  rules.ProtocolNotAllowed,
 				Message: fmt.Sprintf("%s compressed its response though asked not to, so it cannot be searched for secrets", dest.Host),
@@ -61,6 +61,10 @@ func (b *Broker) Scrub(service *rules.Service, dest rules.Destination, r *http.R
 	b.scrubHeader(r.Header)
 	r.Body = &scrubbedBody{Reader: scrub.Reader{From: r.Body, Set: b.scrubSet}, body: r.Body, broker: b, response: r}
 	return nil
+}
+
+func hasBody(r *http.Response) bool {
+	return r.ContentLength != 0 && r.StatusCode != http.StatusNotModified && r.Request.Method != http.MethodHead
 }
 
 func (b *Broker) scrubHeader(header http.Header) {

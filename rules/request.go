@@ -53,8 +53,12 @@ func (r Request) Path() string {
 // IsMethodField reports whether a query or form key, still percent-encoded, is
 // one that web frameworks read as the request's real method.
 func IsMethodField(key string) bool {
-	// PHP drops leading spaces from a key and turns dots into underscores.
-	key = strings.TrimLeft(decodeAll(key), " +")
+	// PHP drops leading spaces from a key, ends it at a NUL and turns dots into
+	// underscores. Brackets make a list, of which Express takes the first.
+	key = strings.TrimLeft(decodeAll(key), " +[")
+	if end := strings.IndexAny(key, "[]\x00"); end >= 0 {
+		key = key[:end]
+	}
 	return strings.EqualFold(key, "_method") || strings.EqualFold(key, ".method")
 }
 

@@ -1,0 +1,231 @@
+package proxy
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/exeat/exeat/rules"
+)
+
+// greetingTimeout replaces headerTimeout for the first byte on a port that is
+// not the web's, where the client is probably waiting for the server to speak.
+const greetingTimeout = 10 * time.Second
+
+// A client is one TCP connection from a sandbox, and what it has said so far
+// about where it is going.
+type client struct {
+	proxy  *Proxy
+	socket net.Conn
+	opened time.Time
+	// door is set on an explicit connection until it becomes a tunnel.
+	door *door
+
+	session atomic.Pointer[Session]
+	forget  func() bool // takes back the session's claim to close the socket
+
+	address  netip.Addr // that a transparent connection was aimed at
+	host     rules.Host // from CONNECT or SNI
+	port     uint16
+	tls      bool
+	tunnel   bool
+	mismatch error // between CONNECT and SNI
+}
+
+// join counts the connection against s, and has it end with s.
+func (c *client) join(s *Session) error {
+	if c.session.Load() == s {
+		return nil
+	}
+	if err := s.take(&s.connections); err != nil {
+		return err
+	}
+	c.leave()
+	c.session.Store(s)
+	c.forget = context.AfterFunc(s.ctx, func() { _ = c.socket.Close() })
+	if c.door != nil {
+		c.door.strangers.Remove(c)
+	}
+	return nil
+}
+
+func (c *client) leave() {
+	if s := c.session.Load(); s != nil {
+		c.forget()
+		s.give(&s.connections)
+	}
+}
+
+// serve owns the connection. It peels off one layer at a time: a CONNECT, then TLS.
+func (c *client) serve(conn net.Conn) {
+	defer c.leave()
+	defer c.socket.Close()
+	for conn != nil {
+		conn = c.serveLayer(conn)
+	}
+}
+
+// serveLayer returns what the layer carries, or nil when all is over.
+func (c *client) serveLayer(conn net.Conn) net.Conn {
+	const tlsHandshake = 0x16
+	wait := headerTimeout
+	if c.door == nil && !c.tls && c.port != 80 && c.port != 443 {
+		wait = greetingTimeout
+	}
+	_ = conn.SetDeadline(time.Now().Add(wait))
+	first := make([]byte, 512)
+	n, _ := io.ReadAtLeast(conn, first, 1)
+	first = first[:n]
+	_ = conn.SetDeadline(time.Now().Add(headerTimeout))
+	switch {
+	case n == 0:
+		c.recordSilence()
+	case first[0] == tlsHandshake && !c.tls && c.door == nil:
+		return c.handshake(&replayConn{conn, first})
+	case startsLikeHTTP(first):
+		return c.serveHTTP(&replayConn{conn, first})
+	default:
+		c.refuseRaw(conn, 400, &rules.Refusal{Reason: rules.ProtocolNotAllowed, Message: "the connection does not speak HTTP", Hint: "only HTTP and HTTPS pass this gateway"})
+	}
+	return nil
+}
+
+// startsLikeHTTP spares other protocols the wait for a header that never comes.
+func startsLikeHTTP(first []byte) bool {
+	line, _, whole := bytes.Cut(first, []byte("\n"))
+	letter := first[0] | 0x20
+	return 'a' <= letter && letter <= 'z' && (!whole || bytes.Contains(line, []byte(" HTTP/")))
+}
+
+// handshake succeeds for a host that is not allowed too, so that the client can
+// read why its request is refused.
+func (c *client) handshake(conn net.Conn) net.Conn {
+	c.tls = true
+	server := tls.Server(conn, &tls.Config{
+		GetCertificate:         c.certificate,
+		NextProtos:             []string{"h2", "http/1.1", "http/1.0"},
+		MinVersion:             tls.VersionTLS12,
+		SessionTicketsDisabled: true,
+	})
+	err := server.Handshake()
+	if err == nil {
+		return server
+	}
+	verdict := c.judge()
+	if verdict.Allowed() || c.host.IsZero() {
+		verdict = rules.Refuse(rules.ClientTLS, describeHandshake(err), "")
+	}
+	c.record(c.event(verdict))
+	return nil
+}
+
+func (c *client) certificate(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+	if hello.ServerName == "" {
+		if c.host.IsZero() {
+			c.host = rules.HostOf(c.address)
+		}
+		return c.proxy.config.Certificate(c.host)
+	}
+	named, err := rules.ParseHost(hello.ServerName)
+	switch {
+	case err != nil:
+		return nil, errServerName
+	case c.host.IsZero():
+		c.host = named
+	case c.host != named:
+		c.mismatch = mismatch(fmt.Sprintf("the tunnel is to %s, but the handshake names %s", c.host, named))
+	}
+	return c.proxy.config.Certificate(named)
+}
+
+var errServerName = errors.New("the name in the TLS handshake is not a host name")
+
+// describeHandshake does not quote the error, which can hold the client's text.
+func describeHandshake(err error) string {
+	var alert *net.OpError
+	switch {
+	case errors.Is(err, errServerName):
+		return errServerName.Error()
+	case errors.As(err, &alert) && (alert.Op == "remote error" || strings.Contains(alert.Error(), "bad record MAC")):
+		return "the client broke off the TLS handshake; it probably does not trust the gateway's CA"
+	case errors.Is(err, io.EOF):
+		return "the client hung up during the TLS handshake; it may not trust the gateway's CA"
+	}
+	return "the TLS handshake is malformed, unfinished or older than TLS 1.2"
+}
+
+// judge gives the verdict on the connection as such.
+func (c *client) judge() rules.Verdict {
+	switch {
+	case c.mismatch != nil:
+		return refusalOf(c.mismatch)
+	case c.host.IsZero():
+		return rules.Refuse(rules.ProtocolNotAllowed, "the connection carried no HTTP request", "")
+	}
+	return c.session.Load().task.Policy().Connect(c.host, c.port)
+}
+
+// recordSilence passes over an explicit connection, which has aimed at nothing.
+func (c *client) recordSilence() {
+	if c.door == nil {
+		c.record(c.event(c.judge()))
+	}
+}
+
+func (c *client) event(v rules.Verdict) Event {
+	e := Event{ID: newID(), Verdict: v, Duration: time.Since(c.opened)}
+	e.Request.Destination = rules.Destination{Host: c.host, Port: c.port, TLS: c.tls}
+	if c.host.IsZero() {
+		e.Address = c.address
+	}
+	return e
+}
+
+func (c *client) record(e Event) {
+	if s := c.session.Load(); s != nil {
+		s.task.Record(e)
+	} else {
+		c.proxy.config.RecordStray(e)
+	}
+}
+
+// refuseRaw answers in HTTP/1.1 where there is no request to answer.
+func (c *client) refuseRaw(conn net.Conn, status int, refusal *rules.Refusal) {
+	e := c.event(refusalOf(refusal))
+	e.Status = status
+	c.record(e)
+	response := refusalResponse(e.ID, failure{*refusal, status, "http_request_error"})
+	response.Close = true
+	_ = response.Write(conn)
+}
+
+// A replayConn gives back bytes that were read ahead.
+type replayConn struct {
+	net.Conn
+	early []byte
+}
+
+func (r *replayConn) Read(p []byte) (int, error) {
+	if len(r.early) == 0 {
+		return r.Conn.Read(p)
+	}
+	n := copy(p, r.early)
+	r.early = r.early[n:]
+	return n, nil
+}
+
+// CloseWrite lets net/http get an answer out ahead of a reset.
+func (r *replayConn) CloseWrite() error {
+	if half, ok := r.Conn.(interface{ CloseWrite() error }); ok {
+		return half.CloseWrite()
+	}
+	return nil
+}

@@ -1,0 +1,120 @@
+package proxy
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strings"
+	"syscall"
+
+	"github.com/exeat/exeat/proxy/internal/dial"
+	"github.com/exeat/exeat/rules"
+)
+
+// A failure is an error as the sandbox gets to see it.
+type failure struct {
+	rules.Refusal
+	status int
+	kind   string // an error type of RFC 9209 section 2.3
+}
+
+var errSilence = errors.New("nothing moved")
+
+// bodyFault names what went wrong in reading a request's body.
+func bodyFault(err error) error {
+	var network *net.OpError
+	switch {
+	case errors.As(err, new(*rules.Refusal)):
+		return err
+	case errors.Is(err, io.ErrUnexpectedEOF) || errors.As(err, &network) || strings.Contains(err.Error(), "CANCEL") || strings.Contains(err.Error(), "disconnected"):
+		return context.Canceled
+	}
+	return ambiguous("the request's body is badly framed")
+}
+
+// explain never quotes err: an error of net/http can hold the URL with its
+// secret, or whatever the origin said.
+func explain(err error, dest rules.Destination) failure {
+	var refusal *rules.Refusal
+	var prohibited *dial.Prohibited
+	switch {
+	case errors.As(err, &refusal):
+		return failureOf(*refusal)
+	case errors.As(err, &prohibited) && prohibited.Own:
+		return failureOf(rules.Refusal{Reason: rules.PrivateAddress, Message: dest.HostPort() + " is the gateway itself"})
+	case errors.As(err, &prohibited):
+		return failureOf(rules.Refusal{
+			Reason:  rules.PrivateAddress,
+			Message: fmt.Sprintf("%s has no public address", dest.Host),
+			Hint:    "if that is meant, the gateway's operator can list its range under the service's networks",
+		})
+	case errors.Is(err, context.Canceled):
+		return failure{rules.Refusal{Message: clientLeft}, statusClientLeft, "connection_terminated"}
+	}
+	if f, ok := explainTLS(err, dest); ok {
+		return f
+	}
+	return explainNetwork(err, dest)
+}
+
+func failureOf(r rules.Refusal) failure {
+	switch {
+	case r.Reason == rules.UnknownTask:
+		return failure{r, http.StatusProxyAuthRequired, "http_request_denied"}
+	case r.Reason == rules.PrivateAddress:
+		return failure{r, http.StatusForbidden, "destination_ip_prohibited"}
+	case r.Reason.IsFailure():
+		return failure{r, http.StatusBadGateway, "proxy_internal_error"}
+	}
+	return failure{r, http.StatusForbidden, "http_request_denied"}
+}
+
+func explainTLS(err error, dest rules.Destination) (failure, bool) {
+	fail := func(kind, format, hint string) (failure, bool) {
+		return failure{rules.Refusal{Reason: rules.UpstreamTLS, Message: fmt.Sprintf(format, dest.Host), Hint: hint}, http.StatusBadGateway, kind}, true
+	}
+	var alert *net.OpError
+	switch {
+	case errors.As(err, new(x509.HostnameError)):
+		return fail("tls_certificate_error", "the certificate of %s is for another name", "")
+	case errors.As(err, new(x509.UnknownAuthorityError)):
+		return fail("tls_certificate_error", "the certificate of %s is from an authority that the gateway does not trust", "the gateway's operator can name a private CA in SSL_CERT_FILE")
+	case errors.As(err, new(*tls.CertificateVerificationError)):
+		return fail("tls_certificate_error", "the certificate of %s has expired or is not valid", "")
+	case errors.As(err, new(tls.RecordHeaderError)):
+		return fail("tls_protocol_error", "%s does not speak TLS on this port", "")
+	case errors.As(err, &alert) && alert.Op == "remote error", strings.HasPrefix(err.Error(), "tls: "):
+		return fail("tls_protocol_error", "the TLS handshake with %s failed", "")
+	}
+	return failure{}, false
+}
+
+func explainNetwork(err error, dest rules.Destination) failure {
+	fail := func(status int, kind, message string) failure {
+		return failure{rules.Refusal{Reason: rules.UpstreamUnreachable, Message: message}, status, kind}
+	}
+	var lookUp *net.DNSError
+	var network net.Error
+	var op *net.OpError
+	switch origin := dest.HostPort(); {
+	case errors.Is(err, errSilence):
+		return fail(http.StatusGatewayTimeout, "http_response_timeout", fmt.Sprintf("%s was silent for %s", origin, silenceTimeout))
+	case errors.As(err, &lookUp) && lookUp.IsTimeout:
+		return fail(http.StatusGatewayTimeout, "dns_timeout", fmt.Sprintf("the gateway's look-up of %s timed out", dest.Host))
+	case errors.As(err, &lookUp):
+		return fail(http.StatusBadGateway, "dns_error", fmt.Sprintf("the gateway found no address for %s", dest.Host))
+	case errors.As(err, &network) && network.Timeout():
+		return fail(http.StatusGatewayTimeout, "connection_timeout", origin+" did not answer in time")
+	case errors.Is(err, syscall.ECONNREFUSED):
+		return fail(http.StatusBadGateway, "connection_refused", origin+" refused the connection")
+	case errors.As(err, &op) && op.Op == "dial":
+		return fail(http.StatusBadGateway, "destination_ip_unroutable", "the gateway has no route to "+origin)
+	default:
+		return fail(http.StatusBadGateway, "connection_terminated", origin+" closed the connection or sent no valid response")
+	}
+}

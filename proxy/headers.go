@@ -1,0 +1,106 @@
+package proxy
+
+import (
+	"net/http"
+	"strings"
+
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/exeat/exeat/rules"
+)
+
+// A role is what a header means to the gateway.
+type role int
+
+const (
+	ordinary role = iota
+	// hop headers are about one connection (RFC 9110 section 7.6.1).
+	hop
+	// Some frameworks let these stand in for the method, the path or the host.
+	overridesMethod
+	overridesPath
+	overridesHost
+)
+
+func roleOf(name string) role {
+	// CGI and its heirs cannot tell an underscore from a hyphen.
+	if strings.Contains(name, "_") {
+		name = http.CanonicalHeaderKey(strings.ReplaceAll(name, "_", "-"))
+	}
+	switch name {
+	case "Connection", "Keep-Alive", "Proxy-Connection", "Proxy-Authenticate", "Proxy-Authorization",
+		"Te", "Trailer", "Transfer-Encoding", "Upgrade", "Http2-Settings":
+		return hop
+	case "X-Http-Method-Override", "X-Http-Method", "X-Method-Override":
+		return overridesMethod
+	case "X-Original-Url", "X-Rewrite-Url":
+		return overridesPath
+	case "Host", "Forwarded", "X-Forwarded-Host", "X-Host", "X-Http-Host-Override":
+		return overridesHost
+	}
+	return ordinary
+}
+
+// inspectHeaders returns the method overrides, and refuses what cannot be judged.
+func inspectHeaders(r *http.Request) (overrides []string, err error) {
+	for name, values := range r.Header {
+		if role := roleOf(name); role == overridesMethod {
+			overrides = append(overrides, values...)
+		} else if role == overridesPath {
+			return nil, ambiguous("the header " + name + " may replace the request's path")
+		}
+	}
+	for name := range r.Trailer {
+		if roleOf(name) != ordinary || !httpguts.ValidTrailerHeader(name) {
+			return nil, ambiguous("a trailer may not stand in for a header that routes or authorises")
+		}
+	}
+	// An offer of h2c may be ignored, and is: Java's client makes it unasked.
+	for _, upgrade := range r.Header["Upgrade"] {
+		if !strings.EqualFold(upgrade, "h2c") && !strings.HasPrefix(upgrade, "TLS/") {
+			return nil, &rules.Refusal{Reason: rules.ProtocolNotAllowed, Message: "a connection may not be upgraded to another protocol"}
+		}
+	}
+	return overrides, nil
+}
+
+// cleanRequest returns the headers that go on to the origin.
+func cleanRequest(header http.Header) http.Header {
+	out := make(http.Header, len(header)+1)
+	for name, values := range header {
+		if role := roleOf(name); role != hop && role != overridesHost {
+			out[name] = values
+		}
+	}
+	dropNamed(out, header["Connection"])
+	if httpguts.HeaderValuesContainsToken(header["Te"], "trailers") {
+		out.Set("Te", "trailers")
+	}
+	// An empty value keeps net/http from sending its own name.
+	if _, set := out["User-Agent"]; !set {
+		out.Set("User-Agent", "")
+	}
+	return out
+}
+
+func cleanResponse(header http.Header) {
+	dropNamed(header, header["Connection"])
+	for name := range header {
+		// Alt-Svc would send the client to try QUIC, which the firewall rejects.
+		if roleOf(name) == hop || name == "Alt-Svc" {
+			delete(header, name)
+		}
+	}
+}
+
+// dropNamed removes the headers that Connection lists, but for those on which
+// the reading of the body rests: it was judged with them.
+func dropNamed(header http.Header, connection []string) {
+	for _, list := range connection {
+		for name := range strings.SplitSeq(list, ",") {
+			if name = http.CanonicalHeaderKey(strings.TrimSpace(name)); !strings.HasPrefix(name, "Content-") {
+				delete(header, name)
+			}
+		}
+	}
+}

@@ -1,0 +1,154 @@
+// Package dial is the only code that connects to an origin. It looks a name up
+// once, checks each address, and connects to exactly an address that it checked.
+package dial
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/exeat/exeat/rules"
+)
+
+const (
+	// timeout covers the look-up and all tries.
+	timeout = 30 * time.Second
+	// stagger is how long one address gets before the next is tried beside it
+	// (RFC 8305 section 5).
+	stagger = 250 * time.Millisecond
+)
+
+// A Prohibited error says that a destination has no address that may be dialled.
+type Prohibited struct {
+	Addr netip.Addr
+	Own  bool // it is one of the gateway's listeners
+}
+
+func (p *Prohibited) Error() string { return fmt.Sprintf("%s may not be dialled", p.Addr) }
+
+// A Dialer serves all tasks.
+type Dialer struct {
+	names *resolver
+
+	mu  sync.Mutex
+	own []netip.AddrPort
+}
+
+// New returns a Dialer that follows /etc/hosts and /etc/resolv.conf. If
+// nameserver is valid, it is asked in place of the servers named there.
+func New(nameserver netip.AddrPort) *Dialer { return &Dialer{names: newResolver(nameserver)} }
+
+// Shun closes a listener of the gateway's to every service.
+func (d *Dialer) Shun(listener netip.AddrPort) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.own = append(d.own, listener)
+}
+
+// Dial connects for a request that service allowed to dest.
+func (d *Dialer) Dial(ctx context.Context, service *rules.Service, dest rules.Destination) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	route := service.Dial(dest)
+	addrs, err := d.names.lookUp(ctx, route.Host)
+	if err != nil {
+		return nil, err
+	}
+	var permitted []netip.AddrPort
+	for _, addr := range addrs {
+		switch target := netip.AddrPortFrom(addr, route.Port); {
+		case !service.Reaches(dest.Host, addr):
+			err = &Prohibited{Addr: addr}
+		case d.isOwn(target):
+			err = &Prohibited{Addr: addr, Own: true}
+		default:
+			permitted = append(permitted, target)
+		}
+	}
+	if len(permitted) == 0 {
+		return nil, err
+	}
+	return race(ctx, interleave(permitted))
+}
+
+func (d *Dialer) isOwn(target netip.AddrPort) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return slices.ContainsFunc(d.own, func(l netip.AddrPort) bool {
+		return l.Port() == target.Port() &&
+			(l.Addr().Unmap() == target.Addr() || target.Addr().IsUnspecified() || l.Addr().IsUnspecified() && isLocal(target.Addr()))
+	})
+}
+
+// isLocal says yes when it cannot tell.
+func isLocal(addr netip.Addr) bool {
+	local, err := net.InterfaceAddrs()
+	return err != nil || addr.IsLoopback() || slices.ContainsFunc(local, func(a net.Addr) bool {
+		network, ok := a.(*net.IPNet)
+		return ok && network.IP.Equal(addr.AsSlice())
+	})
+}
+
+// interleave alternates the families, so that a broken one costs a single pause.
+func interleave(targets []netip.AddrPort) []netip.AddrPort {
+	var families [2][]netip.AddrPort
+	for _, t := range targets {
+		if t.Addr().Is4() == targets[0].Addr().Is4() {
+			families[0] = append(families[0], t)
+		} else {
+			families[1] = append(families[1], t)
+		}
+	}
+	var mixed []netip.AddrPort
+	for i := range targets {
+		for _, family := range families {
+			if i < len(family) {
+				mixed = append(mixed, family[i])
+			}
+		}
+	}
+	return mixed
+}
+
+type attempt struct {
+	conn net.Conn
+	err  error
+}
+
+// race returns the first connection made. The caller's cancel ends the others.
+func race(ctx context.Context, targets []netip.AddrPort) (net.Conn, error) {
+	attempts, decided := make(chan attempt), make(chan struct{})
+	defer close(decided)
+	try := func(target netip.AddrPort) {
+		conn, err := new(net.Dialer).DialContext(ctx, "tcp", target.String())
+		select {
+		case attempts <- attempt{conn, err}:
+		case <-decided:
+			if err == nil {
+				_ = conn.Close()
+			}
+		}
+	}
+	var firstErr error
+	for running := 0; running+len(targets) > 0; {
+		var next <-chan time.Time
+		if len(targets) > 0 {
+			go try(targets[0])
+			targets, running, next = targets[1:], running+1, time.After(stagger)
+		}
+		select {
+		case <-next:
+		case a := <-attempts:
+			if a.err == nil {
+				return a.conn, nil
+			}
+			firstErr, running = cmp.Or(firstErr, a.err), running-1
+		}
+	}
+	return nil, firstErr
+}

@@ -1,0 +1,139 @@
+package dial
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"sync"
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+	"github.com/miekg/dns"
+
+	"github.com/exeat/exeat/rules"
+)
+
+const (
+	// maxCached bounds the cache; the name used longest ago goes first.
+	maxCached = 16384
+	maxTTL    = time.Hour
+	// lookUpTimeout is past the longest series of retries that resolv.conf
+	// commonly asks for.
+	lookUpTimeout = 20 * time.Second
+)
+
+// A resolver caches Go's own, which keeps no answer and tells no TTL.
+type resolver struct {
+	nameserver netip.AddrPort
+
+	mu    sync.Mutex
+	cache *lru.Cache[rules.Host, *answer]
+}
+
+// An answer is shared by all who ask while it is awaited or fresh.
+type answer struct {
+	ready   chan struct{}
+	addrs   []netip.Addr
+	err     error
+	expires time.Time
+}
+
+func (a *answer) stale() bool {
+	select {
+	case <-a.ready:
+		return !time.Now().Before(a.expires)
+	default:
+		return false
+	}
+}
+
+func newResolver(nameserver netip.AddrPort) *resolver {
+	cache, _ := lru.New[rules.Host, *answer](maxCached)
+	return &resolver{nameserver: nameserver, cache: cache}
+}
+
+// lookUp returns at least one address, or an error.
+func (r *resolver) lookUp(ctx context.Context, host rules.Host) ([]netip.Addr, error) {
+	if addr, ok := host.Addr(); ok {
+		return []netip.Addr{addr}, nil
+	}
+	r.mu.Lock()
+	a, ok := r.cache.Get(host)
+	if !ok || a.stale() {
+		a = &answer{ready: make(chan struct{})}
+		r.cache.Add(host, a)
+		go r.ask(context.WithoutCancel(ctx), host, a)
+	}
+	r.mu.Unlock()
+	select {
+	case <-a.ready:
+		return a.addrs, a.err
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+func (r *resolver) ask(ctx context.Context, host rules.Host, a *answer) {
+	defer close(a.ready)
+	ctx, cancel := context.WithTimeout(ctx, lookUpTimeout)
+	defer cancel()
+	var ttl shortestTTL
+	system := net.Resolver{PreferGo: true, Dial: func(ctx context.Context, network, server string) (net.Conn, error) {
+		if r.nameserver.IsValid() {
+			server = r.nameserver.String()
+		}
+		conn, err := new(net.Dialer).DialContext(ctx, network, server)
+		if udp, ok := conn.(*net.UDPConn); ok {
+			return watchedConn{udp, &ttl}, nil
+		}
+		return conn, err
+	}}
+	if a.addrs, a.err = system.LookupNetIP(ctx, "ip", host.String()); a.err != nil {
+		return
+	}
+	if len(a.addrs) == 0 {
+		a.err = &net.DNSError{Name: host.String(), IsNotFound: true}
+	}
+	for i, addr := range a.addrs {
+		a.addrs[i] = addr.Unmap()
+	}
+	a.expires = time.Now().Add(ttl.get())
+}
+
+// A shortestTTL is zero until it has seen a record, so an answer from
+// /etc/hosts is not cached.
+type shortestTTL struct {
+	mu   sync.Mutex
+	seen bool
+	ttl  time.Duration
+}
+
+func (s *shortestTTL) see(records []dns.RR) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, record := range records {
+		if ttl := min(time.Duration(record.Header().Ttl)*time.Second, maxTTL); !s.seen || ttl < s.ttl {
+			s.seen, s.ttl = true, ttl
+		}
+	}
+}
+
+func (s *shortestTTL) get() time.Duration {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.ttl
+}
+
+type watchedConn struct {
+	*net.UDPConn
+	ttl *shortestTTL
+}
+
+func (c watchedConn) Read(p []byte) (int, error) {
+	n, err := c.UDPConn.Read(p)
+	var reply dns.Msg
+	if err == nil && reply.Unpack(p[:n]) == nil {
+		c.ttl.see(reply.Answer)
+	}
+	return n, err
+}

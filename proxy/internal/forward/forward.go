@@ -1,0 +1,90 @@
+// Package forward adapts goproxy, which dispatches CONNECT and relays responses.
+// Its interception, signer and transport are never used: they take the host from
+// inside a tunnel on trust, and verify no origin.
+package forward
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"io"
+	"log"
+	"net"
+	"net/http"
+
+	"github.com/elazarl/goproxy"
+)
+
+// A Forwarder serves any number of requests at once.
+type Forwarder struct{ proxy *goproxy.ProxyHttpServer }
+
+type (
+	fetchKey  struct{}
+	tunnelKey struct{}
+)
+
+// New returns a Forwarder that has no way of its own to reach the network.
+func New() *Forwarder {
+	proxy := &goproxy.ProxyHttpServer{KeepHeader: true, KeepDestinationHeaders: true, Logger: log.New(io.Discard, "", 0)}
+	proxy.OnRequest().DoFunc(func(r *http.Request, ctx *goproxy.ProxyCtx) (*http.Request, *http.Response) {
+		ctx.RoundTripper, _ = r.Context().Value(fetchKey{}).(goproxy.RoundTripperFunc)
+		return r, nil
+	})
+	proxy.OnRequest().HandleConnectFunc(func(host string, ctx *goproxy.ProxyCtx) (*goproxy.ConnectAction, string) {
+		action, _ := ctx.Req.Context().Value(tunnelKey{}).(*goproxy.ConnectAction)
+		return action, host
+	})
+	return &Forwarder{proxy}
+}
+
+// A Result tells how far a response got.
+type Result struct {
+	Bytes int64
+	// ReadErr is set if the origin cut the body off, and WriteErr if the client
+	// did. The caller must then abort the response, or it would look whole.
+	ReadErr, WriteErr error
+}
+
+// Relay gives out, whose URL is absolute, to fetch, and writes the response to w.
+// Fetch answers its own failures, since goproxy would show the raw error.
+func (f *Forwarder) Relay(w http.ResponseWriter, out *http.Request, fetch func(*http.Request) *http.Response) Result {
+	writer := &streamWriter{ResponseWriter: w}
+	trip := goproxy.RoundTripperFunc(func(r *http.Request, _ *goproxy.ProxyCtx) (*http.Response, error) {
+		response := fetch(r)
+		writer.length, response.Body = response.ContentLength, body{response.Body, &writer.result}
+		// A nil value keeps net/http from inventing the header.
+		if _, set := response.Header["Content-Type"]; !set {
+			response.Header["Content-Type"] = nil
+		}
+		return response, nil
+	})
+	f.proxy.ServeHTTP(writer, out.WithContext(context.WithValue(out.Context(), fetchKey{}, trip)))
+	return writer.result
+}
+
+// Tunnel accepts a CONNECT over HTTP/1. It returns the bytes that the client
+// sent without waiting for the answer. The connection is the caller's from then on.
+func (f *Forwarder) Tunnel(w http.ResponseWriter, r *http.Request) (early []byte, err error) {
+	err = errors.New("the connection cannot become a tunnel")
+	writer := &hijackWriter{ResponseWriter: w}
+	action := &goproxy.ConnectAction{Action: goproxy.ConnectHijack, Hijack: func(_ *http.Request, conn net.Conn, _ *goproxy.ProxyCtx) {
+		_, err = io.WriteString(conn, "HTTP/1.1 200 Connection established\r\n\r\n")
+	}}
+	f.proxy.ServeHTTP(writer, r.WithContext(context.WithValue(r.Context(), tunnelKey{}, action)))
+	return writer.early, err
+}
+
+// A hijackWriter saves what goproxy would drop with the connection's buffer.
+type hijackWriter struct {
+	http.ResponseWriter
+	early []byte
+}
+
+func (h *hijackWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	conn, buffered, err := http.NewResponseController(h.ResponseWriter).Hijack()
+	if err == nil {
+		h.early = make([]byte, buffered.Reader.Buffered())
+		_, err = io.ReadFull(buffered, h.early)
+	}
+	return conn, buffered, err
+}

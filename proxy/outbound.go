@@ -1,0 +1,36 @@
+package proxy
+
+import (
+	"context"
+	"net/http"
+	"net/url"
+	"strings"
+)
+
+// outbound builds the request for the origin from what was judged.
+func (x *exchange) outbound(ctx context.Context) (*http.Request, error) {
+	judged := x.event.Request
+	path, query, hasQuery := strings.Cut(judged.Target, "?")
+	// Path would be escaped anew. Opaque goes out as it is, unless it starts like
+	// an authority.
+	target := &url.URL{Scheme: judged.Scheme(), Host: judged.Authority(), Opaque: path, RawQuery: query, ForceQuery: hasQuery}
+	if strings.HasPrefix(path, "//") {
+		target.Opaque, target.RawPath = "", path
+		target.Path, _ = url.PathUnescape(path)
+	}
+	if target.RequestURI() != judged.Target {
+		return nil, ambiguous("the path cannot be sent byte for byte")
+	}
+	out := &http.Request{Method: judged.Method, URL: target, Host: target.Host, Header: cleanRequest(x.r.Header)}
+	// A signature may cover a default port that the client spelt out.
+	if hasPort(x.r.Host) {
+		out.Host = judged.HostPort()
+	}
+	if judged.HasBody {
+		out.Body, out.ContentLength, out.Trailer = x.upload, x.r.ContentLength, x.upload.trailer
+	}
+	if !judged.HasBody || x.upload.held {
+		out.Header.Del("Expect")
+	}
+	return out.WithContext(ctx), nil
+}

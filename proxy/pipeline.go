@@ -1,0 +1,182 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"net/http/httptrace"
+	"net/netip"
+	"sync/atomic"
+	"time"
+
+	"github.com/exeat/exeat/rules"
+)
+
+// An exchange is one request and its response.
+type exchange struct {
+	w       http.ResponseWriter
+	r       *http.Request
+	conn    *watchedConn
+	session *Session // nil until the task is known
+	began   time.Time
+	upload  *upload
+	event   Event
+}
+
+// handle is the way of every request, whatever brought it here.
+func (p *Proxy) handle(w http.ResponseWriter, r *http.Request) {
+	conn, _ := r.Context().Value(watchedKey{}).(*watchedConn)
+	conn.beginRequest()
+	x := &exchange{w: w, r: r, conn: conn, began: time.Now(), upload: newUpload(w, r), event: Event{ID: newID()}}
+	defer x.upload.finish()
+
+	// A request is parsed as far as it goes first, so that any refusal can name it.
+	var malformed error
+	x.event.Request, malformed = conn.client.parse(r)
+	if err := x.identify(); err != nil {
+		x.refuse(err)
+		return
+	}
+	defer x.session.give(&x.session.requests)
+	err := malformed
+	if err == nil && r.Method == http.MethodConnect {
+		err = x.tunnel()
+	} else if err == nil {
+		err = x.pass()
+	}
+	if err != nil {
+		x.refuse(err)
+	}
+}
+
+// identify finds the task, and counts the request against it.
+func (x *exchange) identify() error {
+	c := x.conn.client
+	if c.door == nil {
+		x.session = c.session.Load()
+		return x.session.take(&x.session.requests)
+	}
+	if x.r.ProtoMajor != 1 {
+		return &rules.Refusal{Reason: rules.ProtocolNotAllowed, Message: "the proxy itself speaks HTTP/1.1", Hint: "use HTTP/2 inside a CONNECT tunnel"}
+	}
+	if x.session = c.door.sessionOf(x.r.Header.Get("Proxy-Authorization")); x.session == nil {
+		return &rules.Refusal{
+			Reason:  rules.UnknownTask,
+			Message: "the request carries no token of a running task",
+			Hint:    "use the proxy URL that exeat task start prints",
+		}
+	}
+	if err := c.join(x.session); err != nil {
+		return err
+	}
+	return x.session.take(&x.session.requests)
+}
+
+func (x *exchange) tunnel() error {
+	c, dest := x.conn.client, x.event.Request.Destination
+	if x.event.Verdict = x.session.task.Policy().Connect(dest.Host, dest.Port); !x.event.Verdict.Allowed() {
+		return &x.event.Verdict.Refusal
+	}
+	early, err := c.proxy.forwarder.Tunnel(x.w, x.r)
+	if err != nil {
+		x.event.Verdict.Message = clientLeft
+		x.record()
+		_ = x.conn.Close()
+		return nil
+	}
+	c.door, c.tunnel, c.host, c.port = nil, true, dest.Host, dest.Port
+	x.conn.handOver(&replayConn{x.conn.replayConn, early})
+	return nil
+}
+
+// pass judges a request and forwards it. An error means that nothing was sent.
+func (x *exchange) pass() error {
+	task := x.session.task
+	if err := x.judge(); err != nil {
+		return err
+	}
+	verdict, request := x.event.Verdict, x.event.Request
+	if verdict.Wildcard {
+		if err := x.session.countWildcard(request.Host); err != nil {
+			return err
+		}
+	}
+
+	ctx, cancel := context.WithCancelCause(x.r.Context())
+	defer cancel(nil)
+	defer context.AfterFunc(x.session.ctx, func() { cancel(taskEnded()) })()
+	silence := time.AfterFunc(silenceTimeout, func() { cancel(errSilence) })
+	defer silence.Stop()
+	x.upload.silence = silence
+	var origin atomic.Pointer[netip.Addr]
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(got httptrace.GotConnInfo) {
+		origin.Store(new(addrPortOf(got.Conn.RemoteAddr()).Addr()))
+	}})
+
+	out, err := x.outbound(ctx)
+	if err != nil {
+		return err
+	}
+	if err := task.Begin(x.event); err != nil {
+		return err
+	}
+	if x.event.Credential, err = task.Inject(verdict.Service, request.Destination, out); err != nil {
+		return err
+	}
+	result := x.conn.client.proxy.forwarder.Relay(x.w, out, func(out *http.Request) *http.Response {
+		response, err := x.fetch(out)
+		if err != nil {
+			response = refusalResponse(x.event.ID, x.fail(ctx, err))
+		}
+		response.Body = movingBody{response.Body, silence}
+		x.event.Status = response.StatusCode
+		x.upload.answered(response)
+		return response
+	})
+
+	if addr := origin.Load(); addr != nil {
+		x.event.Address = *addr
+	}
+	x.event.Received = result.Bytes
+	cut := errors.Join(result.ReadErr, result.WriteErr)
+	if cut != nil && x.event.Verdict.Reason == "" {
+		x.noteCut(ctx, result.ReadErr)
+	}
+	x.record()
+	if cut != nil {
+		panic(http.ErrAbortHandler)
+	}
+	return nil
+}
+
+// fetch returns the origin's response, fit for the sandbox to see.
+func (x *exchange) fetch(out *http.Request) (*http.Response, error) {
+	service := x.event.Verdict.Service
+	response, err := x.session.transport(service).RoundTrip(out)
+	if err != nil {
+		return nil, err
+	}
+	cleanResponse(response.Header)
+	if response.StatusCode == http.StatusSwitchingProtocols {
+		err = &rules.Refusal{Reason: rules.ProtocolNotAllowed, Message: "the origin switched protocols unasked"}
+	} else if err = x.session.task.Scrub(service, x.event.Request.Destination, response); err == nil {
+		err = x.checkRedirect(response)
+	}
+	if err != nil {
+		_ = response.Body.Close()
+		return nil, err
+	}
+	return response, nil
+}
+
+func (x *exchange) record() {
+	x.event.Sent, x.event.Duration = x.upload.sent.Load(), time.Since(x.began)
+	if x.event.Status == statusClientLeft && x.event.Verdict.Message == clientLeft {
+		x.event.Status, x.event.Received = 0, 0
+	}
+	if x.session == nil {
+		x.conn.client.proxy.config.RecordStray(x.event)
+	} else {
+		x.session.task.Record(x.event)
+	}
+}

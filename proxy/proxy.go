@@ -1,0 +1,121 @@
+// Package proxy stands between a sandbox and its origins. It opens TLS, judges
+// each request, and forwards those that pass to an address that it has checked.
+//
+// Transparent connections, CONNECT tunnels and absolute-form requests, over
+// HTTP/1.1 or HTTP/2, meet in one pipeline. Nothing falls back to a raw relay.
+package proxy
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"net/netip"
+	"time"
+
+	"github.com/exeat/exeat/proxy/internal/dial"
+	"github.com/exeat/exeat/proxy/internal/forward"
+	"github.com/exeat/exeat/rules"
+)
+
+// A Task is the sandbox behind a request. The error of each method is a
+// *rules.Refusal, which the sandbox is shown.
+type Task interface {
+	Policy() *rules.Policy
+	// Begin is called before an allowed request is forwarded. An error stops it.
+	Begin(Event) error
+	// Inject adds the service's credential, if it has one, and returns its name.
+	Inject(*rules.Service, rules.Destination, *http.Request) (string, error)
+	// Scrub keeps secrets out of a response.
+	Scrub(*rules.Service, rules.Destination, *http.Response) error
+	// Record is called once for each request, when it is over, and once for each
+	// connection that carried none.
+	Record(Event)
+}
+
+// An Event is one request, or one connection that carried none.
+type Event struct {
+	// ID is the one that a refusal shows to the sandbox.
+	ID string
+	// Request holds as much as could be read. It has no method for a connection.
+	// Its target is the sandbox's own text, query and all.
+	Request rules.Request
+	// Redirect is the request that a refused redirect asked for.
+	Redirect rules.Request
+	// Address is the origin's. Without a host it is the one that the client chose.
+	Address netip.Addr
+	// Verdict allows and yet has a reason if the request failed on its way.
+	Verdict    rules.Verdict
+	Credential string
+	Status     int
+	// Sent and Received count the bytes of bodies, as the sandbox sees them.
+	Sent, Received int64
+	Duration       time.Duration
+}
+
+// Config is what all tasks of a Proxy share.
+type Config struct {
+	// Certificate returns what the proxy shows to a client that asks for a host.
+	Certificate func(rules.Host) (*tls.Certificate, error)
+	// RecordStray gets the requests that belong to no task. Only
+	// [Proxy.ServeExplicit] needs it.
+	RecordStray func(Event)
+	// Roots verifies origins. Nil means the system's.
+	Roots *x509.CertPool
+	// Nameserver, if valid, replaces the servers in /etc/resolv.conf.
+	Nameserver netip.AddrPort
+}
+
+// Limits on what a sandbox or an origin can make the gateway hold.
+const (
+	maxHeaderBytes = 256 << 10
+	headerTimeout  = 30 * time.Second
+	idleTimeout    = 5 * time.Minute
+	// silenceTimeout ends an exchange in which no byte has moved.
+	silenceTimeout = 15 * time.Minute
+	// These three are per task.
+	maxConnections   = 4096
+	maxRequests      = 4096
+	maxWildcardNames = 10_000
+)
+
+// A Proxy holds the parts that tasks share. It starts nothing by itself: each
+// goroutine belongs to a [Session] or to a call of [Proxy.ServeExplicit].
+type Proxy struct {
+	config    Config
+	server    *http.Server
+	dialer    *dial.Dialer
+	forwarder *forward.Forwarder
+}
+
+// New returns a Proxy.
+func New(config Config) *Proxy {
+	p := &Proxy{config: config, dialer: dial.New(config.Nameserver), forwarder: forward.New()}
+	// TLS is taken off before the server sees a connection, so that a failed
+	// handshake and a malformed request can both be recorded.
+	var protocols http.Protocols
+	protocols.SetHTTP1(true)
+	protocols.SetUnencryptedHTTP2(true)
+	p.server = &http.Server{
+		Handler:                      http.HandlerFunc(p.handle),
+		Protocols:                    &protocols,
+		MaxHeaderBytes:               maxHeaderBytes,
+		ReadHeaderTimeout:            headerTimeout,
+		IdleTimeout:                  idleTimeout,
+		DisableGeneralOptionsHandler: true,
+		// Its messages would quote the sandbox.
+		ErrorLog: log.New(io.Discard, "", 0),
+		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
+			return context.WithValue(ctx, watchedKey{}, conn)
+		},
+		ConnState: func(conn net.Conn, state http.ConnState) {
+			if w, ok := conn.(*watchedConn); ok && state == http.StateIdle {
+				w.handling.Store(false)
+			}
+		},
+	}
+	return p
+}

@@ -1,0 +1,112 @@
+package proxy
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"strconv"
+
+	"github.com/exeat/exeat/proxy/internal/dial"
+	"github.com/exeat/exeat/rules"
+)
+
+const clientLeft = "the client hung up"
+
+// statusClientLeft answers a client that has gone. It is nginx's code for that.
+const statusClientLeft = 499
+
+func newID() string {
+	var b [8]byte
+	_, _ = rand.Read(b[:])
+	return hex.EncodeToString(b[:])
+}
+
+func refusalOf(err error) rules.Verdict {
+	return rules.Verdict{Refusal: explain(err, rules.Destination{}).Refusal}
+}
+
+// refuse records and answers a request of which nothing was sent.
+func (x *exchange) refuse(err error) {
+	f := explain(err, x.event.Request.Destination)
+	// A client that shared a connection between two hosts tries again on 421.
+	if f.Reason == rules.HostMismatch && x.r.ProtoMajor > 1 {
+		f.status = http.StatusMisdirectedRequest
+	}
+	x.event.Verdict.Action, x.event.Verdict.Refusal, x.event.Status = rules.Deny, f.Refusal, f.status
+	x.record()
+
+	response := refusalResponse(x.event.ID, f)
+	x.upload.answered(response)
+	maps.Copy(x.w.Header(), response.Header)
+	x.w.WriteHeader(response.StatusCode)
+	_, _ = io.Copy(x.w, response.Body)
+}
+
+// fail puts into the event why a request that set out got no response.
+func (x *exchange) fail(ctx context.Context, err error) failure {
+	var prohibited *dial.Prohibited
+	if errors.As(err, &prohibited) {
+		x.event.Address = prohibited.Addr
+	}
+	if cause := x.interruption(ctx); cause != nil && !errors.As(err, new(*rules.Refusal)) {
+		err = cause
+	}
+	f := explain(err, x.event.Request.Destination)
+	x.event.Verdict.Refusal = f.Refusal
+	if f.Reason != "" && f.Reason != rules.TaskEnded && !f.Reason.IsFailure() {
+		x.event.Verdict.Action = rules.Deny
+	}
+	return f
+}
+
+// noteCut puts into the event why a response's body ended early.
+func (x *exchange) noteCut(ctx context.Context, readErr error) {
+	if x.interruption(ctx) == nil && readErr != nil {
+		x.event.Verdict.Refusal = rules.Refusal{Reason: rules.UpstreamUnreachable, Message: x.event.Request.Host.String() + " cut its response off"}
+	} else {
+		x.fail(ctx, context.Canceled)
+	}
+}
+
+// interruption is what stopped the exchange from our side, if anything did.
+func (x *exchange) interruption(ctx context.Context) error {
+	switch fault := x.upload.fault.Load(); {
+	case x.session.ctx.Err() != nil:
+		return taskEnded()
+	case fault != nil:
+		return *fault
+	}
+	return context.Cause(ctx)
+}
+
+func refusalResponse(id string, f failure) *http.Response {
+	var body bytes.Buffer
+	encoder := json.NewEncoder(&body)
+	_ = encoder.Encode(struct {
+		Reason  rules.Reason `json:"reason"`
+		Message string       `json:"message"`
+		Hint    string       `json:"hint,omitempty"`
+		ID      string       `json:"id"`
+	}{f.Reason, f.Message, f.Hint, id})
+	header := http.Header{
+		"Content-Type":           {"application/json"},
+		"Content-Length":         {strconv.Itoa(body.Len())},
+		"Cache-Control":          {"no-store"},
+		"X-Content-Type-Options": {"nosniff"},
+		"Proxy-Status":           {fmt.Sprintf("exeat; error=%s; details=%q", f.kind, f.Reason)},
+	}
+	if f.status == http.StatusProxyAuthRequired {
+		header.Set("Proxy-Authenticate", `Basic realm="exeat"`)
+	}
+	return &http.Response{
+		StatusCode: f.status, ProtoMajor: 1, ProtoMinor: 1,
+		Header: header, ContentLength: int64(body.Len()), Body: io.NopCloser(&body),
+	}
+}

@@ -1,0 +1,307 @@
+package proxy_test
+
+import (
+	"bufio"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/exeat/exeat/internal/ca"
+	"github.com/exeat/exeat/proxy"
+	"github.com/exeat/exeat/rules"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// A way is how a request travels.
+type way struct{ explicit, clientH2, originH2 bool }
+
+func everyWay(t *testing.T, test func(*testing.T, way)) {
+	t.Helper()
+	for i := range 8 {
+		w := way{i&1 != 0, i&2 != 0, i&4 != 0}
+		t.Run(fmt.Sprintf("%+v", w), func(t *testing.T) {
+			t.Parallel()
+			test(t, w)
+		})
+	}
+}
+
+// A rig is a proxy with one task, between a client and an origin on loopback.
+type rig struct {
+	t *testing.T
+	way
+	policy    *rules.Policy
+	session   *proxy.Session
+	roots     *x509.CertPool // the sandbox's
+	client    *http.Client
+	listeners map[string]net.Listener // transparent ones by port, and "explicit"
+	events    chan proxy.Event
+
+	mu       sync.Mutex
+	seen     []string
+	beginErr error
+}
+
+const token = "the-token"
+
+// standardPolicy has ORIGIN and PLAIN stand for the origin's two listeners.
+const standardPolicy = `version: 1
+services:
+  api:
+    hosts: [api.test, other.test]
+    allow: ["GET /**", "POST,PUT /open/**"]
+    deny: [ANY /private/**]
+    dial: ORIGIN
+  plain: {hosts: [plain.test], allow: ["GET,POST /**"], dial: PLAIN}
+  untrusted: {hosts: [untrusted.test, misnamed.test], allow: [GET /**], dial: ORIGIN}
+  loopback: {hosts: ["localhost:PLAINPORT"], allow: [GET /**]}
+  self: {hosts: [self.test], allow: [GET /**], dial: SELF}
+`
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func poolOf(a *ca.Authority) *x509.CertPool {
+	pool := x509.NewCertPool()
+	pool.AppendCertsFromPEM(a.PEM())
+	return pool
+}
+
+func newRig(t *testing.T, w way, origin http.HandlerFunc) *rig {
+	t.Helper()
+	r := &rig{t: t, way: w, listeners: map[string]net.Listener{}, events: make(chan proxy.Event, 20_000)}
+	for _, name := range []string{"443", "80", "explicit", "origin", "plain"} {
+		r.listeners[name] = must(net.Listen("tcp", "127.0.0.1:0"))
+	}
+	public, own := must(ca.New()), must(ca.New())
+	r.startOrigin(public, origin)
+	_, plainPort, _ := net.SplitHostPort(r.addr("plain"))
+	text := strings.NewReplacer("ORIGIN", r.addr("origin"), "PLAINPORT", plainPort, "PLAIN", r.addr("plain"), "SELF", r.addr("explicit")).Replace(standardPolicy)
+	r.policy = must(must(rules.Parse("policy.yaml", []byte(text))).Bind(rules.Options{}))
+
+	p := proxy.New(proxy.Config{Certificate: own.Leaf, RecordStray: r.Record, Roots: poolOf(public)})
+	r.session, r.roots = p.Open(r), poolOf(own)
+	var serving sync.WaitGroup
+	serving.Go(func() { r.session.ServeTransparent(t.Context(), redirected{r.listeners["443"], 443}) })
+	serving.Go(func() { r.session.ServeTransparent(t.Context(), redirected{r.listeners["80"], 80}) })
+	serving.Go(func() {
+		p.ServeExplicit(t.Context(), r.listeners["explicit"], func(shown string) *proxy.Session {
+			return map[string]*proxy.Session{token: r.session}[shown]
+		})
+	})
+	transport := &http.Transport{TLSClientConfig: &tls.Config{RootCAs: r.roots}, ForceAttemptHTTP2: w.clientH2, DisableCompression: true, ExpectContinueTimeout: time.Minute}
+	if w.explicit {
+		transport.Proxy = http.ProxyURL(&url.URL{Scheme: "http", Host: r.addr("explicit"), User: url.UserPassword("task", token)})
+	} else {
+		transport.DialContext = func(_ context.Context, _, addr string) (net.Conn, error) {
+			_, port, _ := net.SplitHostPort(addr)
+			return net.Dial("tcp", r.addr(port))
+		}
+	}
+	r.client = &http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+	t.Cleanup(func() {
+		r.session.Close()
+		serving.Wait()
+		transport.CloseIdleConnections()
+	})
+	return r
+}
+
+func (r *rig) addr(listener string) string { return r.listeners[listener].Addr().String() }
+
+func (r *rig) startOrigin(public *ca.Authority, handler http.HandlerFunc) {
+	var protocols http.Protocols
+	protocols.SetHTTP1(true)
+	protocols.SetHTTP2(r.originH2)
+	server := &http.Server{
+		Protocols: &protocols,
+		ErrorLog:  log.New(io.Discard, "", 0),
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+			r.mu.Lock()
+			r.seen = append(r.seen, request.Method+" "+request.Host+request.RequestURI)
+			r.mu.Unlock()
+			if handler != nil {
+				handler(w, request)
+			}
+		}),
+		TLSConfig: &tls.Config{GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+			switch hello.ServerName {
+			case "untrusted.test":
+				return must(ca.New()).Leaf(must(rules.ParseHost(hello.ServerName)))
+			case "misnamed.test":
+				return public.Leaf(must(rules.ParseHost("api.test")))
+			}
+			return public.Leaf(must(rules.ParseHost(hello.ServerName)))
+		}},
+	}
+	plain := &http.Server{Handler: server.Handler, ErrorLog: server.ErrorLog}
+	go func() { _ = server.ServeTLS(r.listeners["origin"], "", "") }()
+	go func() { _ = plain.Serve(r.listeners["plain"]) }()
+	r.t.Cleanup(func() { _, _ = server.Close(), plain.Close() })
+}
+
+// redirected stands in for the firewall, by giving connections the address that
+// the client aimed at.
+type redirected struct {
+	net.Listener
+	port int
+}
+
+type redirectedConn struct {
+	*net.TCPConn
+	port int
+}
+
+func (l redirected) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	if err != nil {
+		return nil, err
+	}
+	return redirectedConn{conn.(*net.TCPConn), l.port}, nil
+}
+
+func (c redirectedConn) LocalAddr() net.Addr {
+	return &net.TCPAddr{IP: net.IPv4(198, 18, 0, 1), Port: c.port}
+}
+
+func (r *rig) Policy() *rules.Policy { return r.policy }
+func (r *rig) Record(e proxy.Event)  { r.events <- e }
+
+func (r *rig) Begin(proxy.Event) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.beginErr
+}
+
+func (*rig) Inject(*rules.Service, rules.Destination, *http.Request) (string, error) { return "", nil }
+func (*rig) Scrub(*rules.Service, rules.Destination, *http.Response) error           { return nil }
+
+// patience only keeps a broken test from hanging.
+const patience = 20 * time.Second
+
+func (r *rig) event() proxy.Event {
+	r.t.Helper()
+	select {
+	case e := <-r.events:
+		return e
+	case <-time.After(patience):
+		r.t.Fatal("nothing was recorded")
+		return proxy.Event{}
+	}
+}
+
+// wantSeen checks all that the origin has seen.
+func (r *rig) wantSeen(want ...string) {
+	r.t.Helper()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !slices.Equal(r.seen, want) {
+		r.t.Errorf("the origin saw %q, want %q", r.seen, want)
+	}
+}
+
+func request(method, url string, body io.Reader, header ...string) *http.Request {
+	r := must(http.NewRequest(method, url, body))
+	for pair := range slices.Chunk(header, 2) {
+		r.Header[pair[0]] = append(r.Header[pair[0]], pair[1])
+	}
+	return r
+}
+
+func (r *rig) send(request *http.Request) *http.Response {
+	r.t.Helper()
+	response, err := r.client.Do(request)
+	if err != nil {
+		r.t.Fatal(err)
+	}
+	r.t.Cleanup(func() { _ = response.Body.Close() })
+	return response
+}
+
+// passes checks that a request gets the origin's answer and a record, and returns the body.
+func (r *rig) passes(response *http.Response, status int) string {
+	r.t.Helper()
+	body, err := io.ReadAll(response.Body)
+	if err != nil || response.StatusCode != status {
+		r.t.Fatalf("got %s %q, %v; want %d", response.Status, body, err, status)
+	}
+	if e := r.event(); !e.Verdict.Allowed() || e.Verdict.Reason != "" || e.Status != status {
+		r.t.Errorf("recorded as %+v", e)
+	}
+	return string(body)
+}
+
+// refused checks a refusal and its record, and returns the message.
+func (r *rig) refused(response *http.Response, status int, reason rules.Reason) string {
+	r.t.Helper()
+	var body struct{ Reason, Message, ID string }
+	err := json.NewDecoder(response.Body).Decode(&body)
+	if err != nil || response.StatusCode != status || body.Reason != string(reason) {
+		r.t.Fatalf("got %s %+v, %v; want %d %s", response.Status, body, err, status, reason)
+	}
+	if got := response.Header.Get("Proxy-Status"); !strings.HasPrefix(got, "exeat; error=") {
+		r.t.Errorf("Proxy-Status is %q", got)
+	}
+	if e := r.event(); e.ID != body.ID || e.Verdict.Reason != reason || e.Status != status {
+		r.t.Errorf("recorded as %+v", e)
+	}
+	return body.Message
+}
+
+// A wire is a connection on which a test writes its own bytes.
+type wire struct {
+	net.Conn
+	replies *bufio.Reader
+}
+
+func (r *rig) dial(listener string) wire {
+	conn := must(net.Dial("tcp", r.addr(listener)))
+	_ = conn.SetDeadline(time.Now().Add(patience))
+	r.t.Cleanup(func() { _ = conn.Close() })
+	return wire{conn, bufio.NewReader(conn)}
+}
+
+// open connects to host and port by the rig's way.
+func (r *rig) open(host, port string) wire {
+	r.t.Helper()
+	if !r.explicit {
+		return r.dial(port)
+	}
+	w := r.dial("explicit")
+	if response := w.ask("CONNECT " + host + ":" + port + " HTTP/1.1\nProxy-Authorization: Bearer " + token + "\n\n"); response.StatusCode != http.StatusOK {
+		r.t.Fatalf("CONNECT got %s", response.Status)
+	}
+	return w
+}
+
+func (r *rig) secure(w wire, name string, protocols ...string) wire {
+	conn := tls.Client(w.Conn, &tls.Config{ServerName: name, RootCAs: r.roots, NextProtos: protocols})
+	return wire{conn, bufio.NewReader(conn)}
+}
+
+func (w wire) say(text string) { must(io.WriteString(w, strings.ReplaceAll(text, "\n", "\r\n"))) }
+
+func (w wire) ask(text string) *http.Response {
+	w.say(text)
+	method, _, _ := strings.Cut(text, " ")
+	return must(http.ReadResponse(w.replies, &http.Request{Method: method}))
+}

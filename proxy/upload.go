@@ -1,0 +1,135 @@
+package proxy
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/exeat/exeat/rules"
+)
+
+// lingerTime is how long the rest of an unwanted body is read and dropped. Many
+// clients read no answer until they have sent everything, and a close would
+// show them a reset in its place.
+const lingerTime = 5 * time.Second
+
+// An upload is a request's body on its way out. The transport reads it from a
+// goroutine of its own, even after the response has come.
+type upload struct {
+	w       http.ResponseWriter
+	r       *http.Request
+	from    io.Reader
+	trailer http.Header // only those that were announced
+	silence *time.Timer
+	held    bool
+	linger  bool
+
+	reading sync.Mutex
+	closed  atomic.Bool
+	ended   atomic.Bool // all of it has come from the client
+	sent    atomic.Int64
+	fault   atomic.Pointer[error]
+}
+
+func newUpload(w http.ResponseWriter, r *http.Request) *upload {
+	u := &upload{w: w, r: r, from: r.Body, trailer: r.Trailer.Clone()}
+	u.ended.Store(r.ContentLength == 0)
+	return u
+}
+
+// hold reads up to limit bytes ahead.
+func (u *upload) hold(limit int64) error {
+	start, err := io.ReadAll(io.LimitReader(u.from, limit))
+	if errors.As(err, new(*rules.Refusal)) {
+		return err
+	}
+	if err != nil {
+		return ambiguous("the request's body is unfinished or badly framed")
+	}
+	u.held = true
+	if int64(len(start)) < limit {
+		u.from = bytes.NewReader(start)
+		u.ended.Store(true)
+	} else {
+		u.from = io.MultiReader(bytes.NewReader(start), u.from)
+	}
+	return nil
+}
+
+// empty reports, after hold(1), that there is no body.
+func (u *upload) empty() bool { return u.ended.Load() }
+
+func (u *upload) Read(p []byte) (int, error) {
+	u.reading.Lock()
+	defer u.reading.Unlock()
+	if u.closed.Load() {
+		return 0, http.ErrBodyReadAfterClose
+	}
+	n, err := u.from.Read(p)
+	u.silence.Reset(silenceTimeout)
+	if u.sent.Add(int64(n)) == u.r.ContentLength {
+		u.ended.Store(true)
+	}
+	if errors.Is(err, io.EOF) {
+		u.ended.Store(true)
+		for name := range u.trailer {
+			u.trailer[name] = u.r.Trailer[name]
+		}
+	} else if err != nil && !u.closed.Load() {
+		u.fault.Store(new(bodyFault(err)))
+	}
+	return n, err
+}
+
+// Close does not drain: a client that waits for 100 Continue would hang it. Over
+// HTTP/2 it must end a Read, for which the transport waits.
+func (u *upload) Close() error {
+	if !u.closed.Swap(true) && !u.ended.Load() && u.r.ProtoMajor > 1 {
+		return u.r.Body.Close()
+	}
+	return nil
+}
+
+// answered prepares HTTP/1 for a response that comes before the body's end.
+func (u *upload) answered(response *http.Response) {
+	if u.r.ProtoMajor > 1 || u.ended.Load() {
+		return
+	}
+	_ = http.NewResponseController(u.w).EnableFullDuplex()
+	u.w.Header().Set("Connection", "close")
+	u.linger = response.ContentLength >= 0 && (u.r.Header.Get("Expect") == "" || u.sent.Load() > 0)
+}
+
+// finish returns once nothing reads the body any more, as net/http demands of a
+// handler.
+func (u *upload) finish() {
+	_ = u.Close()
+	if u.r.ProtoMajor > 1 || u.ended.Load() || u.r.Method == http.MethodConnect {
+		return
+	}
+	control, deadline := http.NewResponseController(u.w), time.Now()
+	if u.linger && control.Flush() == nil {
+		deadline = deadline.Add(lingerTime)
+	}
+	_ = control.SetReadDeadline(deadline)
+	u.reading.Lock()
+	defer u.reading.Unlock()
+	if u.linger {
+		_, _ = io.Copy(io.Discard, u.r.Body)
+	}
+}
+
+// A movingBody puts off the silence timeout with each read.
+type movingBody struct {
+	io.ReadCloser
+	silence *time.Timer
+}
+
+func (b movingBody) Read(p []byte) (int, error) {
+	b.silence.Reset(silenceTimeout)
+	return b.ReadCloser.Read(p)
+}

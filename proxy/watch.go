@@ -1,0 +1,133 @@
+package proxy
+
+import (
+	"bytes"
+	"fmt"
+	"net"
+	"net/http"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/exeat/exeat/rules"
+)
+
+type watchedKey struct{}
+
+// A watchedConn is a connection in the hands of net/http, which turns away
+// malformed requests without a word to its handler. They are recorded from here,
+// by what passes on the wire.
+type watchedConn struct {
+	*replayConn
+	client *client
+
+	// done says that net/http is finished with the connection. It carries the
+	// inside of a tunnel, if there is one.
+	done     chan net.Conn
+	doneOnce sync.Once
+
+	// accounted counts the requests that were handled or otherwise recorded.
+	accounted atomic.Int64
+	// For HTTP/1: a handler has the current request, or part of one is waiting.
+	handling, unfinished atomic.Bool
+	// For HTTP/2.
+	multiplexed atomic.Bool
+	frames      frameWatch
+}
+
+// serveHTTP returns the inside of a tunnel, or nil once conn is closed.
+func (c *client) serveHTTP(conn *replayConn) net.Conn {
+	w := &watchedConn{replayConn: conn, client: c, done: make(chan net.Conn, 1)}
+	_ = conn.SetWriteDeadline(time.Time{})
+	_ = c.proxy.server.Serve(&onceListener{w, conn.LocalAddr()})
+	if inside := <-w.done; inside != nil {
+		return inside
+	}
+	switch missed := w.frames.streams.Load() - w.accounted.Load(); {
+	case w.multiplexed.Load() && missed > 0:
+		w.recordMalformed(fmt.Sprintf("%d requests over HTTP/2 were malformed, too large, or withdrawn before they were judged", missed))
+	case !w.multiplexed.Load() && w.unfinished.Load():
+		w.recordMalformed("the headers of a request were never finished")
+	case w.accounted.Load() == 0:
+		c.recordSilence()
+	}
+	return nil
+}
+
+func (w *watchedConn) beginRequest() {
+	w.accounted.Add(1)
+	w.handling.Store(true)
+	w.unfinished.Store(false)
+}
+
+func (w *watchedConn) handOver(inside net.Conn) { w.doneOnce.Do(func() { w.done <- inside }) }
+
+func (w *watchedConn) Close() error {
+	defer w.handOver(nil)
+	return w.replayConn.Close()
+}
+
+func (w *watchedConn) Read(p []byte) (int, error) {
+	n, err := w.replayConn.Read(p)
+	if len(bytes.TrimLeft(p[:n], "\r\n")) > 0 && !w.handling.Load() {
+		w.unfinished.Store(true)
+	}
+	w.frames.received(p[:n])
+	return n, err
+}
+
+func (w *watchedConn) Write(p []byte) (int, error) {
+	if !w.multiplexed.Load() && !w.handling.Load() {
+		// With no handler at work, this is net/http's own refusal, or else the
+		// SETTINGS with which it begins HTTP/2.
+		if status, ok := bytes.CutPrefix(p, []byte("HTTP/1.")); ok {
+			w.replaceRefusal(status)
+			return len(p), nil
+		}
+		w.multiplexed.Store(true)
+		_ = w.SetReadDeadline(time.Time{})
+	}
+	if w.multiplexed.Load() {
+		for range w.frames.sent(p) {
+			w.recordMalformed("the client broke the rules of HTTP/2")
+		}
+	}
+	return w.replayConn.Write(p)
+}
+
+// replaceRefusal gets the status line past "HTTP/1.".
+func (w *watchedConn) replaceRefusal(line []byte) {
+	status := http.StatusBadRequest
+	if words := bytes.SplitN(line, []byte(" "), 3); len(words) == 3 {
+		status, _ = strconv.Atoi(string(words[1]))
+	}
+	refusal := &rules.Refusal{Reason: rules.AmbiguousRequest, Message: "the request is not well-formed HTTP/1.1"}
+	if status == http.StatusRequestHeaderFieldsTooLarge {
+		refusal = &rules.Refusal{Reason: rules.LimitExceeded, Message: fmt.Sprintf("the request's headers are larger than %d KiB", maxHeaderBytes>>10)}
+	}
+	w.beginRequest()
+	w.client.refuseRaw(w.replayConn, status, refusal)
+}
+
+func (w *watchedConn) recordMalformed(message string) {
+	w.accounted.Add(1)
+	w.client.record(w.client.event(rules.Refuse(rules.AmbiguousRequest, message, "")))
+}
+
+// A onceListener gives the shared server a single connection.
+type onceListener struct {
+	conn net.Conn
+	addr net.Addr
+}
+
+func (l *onceListener) Accept() (net.Conn, error) {
+	conn := l.conn
+	if l.conn = nil; conn == nil {
+		return nil, net.ErrClosed
+	}
+	return conn, nil
+}
+
+func (l *onceListener) Close() error   { return nil }
+func (l *onceListener) Addr() net.Addr { return l.addr }
