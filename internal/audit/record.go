@@ -1,0 +1,104 @@
+// Package audit writes the log of what sandboxes tried and what came of it.
+package audit
+
+import (
+	"crypto/rand"
+	"encoding/hex"
+	"time"
+
+	"github.com/exeat/exeat/internal/plain"
+	"github.com/exeat/exeat/rules"
+)
+
+// formatVersion is the v of every record.
+const formatVersion = 1
+
+// A Kind is what a record is about.
+type Kind string
+
+// The kinds of record.
+const (
+	DNS    Kind = "dns"
+	HTTP   Kind = "http"
+	TCP    Kind = "tcp"
+	Packet Kind = "packet"
+	Lease  Kind = "lease"
+	Task   Kind = "task"
+)
+
+// A Phase tells apart the two records of a request that can change something.
+type Phase string
+
+// The phases.
+const (
+	Attempt Phase = "attempt"
+	Done    Phase = "done"
+)
+
+// A Record is one line of the log. Its fields are the whole list of what may be
+// logged: no body, header value or query value has a place here.
+type Record struct {
+	V      int       `json:"v"`
+	Writer string    `json:"writer"`
+	Seq    uint64    `json:"seq"`
+	Time   time.Time `json:"time"`
+	ID     string    `json:"id"`
+	Kind   Kind      `json:"kind"`
+	Phase  Phase     `json:"phase,omitempty"`
+
+	Task   string            `json:"task,omitempty"`
+	Parent string            `json:"parent,omitempty"`
+	Agent  string            `json:"agent,omitempty"`
+	User   string            `json:"user,omitempty"`
+	Trace  string            `json:"trace,omitempty"`
+	Labels map[string]string `json:"labels,omitempty"`
+	Policy string            `json:"policy,omitempty"`
+
+	Protocol  string `json:"protocol,omitempty"`
+	Host      string `json:"host,omitempty"`
+	Address   string `json:"address,omitempty"`
+	Port      uint16 `json:"port,omitempty"`
+	Method    string `json:"method,omitempty"`
+	Path      string `json:"path,omitempty"`
+	Operation string `json:"operation,omitempty"`
+
+	Verdict    string       `json:"verdict,omitempty"`
+	Reason     rules.Reason `json:"reason,omitempty"`
+	Message    string       `json:"message,omitempty"`
+	Service    string       `json:"service,omitempty"`
+	Rule       string       `json:"rule,omitempty"`
+	Credential string       `json:"credential,omitempty"`
+
+	Status   int     `json:"status,omitempty"`
+	Sent     int64   `json:"sent,omitempty"`
+	Received int64   `json:"received,omitempty"`
+	MS       float64 `json:"ms,omitempty"`
+	Count    uint64  `json:"count,omitempty"`
+}
+
+// SetVerdict fills in the fields that come from a verdict.
+func (r *Record) SetVerdict(v rules.Verdict) {
+	r.Verdict, r.Reason, r.Message = v.Action.String(), v.Reason, v.Message
+	r.Service, r.Rule = v.Service.Name(), v.Rule
+}
+
+// Bounds on the text that a sandbox chooses, so that it cannot make a line
+// longer than log shippers take. What is past them is cut.
+const (
+	maxWord = 300
+	maxText = 2048
+)
+
+// Printable returns r with all text that a sandbox chose made safe to show.
+func (r Record) Printable() Record {
+	r.Host, r.Method = plain.Text(r.Host, maxWord), plain.Text(r.Method, maxWord)
+	r.Path, r.Message = plain.Text(r.Path, maxText), plain.Text(r.Message, maxText)
+	return r
+}
+
+// NewID returns a random identifier for a record, a writer or a task.
+func NewID() string {
+	var b [8]byte
+	_, _ = rand.Read(b[:])
+	return hex.EncodeToString(b[:])
+}
