@@ -1,0 +1,201 @@
+//go:build linux
+
+package sandbox
+
+import (
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"os/exec"
+	"os/signal"
+	"runtime"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// The names under which this program is run again.
+const (
+	initName = "exeat-init"
+	idleName = "exeat-idle"
+)
+
+// Exit statuses, as shells have them.
+const (
+	statusCannotRun = 126
+	statusNotFound  = 127
+	statusSignalled = 128
+)
+
+// RunIfHelper does not return if this process was started by [Layout.Start].
+// A program that starts sandboxes calls it first.
+func RunIfHelper() {
+	switch {
+	case os.Args[0] == idleName:
+		_, _ = io.Copy(io.Discard, os.Stdin)
+	case os.Args[0] == initName && os.Getpid() == 1:
+		sendReport(runInit())
+	default:
+		return
+	}
+	os.Exit(0)
+}
+
+// runInit returns the last report. With PID 1, the kernel ends every process in
+// the sandbox.
+func runInit() report {
+	// The command runs as the same user, and must not get at our descriptors.
+	err := errors.Join(unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0), unix.CloseRange(ordersFD, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC))
+	signal.Notify(make(chan os.Signal, 1))
+	orders := gob.NewDecoder(os.NewFile(ordersFD, "orders"))
+	var s setup
+	if err = errors.Join(err, orders.Decode(&s)); err != nil {
+		return report{Error: fmt.Sprintf("cannot set up the sandbox, which needs Linux 5.12 or later: %v", err)}
+	}
+	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
+		return report{Error: err.Error(), Forbidden: true}
+	}
+	streams, err := s.prepare()
+	if forbidden, ok := errors.AsType[Forbidden](err); ok {
+		return report{Error: forbidden.cause.Error(), Forbidden: true}
+	}
+	if err != nil {
+		return report{Error: err.Error()}
+	}
+	started := make(chan report)
+	var pid int
+	go func() {
+		// The thread is left locked, so that it ends with its restrictions.
+		runtime.LockOSThread()
+		var failure report
+		pid, failure = s.start(streams)
+		started <- failure
+	}()
+	if failure := <-started; failure.Error != "" {
+		return failure
+	}
+	go passSignals(orders, pid)
+	return reap(pid)
+}
+
+// prepare builds the sandbox, and hands the gateway its ends.
+func (s *setup) prepare() (streams []uintptr, err error) {
+	files, err := buildNetwork(s.GID)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { closeAll(files) }()
+	if err := buildRoot(s.Steps); err != nil {
+		return nil, err
+	}
+	if err := errors.Join(unix.Sethostname([]byte(hostname)), os.Chdir(s.Dir)); err != nil {
+		return nil, err
+	}
+	streams = []uintptr{0, 1, 2}
+	if s.Terminal != nil {
+		master, slave, err := openTerminal(s.Terminal)
+		if err != nil {
+			return nil, fmt.Errorf("cannot make the sandbox's terminal: %w", err)
+		}
+		files = append(files, master)
+		for i, isTerminal := range s.Terminal.Streams {
+			if isTerminal {
+				streams[i] = uintptr(slave)
+			}
+		}
+	}
+	sendReport(report{}, files...)
+	return streams, nil
+}
+
+// openTerminal makes a pty the session's terminal. The real one stays outside,
+// where the command cannot type into it.
+func openTerminal(t *terminalSetup) (master *os.File, slave int, err error) {
+	if master, err = os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0); err != nil {
+		return nil, 0, err
+	}
+	// A new devpts starts at number 0.
+	if err := unix.IoctlSetPointerInt(int(master.Fd()), unix.TIOCSPTLCK, 0); err != nil {
+		return nil, 0, err
+	}
+	if slave, err = unix.Open("/dev/pts/0", unix.O_RDWR|unix.O_CLOEXEC, 0); err != nil {
+		return nil, 0, err
+	}
+	return master, slave, errors.Join(
+		unix.IoctlSetInt(slave, unix.TIOCSCTTY, 0),
+		unix.IoctlSetTermios(slave, unix.TCSETS, &t.Modes),
+		unix.IoctlSetWinsize(slave, unix.TIOCSWINSZ, &t.Size),
+	)
+}
+
+// start confines the calling thread, and forks the command from it.
+func (s *setup) start(streams []uintptr) (int, report) {
+	if err := confineThread(); err != nil {
+		return 0, report{Error: "cannot confine the command: " + err.Error()}
+	}
+	for _, variable := range s.Env {
+		if path, ok := strings.CutPrefix(variable, "PATH="); ok {
+			_ = os.Setenv("PATH", path)
+		}
+	}
+	attributes := &syscall.SysProcAttr{Setpgid: true}
+	for i, fd := range streams {
+		if s.Terminal != nil && s.Terminal.Streams[i] {
+			attributes.Foreground, attributes.Ctty = true, int(fd)
+		}
+	}
+	var pid int
+	path, err := exec.LookPath(s.Command[0])
+	if err == nil || errors.Is(err, exec.ErrDot) {
+		pid, err = syscall.ForkExec(path, s.Command, &syscall.ProcAttr{Env: s.Env, Files: streams, Sys: attributes})
+	}
+	switch name := s.Command[0]; {
+	case err == nil:
+		return pid, report{}
+	case errors.Is(err, os.ErrNotExist) && path != "":
+		return 0, report{Exited: true, Status: statusNotFound, Error: name + ": its interpreter is not in the sandbox; share it with --read"}
+	case errors.Is(err, os.ErrNotExist) || errors.Is(err, exec.ErrNotFound):
+		return 0, report{Exited: true, Status: statusNotFound, Error: name + ": command not found"}
+	default:
+		errno, _ := errors.AsType[syscall.Errno](err)
+		return 0, report{Exited: true, Status: statusCannotRun, Error: fmt.Sprintf("%s: cannot run it: %v", name, errno)}
+	}
+}
+
+func passSignals(orders *gob.Decoder, pid int) {
+	for {
+		var sig syscall.Signal
+		if orders.Decode(&sig) != nil {
+			os.Exit(0)
+		}
+		switch sig {
+		case unix.SIGINT, unix.SIGQUIT, unix.SIGHUP, unix.SIGCONT:
+			// A terminal would send these to the whole job.
+			if unix.Kill(-pid, sig) == nil {
+				continue
+			}
+		}
+		_ = unix.Kill(pid, sig)
+	}
+}
+
+func reap(command int) report {
+	for {
+		var status unix.WaitStatus
+		switch pid, err := unix.Wait4(-1, &status, unix.WUNTRACED, nil); {
+		case err != nil && !errors.Is(err, unix.EINTR):
+			return report{Error: "lost track of the command: " + err.Error()}
+		case pid != command:
+		case status.Stopped():
+			sendReport(report{Stopped: true})
+		case status.Signaled():
+			return report{Exited: true, Status: statusSignalled + int(status.Signal())}
+		default:
+			return report{Exited: true, Status: status.ExitStatus()}
+		}
+	}
+}

@@ -1,0 +1,81 @@
+//go:build linux
+
+package sandbox
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// maxLinks is the kernel's own bound on symbolic links in one path.
+const maxLinks = 40
+
+// A trail is the way that the kernel takes to a path.
+type trail struct {
+	end    string   // free of symbolic links
+	passed []string // every entry that is looked up, in that same form
+	links  []step   // those of them that are symbolic links
+	info   os.FileInfo
+}
+
+// follow takes a path that does not exist as far as it goes, and the rest as
+// written. Its info is then nil.
+func follow(path string) (trail, error) {
+	if !filepath.IsAbs(path) {
+		dir, err := os.Getwd()
+		if err != nil {
+			return trail{}, err
+		}
+		path = dir + "/" + path
+	}
+	t := trail{end: "/"}
+	for rest := strings.Split(path, "/"); len(rest) > 0; {
+		name, next := rest[0], filepath.Join(t.end, rest[0])
+		rest = rest[1:]
+		if name == "" || name == "." || name == ".." {
+			t.end = next
+			continue
+		}
+		t.passed = append(t.passed, next)
+		target, err := os.Readlink(next)
+		if err != nil {
+			t.end = next
+			continue
+		}
+		if t.links = append(t.links, step{Kind: link, Path: next, Source: target}); len(t.links) > maxLinks {
+			return trail{}, fmt.Errorf("%s has a loop of symbolic links", path)
+		}
+		if filepath.IsAbs(target) {
+			t.end = "/"
+		}
+		rest = append(strings.Split(target, "/"), rest...)
+	}
+	t.info, _ = os.Stat(t.end)
+	return t, nil
+}
+
+func (t trail) isDir() bool { return t.info != nil && t.info.IsDir() }
+
+func (t trail) isProgram() bool {
+	return t.info != nil && t.info.Mode().IsRegular() && t.info.Mode()&0o111 != 0
+}
+
+// within reports whether path is dir or lies below it.
+func within(path, dir string) bool { return path == dir || below(path, dir) }
+
+func below(path, dir string) bool {
+	rest, ok := strings.CutPrefix(path, dir)
+	return ok && rest != "" && (rest[0] == '/' || dir == "/")
+}
+
+func withinAny(path string, dirs []string) bool {
+	return slices.ContainsFunc(dirs, func(dir string) bool { return within(path, dir) })
+}
+
+func exists(elements ...string) bool {
+	_, err := os.Lstat(filepath.Join(elements...))
+	return err == nil
+}

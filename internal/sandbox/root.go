@@ -1,0 +1,234 @@
+//go:build linux
+
+package sandbox
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+const safeMount = unix.MS_NOSUID | unix.MS_NODEV
+
+// buildRoot replaces the root of the caller's mount namespace.
+func buildRoot(steps []step) error {
+	defer unix.Umask(unix.Umask(0o022))
+	for i := range steps {
+		if s := &steps[i]; (s.Kind == bind || s.Kind == device) && s.Tree == 0 {
+			var err error
+			if s.Tree, err = cloneTree(s.Source); err != nil {
+				return fmt.Errorf("cannot share %s: %w", s.Source, err)
+			}
+		}
+	}
+	if err := enterEmptyRoot(); err != nil {
+		return err
+	}
+	// In a mount namespace of its own the command could shed the mounts that pin
+	// files. This is written last, since each cloneTree counts as one.
+	nesting, err := os.OpenFile("/proc/sys/user/max_mnt_namespaces", os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	defer nesting.Close()
+	for _, s := range append(steps, kernelGuards()...) {
+		if err := s.apply(); errors.Is(err, unix.ELOOP) {
+			return fmt.Errorf("cannot set up %s in the sandbox: a symbolic link is in its way; if --keep-home kept that, remove it", s.Path)
+		} else if err != nil {
+			return fmt.Errorf("cannot set up %s in the sandbox: %w", s.Path, err)
+		}
+	}
+	if _, err := nesting.WriteString("0"); err != nil {
+		return err
+	}
+	return unix.MountSetattr(unix.AT_FDCWD, "/", 0, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
+}
+
+func enterEmptyRoot() error {
+	// Any directory will do to start from, but for those with /proc and /sys,
+	// which the kernel wants to see before it mounts new ones.
+	err := errors.Join(unix.Mount("exeat", "/dev", "tmpfs", safeMount, "mode=0755"), os.Chdir("/dev"))
+	if err != nil {
+		return fmt.Errorf("cannot make the sandbox's root: %w", err)
+	}
+	if err := errors.Join(os.Mkdir("proc", 0o555), os.Mkdir("sys", 0o555), unix.Mount("proc", "proc", "proc", safeMount|unix.MS_NOEXEC, "")); err != nil {
+		return Forbidden{fmt.Errorf("a new /proc: %w", err)}
+	}
+	// Programs get by without /sys.
+	_ = unix.Mount("sysfs", "sys", "sysfs", safeMount|unix.MS_NOEXEC|unix.MS_RDONLY, "")
+	if err := unix.PivotRoot(".", "."); err != nil {
+		return fmt.Errorf("cannot enter the sandbox's root: %w", err)
+	}
+	return errors.Join(unix.Unmount(".", unix.MNT_DETACH), os.Chdir("/"))
+}
+
+// kernelGuards leave only the sandbox's processes writable in /proc, and cover
+// what is for root's eyes or lists the user's keys.
+func kernelGuards() []step {
+	var steps []step
+	if exists("/sys/firmware") {
+		steps = append(steps, step{Kind: memory, Path: "/sys/firmware"})
+	}
+	entries, _ := os.ReadDir("/proc")
+	for _, entry := range entries {
+		info, err := entry.Info()
+		switch path := "/proc/" + entry.Name(); {
+		case err != nil || entry.Type() == os.ModeSymlink || entry.Name() == "1":
+		case !entry.IsDir() && (!isPublic(info) || entry.Name() == "keys"):
+			steps = append(steps, step{Kind: content, Path: path})
+		default:
+			steps = append(steps, step{Kind: frozen, Path: path})
+		}
+	}
+	return steps
+}
+
+func (s step) apply() error {
+	switch s.Kind {
+	case link:
+		parent, err := reach(filepath.Dir(s.Path), true)
+		if err != nil {
+			return err
+		}
+		defer unix.Close(parent)
+		if err := unix.Symlinkat(s.Source, parent, filepath.Base(s.Path)); !errors.Is(err, unix.EEXIST) {
+			return err
+		}
+		return nil
+	case directory:
+		return makeDir(s.Path)
+	case memory:
+		return mountNew(s.Path, "tmpfs", safeMount, "mode=0755")
+	case scratch:
+		return mountNew(s.Path, "tmpfs", safeMount, "mode=1777")
+	case terminals:
+		return mountNew(s.Path, "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, "newinstance,ptmxmode=0666,mode=0600")
+	case content:
+		const source = "/.content"
+		defer os.Remove(source)
+		if err := os.WriteFile(source, s.Content, 0o444); err != nil {
+			return err
+		}
+		return bindReadOnly(source, s.Path)
+	case frozen:
+		return bindReadOnly(s.Path, s.Path)
+	case device:
+		return attach(s.Tree, s.Path, unix.MOUNT_ATTR_RDONLY)
+	case bind:
+		if !s.Writable {
+			return attach(s.Tree, s.Path, unix.MOUNT_ATTR_NODEV|unix.MOUNT_ATTR_RDONLY)
+		}
+		if err := attach(s.Tree, s.Path, unix.MOUNT_ATTR_NODEV); err != nil {
+			return err
+		}
+	}
+	return pin(s.Path, s.Pins)
+}
+
+// pin makes entries of a share mount points, which cannot be renamed or removed.
+// It then covers the share with a copy that lacks those mounts: they hold all the
+// same, and files can still be moved in and out of a pinned directory.
+func pin(share string, entries []string) error {
+	if len(entries) == 0 {
+		return nil
+	}
+	cover, err := cloneTree(share)
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		if exists(entry) {
+			if err := bindReadOnly(entry, entry); err != nil {
+				return err
+			}
+		}
+	}
+	return attach(cover, share, 0)
+}
+
+func makeDir(path string) error {
+	fd, err := reach(path, true)
+	if err != nil {
+		return err
+	}
+	return unix.Close(fd)
+}
+
+func mountNew(path, kind string, flags uintptr, options string) error {
+	if err := makeDir(path); err != nil {
+		return err
+	}
+	return unix.Mount(kind, path, kind, flags, options)
+}
+
+func bindReadOnly(source, path string) error {
+	tree, err := cloneTree(source)
+	if err != nil {
+		return err
+	}
+	return attach(tree, path, unix.MOUNT_ATTR_RDONLY)
+}
+
+// openExactly follows no symbolic link, so that a sandbox that runs beside this
+// one cannot swap a path between its check and its use. It opens a link itself.
+func openExactly(path string) (int, error) {
+	return unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+}
+
+func cloneTree(path string) (int, error) {
+	fd, err := openExactly(path)
+	if err != nil {
+		return 0, err
+	}
+	defer unix.Close(fd)
+	return unix.OpenTree(fd, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE|unix.AT_EMPTY_PATH)
+}
+
+// attach mounts tree at path, and closes it.
+func attach(tree int, path string, attributes uint64) error {
+	defer unix.Close(tree)
+	var info unix.Stat_t
+	err := errors.Join(
+		unix.Fstat(tree, &info),
+		unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: attributes | unix.MOUNT_ATTR_NOSUID}),
+	)
+	if err != nil {
+		return err
+	}
+	point, err := reach(path, info.Mode&unix.S_IFMT == unix.S_IFDIR)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(point)
+	return unix.MoveMount(tree, "", point, "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH)
+}
+
+// reach opens path, and first makes it and its parents if they are missing.
+func reach(path string, isDir bool) (int, error) {
+	name := path
+	if isDir {
+		name = strings.TrimSuffix(path, "/") + "/."
+	}
+	fd, err := openExactly(name)
+	if !errors.Is(err, unix.ENOENT) {
+		return fd, err
+	}
+	parent, err := reach(filepath.Dir(path), true)
+	if err != nil {
+		return 0, err
+	}
+	defer unix.Close(parent)
+	if isDir {
+		err = unix.Mkdirat(parent, filepath.Base(path), 0o755)
+	} else {
+		err = unix.Mknodat(parent, filepath.Base(path), unix.S_IFREG|0o444, 0)
+	}
+	if err != nil {
+		return 0, err
+	}
+	return openExactly(name)
+}

@@ -1,0 +1,217 @@
+//go:build linux
+
+package sandbox
+
+import (
+	"context"
+	"io"
+	"os"
+	"os/signal"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+	"golang.org/x/term"
+)
+
+// glance is how often the relay looks whether it has come to the foreground, or
+// is wanted there.
+const glance = 50 * time.Millisecond
+
+// A terminal joins the user's terminal to the sandbox's pty. All methods do
+// nothing on nil.
+type terminal struct {
+	streams [3]bool
+	in      int      // the user's terminal, to read and to set up
+	out     *os.File // the same, to write
+	initial unix.Termios
+	master  *os.File
+	cancel  context.CancelFunc
+	output  sync.WaitGroup
+	input   sync.WaitGroup
+
+	mu sync.Mutex
+	// wanted says that keys go to the sandbox. In a pipeline, where a pager may
+	// want them, it waits for a sign.
+	wanted  bool
+	waiting bool          // input was there at the last glance
+	saved   *unix.Termios // set while the user's terminal is raw
+}
+
+func findTerminal() *terminal {
+	t := &terminal{in: -1}
+	for i, stream := range []*os.File{os.Stdin, os.Stdout, os.Stderr} {
+		if t.streams[i] = term.IsTerminal(i); !t.streams[i] {
+			continue
+		}
+		if t.in < 0 {
+			t.in = i
+		}
+		if t.out == nil || t.out == os.Stdin {
+			t.out = stream
+		}
+	}
+	modes, err := unix.IoctlGetTermios(t.in, unix.TCGETS)
+	if err != nil {
+		return nil
+	}
+	t.initial, t.wanted = *modes, t.streams[0] && t.streams[1]
+	return t
+}
+
+func (t *terminal) setup() *terminalSetup {
+	if t == nil {
+		return nil
+	}
+	s := &terminalSetup{Streams: t.streams, Modes: t.initial}
+	if size, err := unix.IoctlGetWinsize(t.in, unix.TIOCGWINSZ); err == nil {
+		s.Size = *size
+	}
+	return s
+}
+
+func (t *terminal) start(master *os.File) {
+	ctx, cancel := context.WithCancel(context.Background())
+	t.master, t.cancel = master, cancel
+	t.attach()
+	t.output.Go(func() {
+		// With the user's terminal gone, the command must still be able to write.
+		_, _ = io.Copy(struct{ io.Writer }{t.out}, master)
+		_, _ = io.Copy(io.Discard, master)
+	})
+	t.input.Go(func() { t.relayKeys(ctx) })
+	t.input.Go(func() {
+		resized := make(chan os.Signal, 1)
+		signal.Notify(resized, unix.SIGWINCH)
+		defer signal.Stop(resized)
+		for ctx.Err() == nil {
+			t.resize()
+			select {
+			case <-resized:
+			case <-ctx.Done():
+			}
+		}
+	})
+}
+
+func (t *terminal) onMaster(do func(fd int)) {
+	if raw, err := t.master.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { do(int(fd)) })
+	}
+}
+
+func (t *terminal) resize() {
+	if size, err := unix.IoctlGetWinsize(t.in, unix.TIOCGWINSZ); err == nil {
+		t.onMaster(func(fd int) { _ = unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, size) })
+	}
+}
+
+func (t *terminal) relayKeys(ctx context.Context) {
+	keys := make([]byte, 4096)
+	for ctx.Err() == nil {
+		if !t.attach() {
+			time.Sleep(glance)
+			continue
+		}
+		if !t.hasInput(glance) || ctx.Err() != nil {
+			continue
+		}
+		t.mu.Lock()
+		n, err := 0, error(unix.EAGAIN)
+		if t.saved != nil && t.hasInput(0) {
+			n, err = unix.Read(t.in, keys)
+		}
+		t.mu.Unlock()
+		if n > 0 {
+			_, _ = t.master.Write(keys[:n])
+		} else if err != unix.EAGAIN && err != unix.EINTR { //nolint:errorlint // unix.Read returns a bare errno.
+			return
+		}
+	}
+}
+
+func (t *terminal) hasInput(wait time.Duration) bool {
+	n, _ := unix.Poll([]unix.PollFd{{Fd: int32(t.in), Events: unix.POLLIN}}, int(wait.Milliseconds()))
+	return n > 0
+}
+
+// attach makes the user's terminal raw if its keys are the sandbox's to have, and
+// reports whether they are.
+func (t *terminal) attach() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if group, err := unix.IoctlGetInt(t.in, unix.TIOCGPGRP); err == nil && group != unix.Getpgrp() {
+		t.saved = nil // the shell has taken the terminal back, with its own modes
+		return false
+	}
+	if t.wanted = t.wanted || t.showsInterest(); !t.wanted || t.saved != nil {
+		return t.wanted
+	}
+	saved, err := unix.IoctlGetTermios(t.in, unix.TCGETS)
+	if err != nil {
+		return false
+	}
+	raw := *saved
+	raw.Iflag &^= unix.BRKINT | unix.ISTRIP | unix.INLCR | unix.IGNCR | unix.ICRNL | unix.IXON
+	raw.Lflag &^= unix.ECHO | unix.ECHONL | unix.ICANON | unix.ISIG | unix.IEXTEN
+	raw.Cc[unix.VMIN], raw.Cc[unix.VTIME] = 1, 0
+	// The rest of a pipeline still needs its line feeds turned.
+	if t.streams[1] {
+		raw.Oflag &^= unix.OPOST
+	}
+	t.saved = saved
+	t.resize()
+	return unix.IoctlSetTermios(t.in, unix.TCSETS, &raw) == nil
+}
+
+// showsInterest reports that the command has set up its terminal, or that a line
+// was typed for it which nobody else has read.
+func (t *terminal) showsInterest() (interested bool) {
+	t.onMaster(func(fd int) {
+		modes, err := unix.IoctlGetTermios(fd, unix.TCGETS)
+		interested = err == nil && modes.Lflag != t.initial.Lflag
+	})
+	waited := t.waiting
+	t.waiting = t.streams[0] && t.hasInput(0)
+	return interested || waited && t.waiting
+}
+
+func (t *terminal) restore() {
+	if t.saved != nil {
+		_ = unix.IoctlSetTermios(t.in, unix.TCSETS, t.saved)
+		t.saved = nil
+	}
+}
+
+// suspend stops our own job, as the command's has been, and reports that it has
+// been continued since. It does nothing unless the sandbox has the keys.
+func (t *terminal) suspend() bool {
+	if t == nil {
+		return false
+	}
+	t.mu.Lock()
+	if t.saved == nil {
+		t.mu.Unlock()
+		return false
+	}
+	// The command's last words, which put the screen back, come before the prompt.
+	time.Sleep(glance)
+	t.restore()
+	_ = unix.Kill(0, unix.SIGTSTP)
+	time.Sleep(glance) // the signal may land on another thread
+	t.mu.Unlock()
+	t.attach()
+	return true
+}
+
+// stop is for when the sandbox is gone.
+func (t *terminal) stop() {
+	if t == nil || t.master == nil {
+		return
+	}
+	t.cancel()
+	t.output.Wait()
+	_ = t.master.Close()
+	t.input.Wait()
+	t.restore()
+}

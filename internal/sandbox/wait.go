@@ -1,0 +1,85 @@
+//go:build linux
+
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// grace is how long a command has to act on SIGTERM when its task has ended.
+const grace = 5 * time.Second
+
+// An Outcome is how a command ended.
+type Outcome struct {
+	// Status is as a shell would give it.
+	Status int
+	// Notices are for the user. They can hold text of the sandbox's choosing.
+	Notices []string
+}
+
+// Wait passes signals on until the command ends, and returns when every process
+// of the sandbox is gone. If ctx ends first, it ends the command.
+func (s *Sandbox) Wait(ctx context.Context, signals <-chan os.Signal) (Outcome, error) {
+	reports, finished := make(chan report), make(chan struct{})
+	defer close(finished)
+	go func() {
+		defer close(reports)
+		for r, _, err := receiveReport(s.reports); err == nil; r, _, err = receiveReport(s.reports) {
+			select {
+			case reports <- r:
+			case <-finished:
+			}
+		}
+	}()
+	var deadline <-chan time.Time
+	for ended := ctx.Done(); ; {
+		select {
+		case sig := <-signals:
+			_ = s.orders.Encode(sig)
+		case <-ended:
+			_ = s.orders.Encode(unix.SIGTERM)
+			ended, deadline = nil, time.After(grace)
+		case <-deadline:
+			return s.finish(report{Exited: true, Status: statusSignalled + int(unix.SIGKILL)})
+		case r, open := <-reports:
+			if !open {
+				r = report{Error: "the sandbox's first process was killed"}
+			}
+			if !r.Stopped {
+				return s.finish(r)
+			}
+			if s.terminal.suspend() {
+				_ = s.orders.Encode(unix.SIGCONT)
+			}
+		}
+	}
+}
+
+func (s *Sandbox) finish(last report) (Outcome, error) {
+	s.stop()
+	o := Outcome{Status: last.Status, Notices: s.layout.tidyGit()}
+	if !last.Exited {
+		return o, errors.New(last.Error)
+	}
+	if last.Error != "" {
+		o.Notices = append(o.Notices, last.Error)
+	}
+	return o, nil
+}
+
+func (s *Sandbox) stop() {
+	if s.init != nil {
+		_, _ = s.init.Process.Kill(), s.init.Wait()
+	}
+	_ = s.lifeline.Close()
+	if s.reports != nil {
+		_ = s.reports.Close()
+	}
+	s.relays.Wait()
+	s.terminal.stop()
+}
