@@ -68,6 +68,13 @@ func (s *Session) Close() {
 	s.transports, s.wildcards = nil, nil
 }
 
+// Connections counts the task's open connections.
+func (s *Session) Connections() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.connections.used
+}
+
 // take uses up one of q until give returns it. Close waits for that.
 func (s *Session) take(q *quota) error {
 	s.mu.Lock()

@@ -1,0 +1,94 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/exeat/exeat/internal/plain"
+	"github.com/exeat/exeat/internal/task"
+	"github.com/exeat/exeat/rules"
+)
+
+type explanation struct {
+	Verdict    string       `json:"verdict"`
+	Reason     rules.Reason `json:"reason,omitempty"`
+	Message    string       `json:"message,omitempty"`
+	Hint       string       `json:"hint,omitempty"`
+	Service    string       `json:"service,omitempty"`
+	Rule       string       `json:"rule,omitempty"`
+	Credential string       `json:"credential,omitempty"`
+}
+
+func newExplain() *cobra.Command {
+	config := task.Config{File: new(rules.File)}
+	var path string
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:     "explain --policy FILE METHOD URL",
+		Short:   "Show what a policy says to a request, and why",
+		Long:    "Explain reads no secret and sends nothing, so it cannot know if a name has a private\naddress. The exit status is 0 if the request is allowed, and 1 if not.",
+		Example: "  exeat explain --policy policy.yaml DELETE https://api.example.com/v1/things/7",
+		Args:    takes("a METHOD", "a URL"),
+		RunE: action(func(_ *cobra.Command, args []string) error {
+			if path == "" && len(config.Allow) == 0 {
+				return usageError{errors.New("pass --policy FILE or --allow RULE")}
+			}
+			request, err := rules.ParseRequest(args[0], args[1])
+			if err = errors.Join(err, config.Identity.Check()); err != nil {
+				return usageError{err}
+			}
+			if path != "" {
+				if config.File, err = rules.Load(path); err != nil {
+					return err
+				}
+			}
+			policy, err := config.File.Bind(config.Options())
+			if err != nil {
+				return err
+			}
+			verdict := policy.Decide(request)
+			if asJSON {
+				err = printJSON(explain(verdict))
+			} else {
+				explain(verdict).print()
+			}
+			if err == nil && !verdict.Allowed() {
+				return exit(statusNo)
+			}
+			return err
+		}),
+	}
+	cmd.Flags().StringVar(&path, "policy", "", "ask the policy in `FILE`")
+	addAllow(cmd, &config.Allow)
+	addPublicNets(cmd, &config.PublicNets)
+	addParams(cmd, &config.Identity)
+	withVariables(cmd)
+	addJSON(cmd, &asJSON)
+	return cmd
+}
+
+func explain(v rules.Verdict) explanation {
+	e := explanation{Verdict: v.Action.String(), Reason: v.Reason, Message: v.Message, Hint: v.Hint, Service: v.Service.Name(), Rule: v.Rule}
+	if v.Allowed() && v.Service.HasCredential() {
+		c, _ := v.Service.Credential()
+		if e.Credential = c.Placeholder.Env; e.Credential == "" {
+			e.Credential = e.Service
+		}
+	}
+	return e
+}
+
+func (e explanation) print() {
+	fmt.Println(e.Verdict)
+	for line := range slices.Chunk([]string{
+		"reason", string(e.Reason), "message", e.Message, "hint", e.Hint,
+		"service", e.Service, "rule", e.Rule, "credential", e.Credential,
+	}, 2) {
+		if line[1] != "" {
+			fmt.Printf("  %-11s %s\n", line[0]+":", plain.Text(line[1], 2048))
+		}
+	}
+}

@@ -1,0 +1,147 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/exeat/exeat/internal/gateway"
+	"github.com/exeat/exeat/internal/task"
+	"github.com/exeat/exeat/rules"
+)
+
+const variableAnnotation = "variable"
+
+// withVariables lets each flag that cmd has so far be set by a variable.
+func withVariables(cmd *cobra.Command) {
+	cmd.Flags().VisitAll(func(f *pflag.Flag) {
+		name := "EXEAT_" + strings.ToUpper(strings.ReplaceAll(f.Name, "-", "_"))
+		f.Usage, f.Annotations = f.Usage+" ["+name+"]", map[string][]string{variableAnnotation: {name}}
+	})
+}
+
+// applyVariables fills in the flags that were not given. A flag that can be
+// repeated takes a value from each line of its variable.
+func applyVariables(flags *pflag.FlagSet) (err error) {
+	flags.VisitAll(func(f *pflag.Flag) {
+		for _, name := range f.Annotations[variableAnnotation] {
+			if f.Changed {
+				return
+			}
+			for value := range strings.Lines(os.Getenv(name)) {
+				if value = strings.TrimSpace(value); value == "" {
+					continue
+				}
+				if fault := flags.Set(f.Name, value); fault != nil {
+					err = errors.Join(err, fmt.Errorf("%s: %w", name, fault))
+				}
+			}
+		}
+	})
+	return err
+}
+
+func addJSON(cmd *cobra.Command, asJSON *bool) {
+	cmd.Flags().BoolVar(asJSON, "json", false, "print JSON")
+}
+
+func addState(cmd *cobra.Command, state *string) {
+	cmd.Flags().StringVar(state, "state", "", "keep the CA, admin sockets and default audit log in `DIR` (default $XDG_STATE_HOME/exeat)")
+	cmd.PreRunE = func(*cobra.Command, []string) (err error) {
+		if *state == "" {
+			*state, err = defaultState()
+		}
+		return err
+	}
+}
+
+func defaultState() (string, error) {
+	if dir := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(dir) {
+		return filepath.Join(dir, "exeat"), nil
+	}
+	home, err := os.UserHomeDir()
+	if err != nil {
+		return "", errors.New("neither HOME nor XDG_STATE_HOME is set; pass --state")
+	}
+	return filepath.Join(home, ".local", "state", "exeat"), nil
+}
+
+func addGateway(cmd *cobra.Command, o *gateway.Options) {
+	cmd.Flags().StringVar(&o.Audit, "audit", "", "append records to `FILE` (default audit.jsonl in the state directory)")
+	addState(cmd, &o.State)
+	addPublicNets(cmd, &o.PublicNets)
+}
+
+func addPublicNets(cmd *cobra.Command, networks *[]netip.Prefix) {
+	cmd.Flags().Func("public-net", "count the range `CIDR` as public; repeatable", func(list string) error {
+		for word := range strings.SplitSeq(list, ",") {
+			network, err := rules.ParseNetwork(strings.TrimSpace(word))
+			if err != nil {
+				return err
+			}
+			*networks = append(*networks, network)
+		}
+		return nil
+	})
+}
+
+func addAllow(cmd *cobra.Command, allow *[]string) {
+	cmd.Flags().StringArrayVar(allow, "allow", nil, "also allow `RULE`: a HOST to read from, or 'METHODS HOST/PATH'; repeatable")
+}
+
+// addParams adds the part of an identity that a policy can refer to.
+func addParams(cmd *cobra.Command, id *task.Identity) {
+	flags := cmd.Flags()
+	flags.StringVar(&id.ID, "id", "", "the task's `ID`, and ${task} in the policy")
+	flags.StringVar(&id.Agent, "agent", "", "the `NAME` of the agent, and ${agent} in the policy")
+	flags.StringVar(&id.User, "user", "", "the `NAME` of whom it acts for, and ${user} in the policy")
+	flags.Func("param", "give the policy's parameter a value, as `KEY=VALUE`; repeatable", pairs(&id.Params))
+}
+
+func addIdentity(cmd *cobra.Command, id *task.Identity, ttl *time.Duration) {
+	addParams(cmd, id)
+	flags := cmd.Flags()
+	flags.StringVar(&id.Trace, "trace", "", "put a trace `ID` into each record")
+	flags.StringVar(&id.Parent, "parent", "", "end this task when the running task `ID` ends")
+	flags.Func("label", "put `KEY=VALUE` into each record; repeatable", pairs(&id.Labels))
+	flags.Func("ttl", "end the task after a `DURATION`, such as 90s or 2h", func(text string) (err error) {
+		if *ttl, err = time.ParseDuration(text); err != nil || *ttl <= 0 {
+			return errors.New("write a duration above zero with its unit, such as 90s or 2h")
+		}
+		return nil
+	})
+}
+
+func pairs(into *map[string]string) func(string) error {
+	return func(pair string) error {
+		key, value, ok := strings.Cut(pair, "=")
+		if !ok || key == "" {
+			return errors.New("write KEY=VALUE")
+		}
+		if earlier, given := (*into)[key]; given && earlier != value {
+			return fmt.Errorf("%q already has another value", key)
+		}
+		if *into == nil {
+			*into = map[string]string{}
+		}
+		(*into)[key] = value
+		return nil
+	}
+}
+
+// takes demands exactly the named arguments.
+func takes(names ...string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) != len(names) {
+			return fmt.Errorf("%s takes %s", cmd.Name(), strings.Join(names, " and "))
+		}
+		return nil
+	}
+}

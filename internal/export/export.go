@@ -1,0 +1,84 @@
+// Package export gives a sandbox what it needs to trust and find the gateway: a
+// directory of files, and variables that point into it.
+package export
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// The files.
+const (
+	CAFile     = "ca.pem"
+	BundleFile = "bundle.pem"
+	EnvFile    = "env"
+)
+
+// Trust is the gateway's CA certificate, alone and with the machine's roots.
+type Trust struct {
+	CA     []byte `json:"ca"`
+	Bundle []byte `json:"bundle"`
+}
+
+// Variables point clients to the files in dir.
+func Variables(dir string) map[string]string {
+	env := map[string]string{"NODE_EXTRA_CA_CERTS": filepath.Join(dir, CAFile)}
+	for _, name := range []string{"SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "REQUESTS_CA_BUNDLE", "PIP_CERT", "AWS_CA_BUNDLE", "CARGO_HTTP_CAINFO"} {
+		env[name] = filepath.Join(dir, BundleFile)
+	}
+	return env
+}
+
+// Write fills dir, and returns env with the [Variables] for it. The env file is
+// for its owner alone if it has anything beside those, such as a task's token.
+func Write(dir string, trust Trust, env map[string]string) (map[string]string, error) {
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return nil, err
+	}
+	all, mode := map[string]string{}, os.FileMode(0o644)
+	if len(env) > 0 {
+		mode = 0o600
+	}
+	maps.Copy(all, env)
+	maps.Copy(all, Variables(dir))
+	if err = os.MkdirAll(dir, 0o755); err == nil {
+		err = errors.Join(replace(dir, CAFile, trust.CA, 0o644), replace(dir, BundleFile, trust.Bundle, 0o644))
+	}
+	// This comes last, so that whoever waits for it finds the others.
+	if err == nil {
+		err = replace(dir, EnvFile, []byte(Lines(all)), mode)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot export: %w; give --export a directory that you can write", err)
+	}
+	return all, nil
+}
+
+// Lines gives variables as NAME=value, one to a line.
+func Lines(env map[string]string) string {
+	var out strings.Builder
+	for _, name := range slices.Sorted(maps.Keys(env)) {
+		out.WriteString(name + "=" + env[name] + "\n")
+	}
+	return out.String()
+}
+
+// replace never writes through a link that a sandbox left in the file's place.
+func replace(dir, name string, data []byte, mode os.FileMode) error {
+	file, err := os.CreateTemp(dir, "."+name)
+	if err != nil {
+		return err
+	}
+	defer os.Remove(file.Name())
+	_, err = file.Write(data)
+	if err = errors.Join(err, file.Chmod(mode), file.Close()); err != nil {
+		return err
+	}
+	return os.Rename(file.Name(), filepath.Join(dir, name))
+}

@@ -1,0 +1,70 @@
+package gateway
+
+import (
+	"fmt"
+	"maps"
+	"os"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/exeat/exeat/internal/export"
+	"github.com/exeat/exeat/internal/sandbox"
+	"github.com/exeat/exeat/internal/task"
+	"github.com/exeat/exeat/rules"
+)
+
+// environment makes the command's variables, and refuses any way by which the
+// user would hand it a secret by mistake.
+func environment(o RunOptions, file *rules.File, layout *sandbox.Layout, t *task.Task) (map[string]string, error) {
+	if i := slices.IndexFunc(o.Command, t.HoldsSecret); i >= 0 {
+		return nil, fmt.Errorf("word %d of the command holds a secret, which must stay outside the sandbox; "+
+			`put single quotes around it, so that the variable is expanded inside: sh -c 'curl -H "Authorization: Bearer $TOKEN" ...'`, i+1)
+	}
+	sources := []string{"VAULT_TOKEN"}
+	for _, source := range file.Sources() {
+		if source.Kind == rules.FromEnv {
+			sources = append(sources, source.Location)
+		}
+	}
+	isSecret := func(value string) bool {
+		return t.HoldsSecret(value) || value != "" && slices.ContainsFunc(sources, func(name string) bool { return os.Getenv(name) == value })
+	}
+	env, placeholders := layout.Environment(), t.Placeholders()
+	maps.Copy(env, export.Variables(sandbox.FilesDir))
+	env[taskVariable] = t.Info().ID
+	for _, word := range o.Env {
+		name, value, set := strings.Cut(word, "=")
+		if _, err := path.Match(name, ""); err != nil || name == "" || set && strings.ContainsAny(name, "*?[") {
+			return nil, fmt.Errorf("--env %q: write NAME, NAME=value or a pattern such as 'NPM_*'", name)
+		}
+		if strings.ContainsAny(name, "*?[") {
+			addMatching(env, name, isSecret)
+			continue
+		}
+		if !set {
+			value, set = os.LookupEnv(name)
+		}
+		if placeholders[name] == "" && isSecret(value) {
+			return nil, fmt.Errorf("--env %s would put a secret into the sandbox; leave it out, and use a credential's placeholder there", name)
+		}
+		if set {
+			env[name] = value
+		}
+	}
+	maps.Copy(env, placeholders)
+	return env, nil
+}
+
+// addMatching leaves out secrets, what the sandbox has its own value for, and
+// settings that are the gateway's or would lead clients away from it.
+func addMatching(env map[string]string, pattern string, isSecret func(string) bool) {
+	for _, variable := range os.Environ() {
+		name, value, _ := strings.Cut(variable, "=")
+		_, taken := env[name]
+		gateways := strings.HasPrefix(name, "VAULT_") || strings.HasPrefix(name, "EXEAT_") || strings.HasSuffix(strings.ToUpper(name), "_PROXY")
+		if matches, _ := path.Match(pattern, name); matches && !taken && !gateways && !isSecret(value) {
+			env[name] = value
+		}
+	}
+}

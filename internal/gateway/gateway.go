@@ -1,0 +1,163 @@
+// Package gateway assembles the parts into the things that a user starts: [Run]
+// around one command, and [Serve] for many sandboxes.
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"github.com/exeat/exeat/internal/admin"
+	"github.com/exeat/exeat/internal/audit"
+	"github.com/exeat/exeat/internal/ca"
+	"github.com/exeat/exeat/internal/export"
+	"github.com/exeat/exeat/internal/task"
+	"github.com/exeat/exeat/proxy"
+)
+
+// Options are common to every kind of gateway.
+type Options struct {
+	State      string
+	Audit      string // empty for the default
+	PublicNets []netip.Prefix
+	// Roots and Nameserver, if set, replace the machine's.
+	Roots      *x509.CertPool
+	Nameserver netip.AddrPort
+}
+
+// AuditPath is where the log goes.
+func (o Options) AuditPath() string { return cmp.Or(o.Audit, filepath.Join(o.State, "audit.jsonl")) }
+
+// A gateway is the parts that tasks share, and the tasks.
+type gateway struct {
+	options   Options
+	log       *audit.Log
+	authority *ca.Authority
+	proxy     *proxy.Proxy
+
+	mu      sync.Mutex
+	tasks   map[string]*task.Task
+	closed  bool
+	tending sync.WaitGroup
+}
+
+func open(o Options, makeAuthority func() (*ca.Authority, error)) (*gateway, error) {
+	if err := os.MkdirAll(o.State, 0o700); err != nil {
+		return nil, fmt.Errorf("cannot make the state directory: %w; give --state a directory that you can write", err)
+	}
+	g := &gateway{options: o, tasks: map[string]*task.Task{}}
+	var err error
+	if g.authority, err = makeAuthority(); err != nil {
+		return nil, err
+	}
+	if g.log, err = audit.Open(o.AuditPath()); err != nil {
+		return nil, err
+	}
+	g.proxy = proxy.New(proxy.Config{
+		Certificate: g.authority.Leaf,
+		RecordStray: func(e proxy.Event) { _ = g.log.Write(task.RecordOf(e)) },
+		Roots:       o.Roots,
+		Nameserver:  o.Nameserver,
+	})
+	return g, nil
+}
+
+func (g *gateway) trust() export.Trust {
+	return export.Trust{CA: g.authority.PEM(), Bundle: g.authority.Bundle()}
+}
+
+// start fills in the gateway's part of config, and starts the task.
+func (g *gateway) start(config task.Config) (*task.Task, error) {
+	config.Log, config.Proxy, config.PublicNets = g.log, g.proxy, g.options.PublicNets
+	following, stopFollowing := context.WithCancel(context.Background())
+	parentEnded, err := g.checkRelatives(following, config.Identity)
+
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	var t *task.Task
+	switch other := g.tasks[config.Identity.ID]; {
+	case err != nil:
+	case g.closed:
+		err = errors.New("the gateway is stopping")
+	case other != nil && other.Context().Err() == nil:
+		err = errIDTaken(config.Identity.ID)
+	default:
+		t, err = task.Start(config)
+	}
+	if err != nil {
+		stopFollowing()
+		return nil, err
+	}
+	g.tasks[t.Info().ID] = t
+	g.tending.Go(func() {
+		defer stopFollowing()
+		g.tend(t, parentEnded)
+	})
+	return t, nil
+}
+
+func errIDTaken(id string) error {
+	return fmt.Errorf("a task with the id %s is running; end it, or pass another --id", id)
+}
+
+// checkRelatives asks every gateway that shares the state directory.
+func (g *gateway) checkRelatives(ctx context.Context, id task.Identity) (parentEnded <-chan struct{}, err error) {
+	others := admin.Client{State: g.options.State}
+	if id.ID != "" {
+		running, _ := others.Tasks(ctx)
+		if slices.ContainsFunc(running, func(info task.Info) bool { return info.ID == id.ID }) {
+			return nil, errIDTaken(id.ID)
+		}
+	}
+	if id.Parent != "" {
+		if parentEnded, err = others.Follow(ctx, id.Parent); err != nil {
+			return nil, fmt.Errorf("--parent: %w", err)
+		}
+	}
+	return parentEnded, nil
+}
+
+// tend ends a task with its parent, and forgets it when it is over.
+func (g *gateway) tend(t *task.Task, parentEnded <-chan struct{}) {
+	select {
+	case <-parentEnded:
+	case <-t.Context().Done():
+	}
+	_ = t.End(errors.New("its parent ended"))
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.tasks[t.Info().ID] == t {
+		delete(g.tasks, t.Info().ID)
+	}
+}
+
+// Tasks implements [admin.Gateway].
+func (g *gateway) Tasks() []*task.Task {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return slices.DeleteFunc(slices.Collect(maps.Values(g.tasks)), func(t *task.Task) bool { return t.Context().Err() != nil })
+}
+
+// endTasks ends all at once, and lets no more start.
+func (g *gateway) endTasks(cause error) error {
+	g.mu.Lock()
+	g.closed = true
+	tasks := slices.Collect(maps.Values(g.tasks))
+	g.mu.Unlock()
+	errs := make([]error, len(tasks))
+	var ending sync.WaitGroup
+	for i, t := range tasks {
+		ending.Go(func() { errs[i] = t.End(cause) })
+	}
+	ending.Wait()
+	g.tending.Wait()
+	return errors.Join(errs...)
+}

@@ -1,0 +1,35 @@
+package gateway
+
+import (
+	"errors"
+	"time"
+
+	"github.com/exeat/exeat/internal/task"
+)
+
+// taskVariable tells a sandbox the id of its task.
+const taskVariable = "EXEAT_TASK"
+
+// ErrNoSandbox marks an error of [Run] on a machine that can make no sandbox.
+var ErrNoSandbox = errors.New("the command was not run")
+
+// RunOptions set up a gateway around one command.
+type RunOptions struct {
+	Options
+	Policy   string // a file; may be empty
+	Allow    []string
+	Identity task.Identity
+	TTL      time.Duration
+
+	Command     []string
+	Read, Write []string
+	Env         []string // each NAME, GLOB or NAME=value
+	KeepHome    bool
+}
+
+// A RunResult is what is left when a command has ended.
+type RunResult struct {
+	Status int
+	// Report is for the user's terminal, and is empty if all went well.
+	Report string
+}

@@ -1,0 +1,208 @@
+package gateway
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/exeat/exeat/dns"
+	"github.com/exeat/exeat/internal/admin"
+	"github.com/exeat/exeat/internal/ca"
+	"github.com/exeat/exeat/internal/export"
+	"github.com/exeat/exeat/internal/firewall"
+	"github.com/exeat/exeat/internal/plain"
+	"github.com/exeat/exeat/internal/sandbox"
+	"github.com/exeat/exeat/internal/summary"
+	"github.com/exeat/exeat/internal/task"
+	"github.com/exeat/exeat/rules"
+)
+
+// settleTime bounds the wait for what a command sent just before it ended.
+const settleTime = 500 * time.Millisecond
+
+// A runner is a gateway with one task, which nobody can add to.
+type runner struct{ *gateway }
+
+func (runner) Policies() []string { return nil }
+
+func (runner) StartTask(admin.StartRequest) (admin.Started, error) {
+	return admin.Started{}, errors.New("exeat run starts no other tasks")
+}
+
+// Run confines a command, and returns when it has ended and its leases are
+// revoked. The error says that Exeat itself failed; the result may still have a
+// report.
+func Run(o RunOptions) (result RunResult, err error) {
+	file := new(rules.File)
+	if o.Policy != "" {
+		if file, err = rules.Load(o.Policy); err != nil {
+			return result, err
+		}
+	}
+	spec, err := specOf(o, file)
+	if err != nil {
+		return result, err
+	}
+	layout, err := sandbox.Plan(spec)
+	if err != nil {
+		return result, err
+	}
+	g, err := open(o.Options, ca.New)
+	if err != nil {
+		return result, err
+	}
+	defer func() { err = errors.Join(err, g.log.Close()) }()
+	if o.KeepHome {
+		if err := os.MkdirAll(spec.KeptHome, 0o700); err != nil {
+			return result, err
+		}
+	}
+	socket, err := admin.Listen(o.State, runner{g})
+	if err != nil {
+		return result, err
+	}
+	defer socket.Close()
+
+	// From here no signal may keep the leases from being revoked.
+	signals := make(chan os.Signal, 16)
+	for _, sig := range []os.Signal{unix.SIGINT, unix.SIGQUIT, unix.SIGHUP, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2} {
+		if !signal.Ignored(sig) {
+			signal.Notify(signals, sig)
+		}
+	}
+	defer signal.Stop(signals)
+	var refused summary.Summary
+	config := task.Config{Identity: o.Identity, TTL: o.TTL, File: file, Allow: o.Allow, PublicNets: o.PublicNets, Observe: refused.Add}
+	t, err := g.start(config)
+	if err != nil {
+		return result, err
+	}
+	outcome, err := g.confine(o, file, layout, t, signals)
+	if cause := context.Cause(t.Context()); cause != nil {
+		outcome.Notices = append(outcome.Notices, "the task ended before the command did: "+cause.Error())
+	}
+	cause := fmt.Errorf("the command exited with status %d", outcome.Status)
+	if err != nil {
+		cause = errors.New("the sandbox failed")
+	}
+	err = errors.Join(err, t.End(cause))
+	_ = g.endTasks(cause)
+
+	config.Identity = t.Info().Identity
+	result = RunResult{Status: outcome.Status, Report: refused.Text(file, config.Options(), o.AuditPath())}
+	for _, notice := range outcome.Notices {
+		result.Report += "exeat: " + plain.Text(notice, 1024) + "\n"
+	}
+	return result, err
+}
+
+func specOf(o RunOptions, file *rules.File) (sandbox.Spec, error) {
+	spec := sandbox.Spec{
+		Command: o.Command, Read: o.Read, Write: o.Write, Log: o.AuditPath(),
+		Secrets: []sandbox.Secret{{Path: o.State, What: "Exeat's state", Fix: "put that elsewhere with --state"}},
+	}
+	if program, err := os.Executable(); err == nil {
+		spec.Frozen = append(spec.Frozen, program)
+	}
+	// The next run takes the gateway's trust from these, too.
+	for _, path := range []string{o.Policy, os.Getenv("SSL_CERT_FILE"), os.Getenv("VAULT_CACERT")} {
+		if path != "" {
+			spec.Frozen = append(spec.Frozen, path)
+		}
+	}
+	secret := func(path, what string) {
+		if _, err := os.Lstat(path); err == nil {
+			spec.Secrets = append(spec.Secrets, sandbox.Secret{Path: path, What: what, Fix: "move that file"})
+		}
+	}
+	usesVault := false
+	for _, source := range file.Sources() {
+		if usesVault = usesVault || source.Kind == rules.FromVault; source.Kind == rules.FromFile {
+			secret(source.Location, "a secret of the policy")
+		}
+	}
+	if usesVault {
+		secret(filepath.Join(os.Getenv("HOME"), ".vault-token"), "your Vault token")
+		secret(os.Getenv("VAULT_CLIENT_KEY"), "your Vault client key")
+	}
+	dir, err := unix.Getwd()
+	if err != nil {
+		return spec, fmt.Errorf("the working directory is gone: %w", err)
+	}
+	if o.KeepHome {
+		digest := sha256.Sum256([]byte(dir))
+		spec.KeptHome = filepath.Join(o.State, "homes", fmt.Sprintf("%.40s-%x", filepath.Base(dir), digest[:8]))
+	}
+	return spec, nil
+}
+
+// confine runs the command, and serves its network until it is gone.
+func (g *gateway) confine(o RunOptions, file *rules.File, layout *sandbox.Layout, t *task.Task, signals <-chan os.Signal) (sandbox.Outcome, error) {
+	env, err := environment(o, file, layout, t)
+	if err != nil {
+		return sandbox.Outcome{}, err
+	}
+	trust := g.trust()
+	files := map[string][]byte{sandbox.FilesDir + "/" + export.CAFile: trust.CA, sandbox.FilesDir + "/" + export.BundleFile: trust.Bundle}
+	for _, path := range ca.SystemBundles() {
+		files[path] = trust.Bundle
+	}
+	box, err := layout.Start(sandbox.Contents{Env: env, Files: files})
+	if errors.As(err, new(sandbox.Forbidden)) {
+		return sandbox.Outcome{}, fmt.Errorf("%w: %w", ErrNoSandbox, err)
+	}
+	if err != nil {
+		return sandbox.Outcome{}, err
+	}
+
+	ctx, stop := context.WithCancel(context.Background())
+	var serving sync.WaitGroup
+	defer serving.Wait()
+	defer stop()
+	resolver := &dns.Server{Task: t, Gateway: sandbox.Gateway()}
+	serving.Go(func() { resolver.ServeUDP(ctx, box.DNSPackets) })
+	serving.Go(func() { resolver.ServeTCP(ctx, box.DNSStreams) })
+	serving.Go(func() { t.Session().ServeTransparent(ctx, box.Proxy) })
+	serving.Go(func() {
+		firewall.Watch(ctx, box.Rejections, func(r firewall.Rejection) {
+			if r.Folded > 0 {
+				t.RecordFolded(r.Folded)
+			} else {
+				t.RecordPacket(r.Protocol, r.To)
+			}
+		})
+	})
+	defer settle(box, t)
+	return box.Wait(t.Context(), signals)
+}
+
+// settle lets the gateway read what the command sent with its last breath, so
+// that it is recorded for what it was.
+func settle(box *sandbox.Sandbox, t *task.Task) {
+	// Twice in a row, since a connection is in neither place while it is accepted.
+	for deadline, calm := time.Now().Add(settleTime), 0; calm < 2 && time.Now().Before(deadline); calm++ {
+		time.Sleep(time.Millisecond)
+		if hasInput(box.DNSPackets) || hasInput(box.DNSStreams) || hasInput(box.Proxy) || t.Session().Connections() > 0 {
+			calm = -1
+		}
+	}
+}
+
+func hasInput(socket syscall.Conn) (ready bool) {
+	if raw, err := socket.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) {
+			n, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
+			ready = n != 0
+		})
+	}
+	return ready
+}

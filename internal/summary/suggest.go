@@ -1,0 +1,56 @@
+package summary
+
+import (
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/exeat/exeat/internal/audit"
+	"github.com/exeat/exeat/internal/plain"
+	"github.com/exeat/exeat/rules"
+)
+
+// suggest returns the narrowest --allow that is shown to permit what r refused,
+// or nothing. The sandbox chose the text, so it must not be able to talk the user
+// into a wildcard or a private address.
+func suggest(file *rules.File, options rules.Options, r audit.Record, wanted rules.Request) string {
+	if r.Reason != rules.HostNotAllowed && r.Reason != rules.OperationNotAllowed && r.Reason != rules.RedirectDenied {
+		return ""
+	}
+	if r.Kind == audit.DNS {
+		wanted.Destination, _ = rules.ParseDestination(r.Host, true)
+	}
+	if wanted.Host.IsZero() || isPrivate(wanted.Host, options) {
+		return ""
+	}
+	host := wanted.Authority()
+	if !strings.ContainsAny(host, ".:") {
+		host = wanted.HostPort()
+	}
+	candidates := []string{wanted.Method + " " + host + wanted.Path(), "ANY " + host + wanted.Path()}
+	if wanted.Method == "" || wanted.Method == http.MethodConnect {
+		wanted.Method, wanted.Target, wanted.HasBody, candidates = http.MethodGet, "/", false, []string{host}
+	}
+	// A request's method must not pass for a word of the rule language.
+	candidates = slices.DeleteFunc(candidates, func(rule string) bool {
+		return wanted.Method == "ANY" || strings.Contains(rule, "*") || plain.Text(rule, maxLine) != rule
+	})
+	for i, rule := range candidates {
+		// Only ANY lets a GET carry a body. It is no answer to anything else.
+		if i > 0 && (wanted.Method != http.MethodGet || !wanted.HasBody) {
+			break
+		}
+		with := options
+		with.Allow = append(slices.Clip(options.Allow), rule)
+		if policy, err := file.Bind(with); err == nil && policy.Decide(wanted).Allowed() {
+			return rule
+		}
+	}
+	return ""
+}
+
+func isPrivate(host rules.Host, options rules.Options) bool {
+	everything, err := new(rules.File).Bind(rules.Options{Allow: []string{"*"}, PublicNets: options.PublicNets})
+	probe := rules.Request{Destination: rules.Destination{Host: host, Port: 443, TLS: true}, Method: http.MethodGet, Target: "/"}
+	return err != nil || !everything.Decide(probe).Allowed()
+}

@@ -1,0 +1,109 @@
+// Package summary tells the user, when a command ends, what it was refused and
+// which --allow would permit each thing.
+package summary
+
+import (
+	"cmp"
+	"fmt"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/exeat/exeat/internal/audit"
+	"github.com/exeat/exeat/internal/plain"
+	"github.com/exeat/exeat/rules"
+)
+
+const (
+	// maxShown keeps the summary short. The rest is counted, and is in the log.
+	maxShown = 10
+	maxLine  = 300
+)
+
+// A Summary collects refusals and failures. Its zero value is ready for use.
+type Summary struct {
+	mu      sync.Mutex
+	entries []*entry
+	more    int
+}
+
+type entry struct {
+	what   string
+	count  uint64
+	record audit.Record
+	wanted rules.Request
+}
+
+// Add takes a record that has a reason, with its text made printable.
+func (s *Summary) Add(r audit.Record, wanted rules.Request) {
+	// What the end of the command cut short was not refused, and a credential's
+	// failure is told by its lease, which has the cause.
+	if r.Reason == rules.TaskEnded || r.Reason == rules.CredentialUnavailable && r.Kind != audit.Lease {
+		return
+	}
+	what := plain.Text(describe(r), maxLine)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch i := slices.IndexFunc(s.entries, func(e *entry) bool { return e.what == what && e.record.Reason == r.Reason }); {
+	case i >= 0:
+		s.entries[i].count += max(r.Count, 1)
+	case len(s.entries) < maxShown:
+		s.entries = append(s.entries, &entry{what, max(r.Count, 1), r, wanted})
+	default:
+		s.more++
+	}
+}
+
+func describe(r audit.Record) string {
+	place := cmp.Or(r.Host, r.Address)
+	if r.Port != 0 && r.Protocol+strconv.Itoa(int(r.Port)) != "https443" && r.Protocol+strconv.Itoa(int(r.Port)) != "http80" {
+		place = net.JoinHostPort(place, strconv.Itoa(int(r.Port)))
+	}
+	switch {
+	case r.Kind == audit.DNS:
+		return "look-up of " + cmp.Or(place, "no name")
+	case r.Kind == audit.Lease:
+		return r.Operation + " of " + r.Credential
+	case r.Kind == audit.HTTP:
+		return r.Method + " " + r.Protocol + "://" + place + r.Path
+	case r.Kind == audit.TCP:
+		return "connection to " + place
+	case r.Count > 0:
+		return "further packets"
+	}
+	return r.Protocol + " packet to " + place
+}
+
+// Text is empty if nothing was refused. File and options are the task's, and log
+// is the audit log's path.
+func (s *Summary) Text(file *rules.File, options rules.Options, log string) string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.entries) == 0 {
+		return ""
+	}
+	var out strings.Builder
+	out.WriteString("exeat: these did not get through:\n")
+	for _, e := range s.entries {
+		// A client asks for each name once for each type of address.
+		times := ""
+		if e.count > 1 && e.record.Kind != audit.DNS {
+			times = fmt.Sprintf(", %d times", e.count)
+		}
+		fmt.Fprintf(&out, "  %s (%s%s)\n", e.what, e.record.Reason, times)
+		rule := suggest(file, options, e.record, e.wanted)
+		if rule == "" || e.record.Reason == rules.RedirectDenied {
+			fmt.Fprintf(&out, "      %s\n", plain.Text(e.record.Message, maxLine))
+		}
+		if rule != "" {
+			fmt.Fprintf(&out, "      to permit it: --allow %s\n", plain.Quote(rule))
+		}
+	}
+	if s.more > 0 {
+		fmt.Fprintf(&out, "  and %d more\n", s.more)
+	}
+	fmt.Fprintf(&out, "  Every attempt is in %s\n", log)
+	return out.String()
+}

@@ -1,0 +1,71 @@
+package task
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"time"
+
+	"github.com/exeat/exeat/internal/plain"
+)
+
+// maxIdentityText bounds each piece of an identity, since every record repeats it.
+const maxIdentityText = 256
+
+// An Identity is what the one who starts a task says about it.
+type Identity struct {
+	ID     string            `json:"id"`
+	Agent  string            `json:"agent,omitempty"`
+	User   string            `json:"user,omitempty"`
+	Trace  string            `json:"trace,omitempty"`
+	Parent string            `json:"parent,omitempty"`
+	Params map[string]string `json:"params,omitempty"`
+	Labels map[string]string `json:"labels,omitempty"`
+}
+
+// Info describes a running task.
+type Info struct {
+	Identity
+	Policy  string    `json:"policy,omitempty"`
+	Digest  string    `json:"digest"`
+	Started time.Time `json:"started"`
+	Expires time.Time `json:"expires,omitzero"`
+}
+
+var validID = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._:@/+=-]*$`)
+
+// Check finds what is wrong with an identity, in the words of the flags. An
+// empty ID is valid: [Start] makes one.
+func (id Identity) Check() (err error) {
+	check := func(flag, value string) {
+		if len(value) > maxIdentityText || plain.Text(value, maxIdentityText) != value {
+			err = errors.Join(err, fmt.Errorf("%s must be printable text of at most %d bytes", flag, maxIdentityText))
+		}
+	}
+	check("--id", id.ID)
+	check("--agent", id.Agent)
+	check("--user", id.User)
+	check("--trace", id.Trace)
+	check("--parent", id.Parent)
+	for key, value := range id.Labels {
+		check("--label", key+"="+value)
+	}
+	if id.ID != "" && !validID.MatchString(id.ID) {
+		err = errors.Join(err, errors.New("--id must start with a letter or digit, and may go on with those and . _ : @ / + = -"))
+	}
+	for name, flag := range map[string]string{"task": "--id", "agent": "--agent", "user": "--user"} {
+		if _, given := id.Params[name]; given {
+			err = errors.Join(err, fmt.Errorf("${%s} comes from the task's identity; pass %s in place of --param %s", name, flag, name))
+		}
+	}
+	return err
+}
+
+// PolicyParams are the values for a policy's parameters.
+func (id Identity) PolicyParams() map[string]string {
+	params := map[string]string{"task": id.ID, "agent": id.Agent, "user": id.User}
+	maps.DeleteFunc(params, func(_, value string) bool { return value == "" })
+	maps.Copy(params, id.Params)
+	return params
+}

@@ -1,0 +1,113 @@
+package task
+
+import (
+	"net/http"
+	"net/netip"
+	"time"
+
+	"github.com/exeat/exeat/broker"
+	"github.com/exeat/exeat/dns"
+	"github.com/exeat/exeat/internal/audit"
+	"github.com/exeat/exeat/proxy"
+	"github.com/exeat/exeat/rules"
+)
+
+// Begin implements [proxy.Task]. A request that can change something is on
+// record before it is sent; any other goes only while the log is sound.
+func (t *Task) Begin(e proxy.Event) error {
+	if t.ended() {
+		return &rules.Refusal{Reason: rules.TaskEnded, Message: "the task has ended"}
+	}
+	var err error
+	if method := e.Request.Method; (method == http.MethodGet || method == http.MethodHead) && len(e.Request.Overrides) == 0 {
+		err = t.config.Log.Check()
+	} else {
+		r := RecordOf(e)
+		r.Phase = audit.Attempt
+		err = t.write(r)
+	}
+	if err != nil {
+		return &rules.Refusal{Reason: rules.AuditUnavailable, Message: "the gateway cannot write its audit log, so it lets nothing out"}
+	}
+	return nil
+}
+
+// Record implements [proxy.Task].
+func (t *Task) Record(e proxy.Event) {
+	wanted := e.Request
+	if e.Verdict.Reason == rules.RedirectDenied {
+		wanted = e.Redirect
+	}
+	wanted.Target = t.broker.Mask(wanted.Target)
+	t.report(RecordOf(e), wanted)
+}
+
+// RecordOf is the record of an event, without the task's identity.
+func RecordOf(e proxy.Event) audit.Record {
+	r := audit.Record{
+		ID: e.ID, Kind: audit.HTTP, Phase: audit.Done, Protocol: e.Request.Scheme(),
+		Host: e.Request.Host.String(), Port: e.Request.Port, Method: e.Request.Method, Path: e.Request.Path(),
+		Credential: e.Credential, Status: e.Status, Sent: e.Sent, Received: e.Received, MS: milliseconds(e.Duration),
+	}
+	if r.Method == "" {
+		r.Kind, r.Phase, r.Protocol = audit.TCP, "", "tcp"
+		if e.Request.TLS {
+			r.Protocol = "tls"
+		}
+	}
+	if e.Address.IsValid() {
+		r.Address = e.Address.String()
+	}
+	r.SetVerdict(e.Verdict)
+	return r
+}
+
+// RecordLookup implements [dns.Task].
+func (t *Task) RecordLookup(l dns.Lookup) {
+	r := audit.Record{Kind: audit.DNS, Host: l.Name, Operation: l.Type}
+	r.SetVerdict(l.Verdict)
+	t.report(r, rules.Request{})
+}
+
+// RecordPacket notes a packet that the firewall rejected.
+func (t *Task) RecordPacket(protocol string, to netip.AddrPort) {
+	r := audit.Record{Kind: audit.Packet, Protocol: protocol, Address: to.Addr().String(), Port: to.Port()}
+	r.SetVerdict(rules.Refuse(rules.ProtocolNotAllowed, "only DNS, HTTP and HTTPS over IPv4 reach the gateway", ""))
+	t.report(r, rules.Request{})
+}
+
+// RecordFolded notes packets that were rejected too fast to be noted one by one.
+func (t *Task) RecordFolded(count uint64) {
+	r := audit.Record{Kind: audit.Packet, Count: count}
+	r.SetVerdict(rules.Refuse(rules.ProtocolNotAllowed, "more packets were rejected than are recorded singly", ""))
+	t.report(r, rules.Request{})
+}
+
+func (t *Task) recordLease(e broker.Event) {
+	r := audit.Record{Kind: audit.Lease, Operation: string(e.Operation), Credential: e.Credential}
+	if e.Err != nil {
+		r.Reason, r.Message = rules.CredentialUnavailable, e.Err.Error()
+	}
+	t.report(r, rules.Request{})
+}
+
+// report has nobody to give an error to. The log keeps it, and Begin acts on it.
+func (t *Task) report(r audit.Record, wanted rules.Request) {
+	_ = t.write(r)
+	if r.Reason != "" && t.config.Observe != nil {
+		t.config.Observe(t.masked(r).Printable(), wanted)
+	}
+}
+
+func (t *Task) write(r audit.Record) error {
+	id := t.info.Identity
+	r.Task, r.Parent, r.Agent, r.User, r.Trace, r.Labels, r.Policy = id.ID, id.Parent, id.Agent, id.User, id.Trace, id.Labels, t.info.Digest
+	return t.config.Log.Write(t.masked(r))
+}
+
+func (t *Task) masked(r audit.Record) audit.Record {
+	r.Host, r.Method, r.Path, r.Message = t.broker.Mask(r.Host), t.broker.Mask(r.Method), t.broker.Mask(r.Path), t.broker.Mask(r.Message)
+	return r
+}
+
+func milliseconds(d time.Duration) float64 { return float64(d.Microseconds()) / 1000 }
