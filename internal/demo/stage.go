@@ -36,7 +36,7 @@ func (s *stage) open(ctx context.Context) (why, err error) {
 		return nil, err
 	}
 	s.client, s.clientName = plain.Quote(s.program)+" demo client", "exeat demo client"
-	const findCurl = "curl --version >/dev/null 2>&1 && : >has-curl"
+	const findCurl = "command -v curl >/dev/null && : >has-curl"
 	if why = s.run(findCurl); errors.Is(why, gateway.ErrNoSandbox) {
 		if err = s.startProxy(ctx); err == nil {
 			err = s.runByProxy(ctx, findCurl)

@@ -125,11 +125,10 @@ func openTerminal(t *terminalSetup) (master *os.File, slave int, err error) {
 	if slave, err = unix.Open("/dev/pts/0", unix.O_RDWR|unix.O_CLOEXEC, 0); err != nil {
 		return nil, 0, err
 	}
-	return master, slave, errors.Join(
-		unix.IoctlSetInt(slave, unix.TIOCSCTTY, 0),
-		unix.IoctlSetTermios(slave, unix.TCSETS, &t.Modes),
-		unix.IoctlSetWinsize(slave, unix.TIOCSWINSZ, &t.Size),
-	)
+	if t.Modes != nil {
+		err = unix.IoctlSetTermios(slave, unix.TCSETS, t.Modes)
+	}
+	return master, slave, errors.Join(err, unix.IoctlSetInt(slave, unix.TIOCSCTTY, 0), unix.IoctlSetWinsize(slave, unix.TIOCSWINSZ, &t.Size))
 }
 
 // start confines the calling thread, and forks the command from it.

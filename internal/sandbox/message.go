@@ -33,7 +33,7 @@ type setup struct {
 type terminalSetup struct {
 	// Streams says which of the three standard ones are to be the terminal.
 	Streams [3]bool
-	Modes   unix.Termios
+	Modes   *unix.Termios // nil for those of a new terminal
 	Size    unix.Winsize
 }
 

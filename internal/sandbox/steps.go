@@ -38,7 +38,7 @@ const (
 	bind      stepKind = iota // Source, a path of this machine
 	device                    // likewise
 	link                      // to Source
-	directory                 // empty and read-only
+	directory                 // empty
 	memory                    // empty and writable
 	scratch                   // likewise, with the mode of /tmp
 	terminals                 // a devpts

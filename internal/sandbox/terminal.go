@@ -22,9 +22,9 @@ const glance = 50 * time.Millisecond
 // nothing on nil.
 type terminal struct {
 	streams [3]bool
-	in      int      // the user's terminal, to read and to set up
-	out     *os.File // the same, to write
-	initial unix.Termios
+	in      int           // the user's terminal, to read and to set up
+	out     *os.File      // the same, to write
+	initial *unix.Termios // nil if the modes were not ours to copy
 	master  *os.File
 	cancel  context.CancelFunc
 	output  sync.WaitGroup
@@ -55,8 +55,17 @@ func findTerminal() *terminal {
 	if err != nil {
 		return nil
 	}
-	t.initial, t.wanted = *modes, t.streams[0] && t.streams[1]
+	// Behind a prompt, the modes are those of the shell's line editor.
+	if !t.inBackground() {
+		t.initial = modes
+	}
+	t.wanted = t.streams[0] && t.streams[1]
 	return t
+}
+
+func (t *terminal) inBackground() bool {
+	group, err := unix.IoctlGetUint32(t.in, unix.TIOCGPGRP)
+	return err == nil && int(group) != unix.Getpgrp()
 }
 
 func (t *terminal) setup() *terminalSetup {
@@ -140,7 +149,7 @@ func (t *terminal) hasInput(wait time.Duration) bool {
 func (t *terminal) attach() bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if group, err := unix.IoctlGetInt(t.in, unix.TIOCGPGRP); err == nil && group != unix.Getpgrp() {
+	if t.inBackground() {
 		t.saved = nil // the shell has taken the terminal back, with its own modes
 		return false
 	}
@@ -168,8 +177,9 @@ func (t *terminal) attach() bool {
 // was typed for it which nobody else has read.
 func (t *terminal) showsInterest() (interested bool) {
 	t.onMaster(func(fd int) {
+		const cooked = unix.ECHO | unix.ICANON
 		modes, err := unix.IoctlGetTermios(fd, unix.TCGETS)
-		interested = err == nil && modes.Lflag != t.initial.Lflag
+		interested = err == nil && modes.Lflag&cooked != cooked && (t.initial == nil || modes.Lflag != t.initial.Lflag)
 	})
 	waited := t.waiting
 	t.waiting = t.streams[0] && t.hasInput(0)

@@ -1,0 +1,44 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/exeat/exeat/broker/internal/source"
+)
+
+func TestALeaseServesThroughAnOutageButNotPastItsEnd(t *testing.T) {
+	t.Setenv("KEY", "the-secret")
+	synctest.Test(t, func(t *testing.T) {
+		var outage error
+		fetches := 0
+		h := &holder{broker: &Broker{record: func(Event) {}, seen: map[*holder][]source.Secret{}}}
+		h.fetch = func(ctx context.Context) (*source.Lease, error) {
+			if fetches++; outage != nil {
+				return nil, outage
+			}
+			lease, err := source.Env("KEY")(ctx)
+			lease.Refresh, lease.Expires = time.Now().Add(40*time.Second), time.Now().Add(time.Minute)
+			return lease, err
+		}
+		use := func(after time.Duration, works bool, wantFetches int) {
+			t.Helper()
+			time.Sleep(after)
+			_, err := h.secret(t.Context())
+			if synctest.Wait(); (err == nil) != works || fetches != wantFetches {
+				t.Errorf("%d fetches, want %d; %v", fetches, wantFetches, err)
+			}
+		}
+		use(0, true, 1)
+		use(30*time.Second, true, 1)
+		outage = errors.New("down")
+		use(20*time.Second, true, 2)
+		use(10*time.Second, false, 3)
+		use(0, false, 3) // a sandbox in a loop does not flood the source
+		outage = nil
+		use(retryPause, true, 4)
+	})
+}

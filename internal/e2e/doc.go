@@ -1,0 +1,3 @@
+// Package e2e drives the built program through the lab, with real clients. It has
+// only tests.
+package e2e

@@ -1,0 +1,45 @@
+// Package lab is a sealed network for tests of the built program: a gateway's
+// side, and beyond one cable a world of origins and a name server that note all
+// they see. It lives in namespaces of its own, with no route out.
+package lab
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"testing"
+)
+
+// Root is the repository's directory.
+func Root() string {
+	_, file, _, _ := runtime.Caller(0)
+	return filepath.Join(file, "..", "..", "..")
+}
+
+// Skip ends a test that this machine cannot run. Under CI=true that is a failure.
+// The reason is added to the file LAB_SKIPS, which make test prints.
+func Skip(t *testing.T, reason string) {
+	t.Helper()
+	if os.Getenv("CI") == "true" {
+		t.Fatalf("a skip is a failure under CI=true: %s", reason)
+	}
+	if file, err := os.OpenFile(os.Getenv("LAB_SKIPS"), os.O_WRONLY|os.O_APPEND, 0); err == nil {
+		fmt.Fprintf(file, "%s: %s\n", t.Name(), reason)
+		_ = file.Close()
+	}
+	t.Skip(reason)
+}
+
+// Need returns the path of a program, or skips the test.
+func Need(t *testing.T, program string) string {
+	t.Helper()
+	for _, name := range []string{filepath.Join(Root(), ".tools", "bin", program), program, "/usr/sbin/" + program} {
+		if path, err := exec.LookPath(name); err == nil {
+			return path
+		}
+	}
+	Skip(t, program+" is not installed")
+	return ""
+}

@@ -1,0 +1,83 @@
+//go:build linux
+
+// Probe makes the system calls for which a shell has no command. Each argument is
+// one try, and gets one line of output.
+package main
+
+import (
+	"fmt"
+	"net/netip"
+	"os"
+	"strconv"
+	"strings"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+func main() {
+	for _, argument := range os.Args[1:] {
+		kind, target, _ := strings.Cut(argument, " ")
+		outcome := "ok"
+		if err := try(kind, target); err != nil {
+			outcome = err.Error()
+		}
+		fmt.Printf("%s: %s\n", argument, outcome)
+	}
+}
+
+func try(kind, target string) error {
+	switch kind {
+	case "tcp":
+		return send(unix.SOCK_STREAM, 0, netip.MustParseAddrPort(target), []byte("probe\n"))
+	case "udp":
+		return send(unix.SOCK_DGRAM, 0, netip.MustParseAddrPort(target), []byte("probe"))
+	case "icmp":
+		return send(unix.SOCK_DGRAM, unix.IPPROTO_ICMP, netip.AddrPortFrom(netip.MustParseAddr(target), 0), []byte{8, 0, 0, 0, 0, 0, 0, 0})
+	case "flood":
+		for range 1000 {
+			_ = try("udp", target)
+		}
+		return nil
+	case "unix":
+		fd, _ := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM, 0)
+		return unix.Connect(fd, &unix.SockaddrUnix{Name: target})
+	case "raw":
+		_, err := unix.Socket(unix.AF_INET, unix.SOCK_RAW, unix.IPPROTO_UDP)
+		return err
+	case "family":
+		family, _ := strconv.Atoi(target)
+		_, err := unix.Socket(family, unix.SOCK_STREAM, 0)
+		return err
+	case "keyring":
+		_, err := unix.KeyctlGetKeyringID(unix.KEY_SPEC_PROCESS_KEYRING, true)
+		return err
+	case "io_uring":
+		var parameters [120]byte
+		if _, _, errno := unix.Syscall(unix.SYS_IO_URING_SETUP, 1, uintptr(unsafe.Pointer(&parameters)), 0); errno != 0 {
+			return errno
+		}
+		return nil
+	case "ptrace":
+		return unix.PtraceSeize(1)
+	}
+	return fmt.Errorf("there is no try called %s", kind)
+}
+
+func send(kind, protocol int, to netip.AddrPort, data []byte) error {
+	family, address := unix.AF_INET6, unix.Sockaddr(&unix.SockaddrInet6{Addr: to.Addr().As16(), Port: int(to.Port())})
+	if to.Addr().Is4() {
+		family, address = unix.AF_INET, &unix.SockaddrInet4{Addr: to.Addr().As4(), Port: int(to.Port())}
+	}
+	fd, err := unix.Socket(family, kind, protocol)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	_ = unix.SetsockoptTimeval(fd, unix.SOL_SOCKET, unix.SO_SNDTIMEO, &unix.Timeval{Sec: 1})
+	if err := unix.Connect(fd, address); err != nil {
+		return err
+	}
+	_, err = unix.Write(fd, data)
+	return err
+}

@@ -1,0 +1,47 @@
+#!/bin/sh
+# Installs the system packages that the tests want: unasked under CI=true, else
+# only if a person at a terminal agrees.
+set -eu
+[ "$(uname)" = Linux ] || exit 0
+PATH=$PATH:/usr/sbin:/sbin
+
+if command -v apt-get >/dev/null; then
+	install="apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends"
+	dig=bind9-dnsutils compiler="gcc libc6-dev"
+elif command -v dnf >/dev/null; then
+	install="dnf install -qy" dig=bind-utils compiler=gcc
+elif command -v apk >/dev/null; then
+	install="apk add -q" dig=bind-tools compiler="gcc musl-dev"
+elif command -v pacman >/dev/null; then
+	install="pacman -S --needed --noconfirm" dig=bind compiler=gcc
+else
+	install='' dig=dig compiler=gcc
+fi
+
+missing=
+for pair in bash:bash curl:curl git:git make:make nft:nftables unshare:util-linux "dig:$dig" "cc:$compiler"; do
+	command -v "${pair%%:*}" >/dev/null || missing="$missing ${pair#*:}"
+done
+[ -n "$missing" ] || exit 0
+
+echo "The tests want these system packages:$missing"
+if [ -z "$install" ]; then
+	echo "Install them with your package manager."
+	exit 1
+fi
+if [ "${CI:-}" != true ]; then
+	answer=n
+	if [ -t 0 ]; then
+		printf 'Run "%s%s" as root? [y/N] ' "$install" "$missing"
+		read -r answer || true
+	fi
+	case $answer in
+	[yY]*) ;;
+	*) echo "They were not installed."; exit 1 ;;
+	esac
+fi
+if [ "$(id -u)" = 0 ]; then
+	sh -c "$install$missing"
+else
+	sudo sh -c "$install$missing"
+fi

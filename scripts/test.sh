@@ -1,0 +1,35 @@
+#!/bin/sh
+# Sets up what the tests need, runs them, and lists what was skipped. Under
+# CI=true nothing may be.
+set -eu
+cd "$(dirname "$0")/.."
+LAB_SKIPS=$(mktemp)
+export LAB_SKIPS
+trap 'rm -f "$LAB_SKIPS"' EXIT
+
+do_without() {
+	if [ "${CI:-}" = true ]; then
+		echo "CI=true does not allow a run without $1" >&2
+		exit 1
+	fi
+	echo "Going on without $1."
+}
+
+sh scripts/packages.sh || do_without "those packages"
+sh scripts/tool.sh vault || do_without Vault
+race=-race
+if [ "$(go env CGO_ENABLED)" != 1 ] || ! command -v "$(go env CC)" >/dev/null; then
+	do_without "the race detector"
+	echo "the race detector: it needs cgo and a C compiler" >>"$LAB_SKIPS"
+	race=
+fi
+[ "$(uname)" = Linux ] || echo "the lab and the sandbox: they need Linux" >>"$LAB_SKIPS"
+
+status=0
+# The lab builds the program itself, which the test cache would not notice.
+go test $race -count=1 -timeout=9m ./... || status=$?
+if [ -s "$LAB_SKIPS" ]; then
+	echo "Skipped:"
+	sort -u "$LAB_SKIPS" | sed 's/^/  /'
+fi
+exit $status
