@@ -78,7 +78,7 @@ func (x *exchange) checkRedirect(response *http.Response) error {
 
 // follow returns the request that a redirect leads to (RFC 9110 section 15.4).
 func follow(from rules.Request, status int, location string) (rules.Request, error) {
-	base, err := url.Parse(from.Destination.String() + from.Path())
+	base, err := url.Parse(from.Scheme() + "://" + from.Authority() + from.Path())
 	if err != nil {
 		return rules.Request{}, err
 	}

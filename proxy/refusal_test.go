@@ -77,13 +77,13 @@ func TestAllNamesMustAgree(t *testing.T) {
 			r.refused(r.send(fronted), map[bool]int{false: 403, true: 421}[w.clientH2], rules.HostMismatch)
 		}
 		for _, target := range []string{"https://other.test/", "http://api.test/"} {
-			r.refused(r.secure(r.open("api.test", "443"), "api.test").ask("GET "+target+" HTTP/1.1\nHost: api.test\n\n"), 403, rules.HostMismatch)
+			r.refused(r.secure(r.open("api.test"), "api.test").ask("GET "+target+" HTTP/1.1\nHost: api.test\n\n"), 403, rules.HostMismatch)
 		}
 		if w.explicit {
-			r.refused(r.secure(r.open("api.test", "443"), "other.test").ask("GET / HTTP/1.1\nHost: other.test\n\n"), 403, rules.HostMismatch)
+			r.refused(r.secure(r.open("api.test"), "other.test").ask("GET / HTTP/1.1\nHost: other.test\n\n"), 403, rules.HostMismatch)
 		}
 		// Plain HTTP to port 443 must not turn into port 80.
-		r.refused(r.open("plain.test", "443").ask("GET / HTTP/1.1\nHost: plain.test\n\n"), 403, rules.HostNotAllowed)
+		r.refused(r.open("plain.test").ask("GET / HTTP/1.1\nHost: plain.test\n\n"), 403, rules.HostNotAllowed)
 		r.wantSeen("GET other.test/")
 	})
 }
@@ -97,7 +97,7 @@ func TestNothingBecomesARawTunnel(t *testing.T) {
 				_, _ = io.WriteString(conn, "HTTP/1.1 101 OK\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n")
 			}
 		})
-		conn := r.secure(r.open("api.test", "443"), "api.test")
+		conn := r.secure(r.open("api.test"), "api.test")
 		r.passes(conn.ask("GET / HTTP/1.1\nHost: api.test\n\n"), 200)
 		r.refused(conn.ask("GET / HTTP/1.1\nHost: api.test\nConnection: upgrade\nUpgrade: websocket\n\n"), 403, rules.ProtocolNotAllowed)
 		r.refused(conn.ask("CONNECT api.test:443 HTTP/1.1\n\n"), 403, rules.ProtocolNotAllowed)
@@ -180,9 +180,9 @@ func TestMalformedHTTPIsRefusedAndRecorded(t *testing.T) {
 			{"OPTIONS * HTTP/1.1\nHost: api.test\n\n", 403, rules.AmbiguousRequest},
 			{"GET https:foo HTTP/1.1\nHost: api.test\n\n", 403, rules.AmbiguousRequest},
 		} {
-			r.refused(r.secure(r.open("api.test", "443"), "api.test").ask(c.text), c.status, c.reason)
+			r.refused(r.secure(r.open("api.test"), "api.test").ask(c.text), c.status, c.reason)
 		}
-		conn := r.secure(r.open("api.test", "443"), "api.test")
+		conn := r.secure(r.open("api.test"), "api.test")
 		r.passes(conn.ask(good+"\n"), 200)
 		r.refused(conn.ask("junk\n\n"), 400, rules.AmbiguousRequest)
 		r.wantSeen("GET api.test/")

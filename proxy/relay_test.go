@@ -18,7 +18,9 @@ import (
 	"github.com/exeat/exeat/rules"
 )
 
-func noise(size int64) io.Reader { return io.LimitReader(rand.NewChaCha8([32]byte{}), size) }
+const size = 3<<20 + 17
+
+func noise() io.Reader { return io.LimitReader(rand.NewChaCha8([32]byte{}), size) }
 
 func digest(r io.Reader) string {
 	hash := sha256.New()
@@ -27,7 +29,6 @@ func digest(r io.Reader) string {
 }
 
 func TestBodiesKeepTheirLengthAndBytes(t *testing.T) {
-	const size = 3<<20 + 17
 	everyWay(t, func(t *testing.T, w way) {
 		r := newRig(t, w, func(w http.ResponseWriter, r *http.Request) {
 			if r.Method == http.MethodPut {
@@ -35,7 +36,7 @@ func TestBodiesKeepTheirLengthAndBytes(t *testing.T) {
 				return
 			}
 			w.Header().Set("Content-Length", strconv.Itoa(size))
-			_, _ = io.Copy(w, noise(size))
+			_, _ = io.Copy(w, noise())
 		})
 		head := r.send(request("HEAD", "https://api.test/blob", nil))
 		r.passes(head, 200)
@@ -43,16 +44,16 @@ func TestBodiesKeepTheirLengthAndBytes(t *testing.T) {
 		if head.ContentLength != size || get.ContentLength != size || (get.ProtoMajor == 2) != w.clientH2 {
 			t.Errorf("lengths %d and %d over %s", head.ContentLength, get.ContentLength, get.Proto)
 		}
-		if digest(get.Body) != digest(noise(size)) {
+		if digest(get.Body) != digest(noise()) {
 			t.Error("the download changed")
 		}
 		if e := r.event(); e.Received != size || e.Address.String() != "127.0.0.1" {
 			t.Errorf("recorded as %+v", e)
 		}
 		for _, length := range []int64{size, -1} {
-			put := request("PUT", "https://api.test/open/blob", noise(size))
+			put := request("PUT", "https://api.test/open/blob", noise())
 			put.ContentLength = length
-			want := fmt.Sprint(map[bool]int{false: 1, true: 2}[w.originH2], length, digest(noise(size)))
+			want := fmt.Sprint(map[bool]int{false: 1, true: 2}[w.originH2], length, digest(noise()))
 			if got := r.passes(r.send(put), 200); got != want {
 				t.Errorf("the origin got %s, want %s", got, want)
 			}
@@ -66,7 +67,7 @@ func TestResponsesWithoutBodiesShareAConnection(t *testing.T) {
 			w.WriteHeader(must(strconv.Atoi(r.URL.Path[1:])))
 			_, _ = io.WriteString(w, "body")
 		})
-		conn := r.secure(r.open("api.test", "443"), "api.test")
+		conn := r.secure(r.open("api.test"), "api.test")
 		for line, status := range map[string]int{"GET /304": 304, "GET /204": 204, "HEAD /200": 200} {
 			if response := conn.ask(line + " HTTP/1.1\nHost: api.test\n\n"); r.passes(response, status) != "" || response.TransferEncoding != nil {
 				t.Errorf("%s has a body", line)
@@ -193,7 +194,7 @@ func TestExpectGetsOneFinalReply(t *testing.T) {
 // Python's clients, among others, read nothing until they have sent everything.
 func TestARefusalReachesAClientThatIsStillSending(t *testing.T) {
 	r := newRig(t, way{}, nil)
-	conn := r.secure(r.open("api.test", "443"), "api.test")
+	conn := r.secure(r.open("api.test"), "api.test")
 	const size = 20 << 20
 	conn.say(fmt.Sprintf("PUT /closed HTTP/1.1\nHost: api.test\nContent-Length: %d\n\n", size))
 	must(conn.Write(bytes.Repeat([]byte("x"), size)))
@@ -204,7 +205,7 @@ func TestTheTargetGoesOutByteForByte(t *testing.T) {
 	targets := []string{"/@team%2fwidget", "/@team%2Fwidget", "/a?a=1;b=2", "/a%2Fb|c", "/a?", "//a//b", "/a/../b", "/%7e{}\"é?%zz", "/a?u=http://b/"}
 	everyWay(t, func(t *testing.T, w way) {
 		r := newRig(t, w, nil)
-		conn := r.secure(r.open("api.test", "443"), "api.test")
+		conn := r.secure(r.open("api.test"), "api.test")
 		var want []string
 		for _, target := range targets {
 			r.passes(conn.ask("GET "+target+" HTTP/1.1\nHost: API.test.\n\n"), 200)
@@ -223,7 +224,7 @@ func TestHeadersAreNeitherInventedNorLeaked(t *testing.T) {
 			w.Header()["Set-Cookie"] = []string{"a=1", "b=2"}
 			fmt.Fprint(w, "<html>", slices.Sorted(maps.Keys(r.Header)))
 		})
-		response := r.secure(r.open("api.test", "443"), "api.test").ask(`GET / HTTP/1.1
+		response := r.secure(r.open("api.test"), "api.test").ask(`GET / HTTP/1.1
 Host: api.test
 Connection: Upgrade, HTTP2-Settings, X-Hop
 Upgrade: h2c

@@ -280,14 +280,14 @@ func (r *rig) dial(listener string) wire {
 	return wire{conn, bufio.NewReader(conn)}
 }
 
-// open connects to host and port by the rig's way.
-func (r *rig) open(host, port string) wire {
+// open connects to port 443 of host by the rig's way.
+func (r *rig) open(host string) wire {
 	r.t.Helper()
 	if !r.explicit {
-		return r.dial(port)
+		return r.dial("443")
 	}
 	w := r.dial("explicit")
-	if response := w.ask("CONNECT " + host + ":" + port + " HTTP/1.1\nProxy-Authorization: Bearer " + token + "\n\n"); response.StatusCode != http.StatusOK {
+	if response := w.ask("CONNECT " + host + ":443 HTTP/1.1\nProxy-Authorization: Bearer " + token + "\n\n"); response.StatusCode != http.StatusOK {
 		r.t.Fatalf("CONNECT got %s", response.Status)
 	}
 	return w

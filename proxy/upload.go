@@ -74,7 +74,7 @@ func (u *upload) Read(p []byte) (int, error) {
 	if u.sent.Add(int64(n)) == u.r.ContentLength {
 		u.ended.Store(true)
 	}
-	if errors.Is(err, io.EOF) {
+	if err == io.EOF {
 		u.ended.Store(true)
 		for name := range u.trailer {
 			u.trailer[name] = u.r.Trailer[name]

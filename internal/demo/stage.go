@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"strings"
+	"sync"
 
 	"github.com/exeat/exeat/internal/admin"
 	"github.com/exeat/exeat/internal/audit"
@@ -62,13 +63,13 @@ func (s *stage) startProxy(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	news := make(chan error, 2)
-	go func() {
-		defer close(news)
+	var serving sync.WaitGroup
+	serving.Go(func() {
 		news <- gateway.Serve(ctx, gateway.ServeOptions{Options: s.options, Policies: policies, Listen: "127.0.0.1:0", Ready: func(net.Addr) { news <- nil }})
-	}()
+	})
 	s.stopProxy = func() {
 		cancel()
-		<-news
+		serving.Wait()
 	}
 	return <-news
 }

@@ -66,7 +66,7 @@ func (s *Site) New(t *testing.T, user User) *Lab {
 		Skip(t, "the tests were not started by root")
 	}
 	Need(t, "curl")
-	base, err := os.MkdirTemp(s.dir, "test-")
+	base, err := os.MkdirTemp(s.dir, "test-") //nolint:usetesting // Other users cannot enter t.TempDir.
 	l := &Lab{User: user, Base: base, Dir: base + "/work", Home: base + "/home", State: base + "/home/.local/state/exeat", t: t, site: s}
 	if err = errors.Join(err, os.Mkdir(l.Dir, 0o755), os.Mkdir(l.Home, 0o700)); err != nil {
 		t.Fatal(err)
@@ -147,7 +147,7 @@ func (l *Lab) Start(script string, args ...string) *Process {
 	l.t.Helper()
 	p := &Process{Cmd: l.Command(script, args...)}
 	p.Stdout, p.Stderr = p, p
-	if err := p.Cmd.Start(); err != nil {
+	if err := p.Start(); err != nil {
 		l.t.Fatal(err)
 	}
 	l.t.Cleanup(func() { _ = p.Wait() })

@@ -58,7 +58,7 @@ func (r *Reader) readPastHeld(more int) {
 func (r *Reader) settle(data []byte, err error) int {
 	set := r.Set()
 	set.Overwrite(data)
-	if r.err = err; err == io.EOF {
+	if r.err = err; err == io.EOF { //nolint:errorlint // An error that wraps EOF is a broken stream.
 		return len(data)
 	}
 	return len(data) - set.undecided(data)

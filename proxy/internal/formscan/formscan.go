@@ -7,7 +7,6 @@
 package formscan
 
 import (
-	"errors"
 	"io"
 	"net/http"
 	"regexp"
@@ -79,7 +78,7 @@ type reader struct {
 func (r *reader) Read(p []byte) (int, error) {
 	for r.err == nil && len(p) > 0 && (len(r.held) == 0 || r.scanner.pending()) {
 		n, err := r.from.Read(p)
-		if r.err = err; err != nil && !errors.Is(err, io.EOF) {
+		if r.err = err; err != nil && err != io.EOF {
 			r.held = nil
 		} else if fault := r.scanner.scan(p[:n], err != nil); fault != nil {
 			r.held, r.err = nil, fault

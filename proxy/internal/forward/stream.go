@@ -2,7 +2,6 @@ package forward
 
 import (
 	"bufio"
-	"errors"
 	"io"
 	"net"
 	"net/http"
@@ -67,7 +66,7 @@ func (b body) WriteTo(w io.Writer) (total int64, err error) {
 			}
 			total += int64(n)
 		}
-		if errors.Is(readErr, io.EOF) {
+		if readErr == io.EOF {
 			return total, nil
 		}
 		if readErr != nil {
