@@ -106,6 +106,7 @@ func oneEvent(cancelled chan<- struct{}) http.HandlerFunc {
 		w.(http.Flusher).Flush()
 		<-r.Context().Done()
 		close(cancelled)
+		panic(http.ErrAbortHandler)
 	}
 }
 

@@ -66,7 +66,7 @@ func (b body) WriteTo(w io.Writer) (total int64, err error) {
 			}
 			total += int64(n)
 		}
-		if readErr == io.EOF {
+		if readErr == io.EOF { //nolint:errorlint // An error that wraps EOF is a cut.
 			return total, nil
 		}
 		if readErr != nil {
