@@ -12,7 +12,7 @@ golangci-lint) version=2.15.0 ;;
 *) echo "there is no tool called $tool" >&2; exit 2 ;;
 esac
 
-is_pinned() { "$1" version 2>/dev/null | grep -Eq "[ v]$version( |\$)"; }
+is_pinned() { "$1" version 2>/dev/null | grep -Eq "[ v]$version([ ,]|\$)"; }
 
 from_path() {
 	found=$(command -v "$tool") && [ "$found" != "$bin/$tool" ] && is_pinned "$found" && ln -sf "$found" "$bin/$tool"
