@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
+	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -86,6 +88,10 @@ func parseYAML(r *report, data []byte) *yaml.Node {
 	}
 }
 
+const retypeSpace = "the line holds a no-break or zero-width space; retype it"
+
+var falseSpaceAfterKey = regexp.MustCompile(`^[^#]*:[\x{a0}\x{200b}]`)
+
 func reportSyntax(r *report, err error, text string) {
 	load, ok := errors.AsType[*yaml.LoadError](err)
 	if !ok {
@@ -98,7 +104,12 @@ func reportSyntax(r *report, err error, text string) {
 	if from := load.ContextMark.Line; from > 0 && from < at.line {
 		message += fmt.Sprintf(" (%s at line %d)", load.ContextMsg, from)
 	}
-	r.fail(at, message+"; "+syntaxFix(load, suspect))
+	fix := syntaxFix(load, suspect)
+	// A false space after a key runs that line into the next, where the parser stops.
+	if i := slices.IndexFunc(lines[:at.line], falseSpaceAfterKey.MatchString); i >= 0 {
+		at, fix = position{i + 1, 1}, retypeSpace
+	}
+	r.fail(at, message+"; "+fix)
 }
 
 func syntaxFix(load *yaml.LoadError, line string) string {
@@ -108,7 +119,9 @@ func syntaxFix(load *yaml.LoadError, line string) string {
 	case strings.Contains(indent, "\t"):
 		return "indent with spaces, not tabs"
 	case strings.ContainsAny(line, "\u00a0\u200b\ufeff"):
-		return "the line holds a no-break or zero-width space; retype it"
+		return retypeSpace
+	case strings.HasPrefix(line, "```"):
+		return "remove the lines of the Markdown fence"
 	case strings.HasPrefix(line, "<<<<<<<") || strings.HasPrefix(line, "======="):
 		return "resolve the merge conflict"
 	case strings.Contains(context, "alias") || strings.Contains(context, "anchor"):

@@ -1,0 +1,3 @@
+```yaml
+version: 1
+```
