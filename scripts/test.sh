@@ -25,9 +25,14 @@ if [ "$(go env CGO_ENABLED)" != 1 ] || ! command -v "$(go env CC)" >/dev/null; t
 fi
 [ "$(uname)" = Linux ] || echo "the lab and the sandbox: they need Linux" >>"$LAB_SKIPS"
 
+# Some tests are of a sandbox that root starts.
+if [ "${CI:-}" = true ] && [ "$(id -u)" != 0 ] && sudo -n true 2>/dev/null; then
+	set -- -exec "sudo -E env 'PATH=$PATH'"
+fi
+
 status=0
 # The lab builds the program itself, which the test cache would not notice.
-go test $race -count=1 -timeout=9m ./... || status=$?
+go test $race -count=1 -timeout=9m "$@" ./... || status=$?
 if [ -s "$LAB_SKIPS" ]; then
 	echo "Skipped:"
 	sort -u "$LAB_SKIPS" | sed 's/^/  /'
