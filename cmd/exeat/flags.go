@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
-	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -31,6 +31,10 @@ func withVariables(cmd *cobra.Command) {
 // repeated takes a value from each line of its variable.
 func applyVariables(flags *pflag.FlagSet) (err error) {
 	flags.VisitAll(func(f *pflag.Flag) {
+		// An empty path is most likely a variable that was not set.
+		if value := f.Value.String(); f.Changed && slices.Contains([]string{"policy", "audit", "state", "export"}, f.Name) && (value == "" || value == "-") {
+			err = errors.Join(err, fmt.Errorf("--%s cannot be %q; name a file or directory, or leave the flag out", f.Name, value))
+		}
 		for _, name := range f.Annotations[variableAnnotation] {
 			if f.Changed {
 				return
@@ -39,7 +43,9 @@ func applyVariables(flags *pflag.FlagSet) (err error) {
 				if value = strings.TrimSpace(value); value == "" {
 					continue
 				}
-				if fault := flags.Set(f.Name, value); fault != nil {
+				if fault := flags.Set(f.Name, value); fault != nil && f.Value.Type() == "bool" {
+					err = errors.Join(err, fmt.Errorf("%s: write true or false", name))
+				} else if fault != nil {
 					err = errors.Join(err, fmt.Errorf("%s: %w", name, fault))
 				}
 			}
@@ -56,21 +62,10 @@ func addState(cmd *cobra.Command, state *string) {
 	cmd.Flags().StringVar(state, "state", "", "keep the CA, admin sockets and default audit log in `DIR` (default $XDG_STATE_HOME/exeat)")
 	cmd.PreRunE = func(*cobra.Command, []string) (err error) {
 		if *state == "" {
-			*state, err = defaultState()
+			*state, err = gateway.DefaultState()
 		}
 		return err
 	}
-}
-
-func defaultState() (string, error) {
-	if dir := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(dir) {
-		return filepath.Join(dir, "exeat"), nil
-	}
-	home, err := os.UserHomeDir()
-	if err != nil {
-		return "", errors.New("neither HOME nor XDG_STATE_HOME is set; pass --state")
-	}
-	return filepath.Join(home, ".local", "state", "exeat"), nil
 }
 
 func addGateway(cmd *cobra.Command, o *gateway.Options) {

@@ -37,6 +37,9 @@ The exit status is the command's, or 125 if Exeat itself failed.`,
 			if err != nil {
 				return err
 			}
+			if result.Interrupt != nil {
+				result.Interrupt()
+			}
 			return exit(result.Status)
 		}),
 	}

@@ -76,6 +76,9 @@ func Run(ctx context.Context, out io.Writer) (err error) {
 	if err != nil {
 		return err
 	}
+	if dir, err = filepath.Abs(dir); err != nil {
+		return err
+	}
 	defer os.RemoveAll(dir)
 	w, err := startWorld(ctx)
 	if err != nil {

@@ -248,9 +248,10 @@ func TestPromise6SecretsStayOutside(t *testing.T) {
 func TestASecretIsNotHandedInByMistake(t *testing.T) {
 	l := site.New(t, lab.Ordinary)
 	run := "exeat run " + brokered(l, fromEnv)
-	l.Env = append(l.Env, "COPY=Bearer "+secret, "VAULT_TOKEN=hvs.abc")
+	l.Env = append(l.Env, "COPY=Bearer "+secret, "VAULT_TOKEN=hvs.0123456789")
 	for script, message := range map[string]string{
 		run + ` -- echo "Bearer $API_KEY"`: "single quotes",
+		run + ` -- echo "X: $VAULT_TOKEN"`: "single quotes",
 		run + " --env API_KEY -- env":      "--env API_KEY would put a secret",
 		run + " --env COPY -- env":         "--env COPY would put a secret",
 		run + " --env VAULT_TOKEN -- env":  "--env VAULT_TOKEN would put a secret",

@@ -93,6 +93,14 @@ func TestTheSandboxAsAJob(t *testing.T) {
 	c.press(ctrlC, "outer> ")
 	c.press("echo status $?\r", "status 130")
 
+	c.press(`sh -c 'for i in 1 2; do "$@"; done' - `+talker+"\r", "2x")
+	c.press(ctrlC, "outer> ")
+	c.press("for i in 1 2; do "+talker+"; done\r", "2x")
+	c.press(ctrlC, "outer> ")
+
+	// Two at once leave the terminal as it was.
+	c.press(`stty -g >../before; sh -c 'exeat run -- sleep 0.6 </dev/tty & sleep 0.3; exeat run -- sleep 0.6; wait'; stty -g | cmp - ../before; echo same $?`+"\r", "same 0")
+
 	// In the background it leaves the keys to the shell.
 	c.press(talker+" &\r", "2x")
 	c.press("echo $((4+4))x\r", "8x")
@@ -107,7 +115,9 @@ func TestTheSandboxAsAJob(t *testing.T) {
 	c.press(ctrlD, "outer> ")
 	c.press(`echo piped | exeat run -- sh -c 'stty -echo </dev/tty; echo $((5+5))x; read key </dev/tty; echo $key $(cat)'`+"\r", "10x")
 	c.awaitRaw()
-	c.press("typed\r", "typed piped")
+	c.press("typed\r", "typed piped", "outer> ")
+	c.press(`exeat run -- sh -c 'echo $((6+6))x; read key </dev/tty; echo got $key' </dev/null`+"\r", "12x")
+	c.press("yes\r", "got yes")
 }
 
 // awaitRaw waits for Exeat to take the terminal. Bash, unlike it, leaves signals on.

@@ -17,18 +17,24 @@ import (
 // environment makes the command's variables, and refuses any way by which the
 // user would hand it a secret by mistake.
 func environment(o RunOptions, file *rules.File, layout *sandbox.Layout, t *task.Task) (map[string]string, error) {
-	if i := slices.IndexFunc(o.Command, t.HoldsSecret); i >= 0 {
-		return nil, fmt.Errorf("word %d of the command holds a secret, which must stay outside the sandbox; "+
-			`put single quotes around it, so that the variable is expanded inside: sh -c 'curl -H "Authorization: Bearer $TOKEN" ...'`, i+1)
-	}
 	sources := []string{"VAULT_TOKEN"}
 	for _, source := range file.Sources() {
 		if source.Kind == rules.FromEnv {
 			sources = append(sources, source.Location)
 		}
 	}
-	isSecret := func(value string) bool {
-		return t.HoldsSecret(value) || value != "" && slices.ContainsFunc(sources, func(name string) bool { return os.Getenv(name) == value })
+	// A development Vault's token may be a word as common as "root".
+	const distinctLength = 12
+	holdsSecret := func(text string) bool {
+		token := os.Getenv("VAULT_TOKEN")
+		return t.HoldsSecret(text) || len(token) >= distinctLength && strings.Contains(text, token)
+	}
+	isSecret := func(name, value string) bool {
+		return slices.Contains(sources, name) && value == os.Getenv(name) || holdsSecret(value)
+	}
+	if i := slices.IndexFunc(o.Command, holdsSecret); i >= 0 {
+		return nil, fmt.Errorf("word %d of the command holds a secret, which must stay outside the sandbox; "+
+			`put single quotes around it, so that the variable is expanded inside: sh -c 'curl -H "Authorization: Bearer $TOKEN" ...'`, i+1)
 	}
 	env, placeholders := layout.Environment(), t.Placeholders()
 	maps.Copy(env, export.Variables(sandbox.FilesDir))
@@ -45,7 +51,7 @@ func environment(o RunOptions, file *rules.File, layout *sandbox.Layout, t *task
 		if !set {
 			value, set = os.LookupEnv(name)
 		}
-		if placeholders[name] == "" && isSecret(value) {
+		if set && placeholders[name] == "" && isSecret(name, value) {
 			return nil, fmt.Errorf("--env %s would put a secret into the sandbox; leave it out, and use a credential's placeholder there", name)
 		}
 		if set {
@@ -58,12 +64,12 @@ func environment(o RunOptions, file *rules.File, layout *sandbox.Layout, t *task
 
 // addMatching leaves out secrets, what the sandbox has its own value for, and
 // settings that are the gateway's or would lead clients away from it.
-func addMatching(env map[string]string, pattern string, isSecret func(string) bool) {
+func addMatching(env map[string]string, pattern string, isSecret func(name, value string) bool) {
 	for _, variable := range os.Environ() {
 		name, value, _ := strings.Cut(variable, "=")
 		_, taken := env[name]
 		gateways := strings.HasPrefix(name, "VAULT_") || strings.HasPrefix(name, "EXEAT_") || strings.HasSuffix(strings.ToUpper(name), "_PROXY")
-		if matches, _ := path.Match(pattern, name); matches && !taken && !gateways && !isSecret(value) {
+		if matches, _ := path.Match(pattern, name); matches && !taken && !gateways && !isSecret(name, value) {
 			env[name] = value
 		}
 	}

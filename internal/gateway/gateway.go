@@ -33,6 +33,18 @@ type Options struct {
 	Nameserver netip.AddrPort
 }
 
+// DefaultState is the state directory of a gateway that is given none.
+func DefaultState() (string, error) {
+	if dir := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(dir) {
+		return filepath.Join(dir, "exeat"), nil
+	}
+	home, err := os.UserHomeDir()
+	if err != nil {
+		return "", errors.New("neither HOME nor XDG_STATE_HOME is set; pass --state")
+	}
+	return filepath.Join(home, ".local", "state", "exeat"), nil
+}
+
 // AuditPath is where the log goes.
 func (o Options) AuditPath() string { return cmp.Or(o.Audit, filepath.Join(o.State, "audit.jsonl")) }
 
@@ -78,22 +90,32 @@ func (g *gateway) trust() export.Trust {
 func (g *gateway) start(config task.Config) (*task.Task, error) {
 	config.Log, config.Proxy, config.PublicNets = g.log, g.proxy, g.options.PublicNets
 	following, stopFollowing := context.WithCancel(context.Background())
-	parentEnded, err := g.checkRelatives(following, config.Identity)
+	var parentEnded <-chan struct{}
+	var err error
+	if parent := config.Identity.Parent; parent != "" {
+		if parentEnded, err = (admin.Client{State: g.options.State}).Follow(following, parent); err != nil {
+			err = fmt.Errorf("--parent: %w", err)
+		}
+	}
+	if id := config.Identity.ID; id != "" && err == nil {
+		config.Release, err = admin.Claim(g.options.State, id)
+	}
 
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	var t *task.Task
-	switch other := g.tasks[config.Identity.ID]; {
+	switch {
 	case err != nil:
 	case g.closed:
 		err = errors.New("the gateway is stopping")
-	case other != nil && other.Context().Err() == nil:
-		err = errIDTaken(config.Identity.ID)
 	default:
 		t, err = task.Start(config)
 	}
 	if err != nil {
 		stopFollowing()
+		if config.Release != nil {
+			config.Release()
+		}
 		return nil, err
 	}
 	g.tasks[t.Info().ID] = t
@@ -102,27 +124,6 @@ func (g *gateway) start(config task.Config) (*task.Task, error) {
 		g.tend(t, parentEnded)
 	})
 	return t, nil
-}
-
-func errIDTaken(id string) error {
-	return fmt.Errorf("a task with the id %s is running; end it, or pass another --id", id)
-}
-
-// checkRelatives asks every gateway that shares the state directory.
-func (g *gateway) checkRelatives(ctx context.Context, id task.Identity) (parentEnded <-chan struct{}, err error) {
-	others := admin.Client{State: g.options.State}
-	if id.ID != "" {
-		running, _ := others.Tasks(ctx)
-		if slices.ContainsFunc(running, func(info task.Info) bool { return info.ID == id.ID }) {
-			return nil, errIDTaken(id.ID)
-		}
-	}
-	if id.Parent != "" {
-		if parentEnded, err = others.Follow(ctx, id.Parent); err != nil {
-			return nil, fmt.Errorf("--parent: %w", err)
-		}
-	}
-	return parentEnded, nil
 }
 
 // tend ends a task with its parent, and forgets it when it is over.

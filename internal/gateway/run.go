@@ -32,4 +32,6 @@ type RunResult struct {
 	Status int
 	// Report is for the user's terminal, and is empty if all went well.
 	Report string
+	// Interrupt is set if Ctrl-C ended the command, and ends this process likewise.
+	Interrupt func()
 }

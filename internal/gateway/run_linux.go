@@ -98,7 +98,7 @@ func Run(o RunOptions) (result RunResult, err error) {
 	_ = g.endTasks(cause)
 
 	config.Identity = t.Info().Identity
-	result = RunResult{Status: outcome.Status, Report: refused.Text(file, config.Options(), o.AuditPath())}
+	result = RunResult{Status: outcome.Status, Interrupt: outcome.Interrupt, Report: refused.Text(file, config.Options(), o.AuditPath())}
 	for _, notice := range outcome.Notices {
 		result.Report += "exeat: " + plain.Text(notice, 1024) + "\n"
 	}
@@ -121,8 +121,12 @@ func specOf(o RunOptions, file *rules.File) (sandbox.Spec, error) {
 	}
 	secret := func(path, what string) {
 		if _, err := os.Lstat(path); err == nil {
-			spec.Secrets = append(spec.Secrets, sandbox.Secret{Path: path, What: what, Fix: "move that file"})
+			spec.Secrets = append(spec.Secrets, sandbox.Secret{Path: path, What: what, Fix: "move it"})
 		}
+	}
+	// Other gateways have their admin sockets there.
+	if usual, err := DefaultState(); err == nil && usual != o.State {
+		secret(usual, "the state of other gateways")
 	}
 	usesVault := false
 	for _, source := range file.Sources() {

@@ -14,7 +14,7 @@ import (
 
 // confineThread takes from the calling thread, and so from its children, every
 // way to undo the sandbox.
-func confineThread() error {
+func confineThread(byRoot bool) error {
 	// Where this fails, the filter still closes the user's keyring.
 	_, _, _ = unix.Syscall(unix.SYS_KEYCTL, unix.KEYCTL_JOIN_SESSION_KEYRING, 0, 0)
 	for capability := uintptr(0); ; capability++ {
@@ -28,22 +28,26 @@ func confineThread() error {
 	return errors.Join(
 		unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &none[0]),
 		unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0),
-		installFilter(),
+		installFilter(byRoot),
 	)
+}
+
+// Offsets in struct seccomp_data, for a little-endian machine.
+const number, arch, firstArgument = 0, 4, 16
+
+var allow = bpf.RetConstant{Val: unix.SECCOMP_RET_ALLOW}
+
+// when lets the next instruction run only if the test holds.
+func when(test bpf.JumpTest, value uint32) bpf.Instruction {
+	return bpf.JumpIf{Cond: test, Val: value, SkipFalse: 1}
 }
 
 // filter closes what namespaces do not divide: vsock and other socket families
 // that reach a hypervisor or a device, io_uring, which opens sockets unseen by a
 // filter, and keyrings.
-func filter(architecture uint32) []bpf.Instruction {
-	// Offsets in struct seccomp_data, for a little-endian machine.
-	const number, arch, firstArgument = 0, 4, 16
+func filter(architecture uint32, byRoot bool) []bpf.Instruction {
 	const x32Bit = 1 << 30
-	allow := bpf.RetConstant{Val: unix.SECCOMP_RET_ALLOW}
 	absent := bpf.RetConstant{Val: unix.SECCOMP_RET_ERRNO | uint32(unix.ENOSYS)}
-	when := func(test bpf.JumpTest, value uint32) bpf.Instruction {
-		return bpf.JumpIf{Cond: test, Val: value, SkipFalse: 1}
-	}
 
 	// The calls of another architecture have other numbers.
 	program := []bpf.Instruction{
@@ -53,6 +57,10 @@ func filter(architecture uint32) []bpf.Instruction {
 	for _, call := range []uint32{unix.SYS_IO_URING_SETUP, unix.SYS_KEYCTL, unix.SYS_ADD_KEY, unix.SYS_REQUEST_KEY} {
 		program = append(program, when(bpf.JumpEqual, call), absent)
 	}
+	if byRoot {
+		// The mode of openat2 is where a filter cannot see it.
+		program = append(append(program, when(bpf.JumpEqual, unix.SYS_OPENAT2), absent), refuseSetID()...)
+	}
 	program = append(program, when(bpf.JumpNotEqual, unix.SYS_SOCKET), allow, bpf.LoadAbsolute{Off: firstArgument, Size: 4})
 	for _, family := range []uint32{unix.AF_UNIX, unix.AF_INET, unix.AF_INET6, unix.AF_NETLINK} {
 		program = append(program, when(bpf.JumpEqual, family), allow)
@@ -60,12 +68,34 @@ func filter(architecture uint32) []bpf.Instruction {
 	return append(program, bpf.RetConstant{Val: unix.SECCOMP_RET_ERRNO | uint32(unix.EAFNOSUPPORT)})
 }
 
-func installFilter() error {
+// refuseSetID keeps the command from leaving a set-user-ID program of root's in a
+// share. It expects the call's number to be loaded, and leaves it so.
+func refuseSetID() (program []bpf.Instruction) {
+	// Each has the place of its mode and, if that counts only for a new file, of its flags.
+	type call struct{ number, mode, flags uint32 }
+	calls := []call{{unix.SYS_FCHMOD, 1, 0}, {unix.SYS_FCHMODAT, 2, 0}, {unix.SYS_FCHMODAT2, 2, 0}, {unix.SYS_MKNODAT, 2, 0}, {unix.SYS_OPENAT, 3, 2}}
+	if runtime.GOARCH == "amd64" {
+		const open, creat, chmod, mknod = 2, 85, 90, 133
+		calls = append(calls, call{open, 2, 1}, call{creat, 1, 0}, call{chmod, 1, 0}, call{mknod, 1, 0})
+	}
+	argument := func(i uint32) bpf.Instruction { return bpf.LoadAbsolute{Off: firstArgument + 8*i, Size: 4} }
+	for _, c := range calls {
+		var check []bpf.Instruction
+		if c.flags != 0 {
+			check = append(check, argument(c.flags), when(bpf.JumpBitsNotSet, unix.O_CREAT|unix.O_TMPFILE&^unix.O_DIRECTORY), allow)
+		}
+		check = append(check, argument(c.mode), when(bpf.JumpBitsNotSet, unix.S_ISUID|unix.S_ISGID), allow, bpf.RetConstant{Val: unix.SECCOMP_RET_ERRNO | uint32(unix.EPERM)})
+		program = append(append(program, bpf.JumpIf{Cond: bpf.JumpEqual, Val: c.number, SkipFalse: uint8(len(check))}), check...)
+	}
+	return program
+}
+
+func installFilter(byRoot bool) error {
 	architecture, known := map[string]uint32{"amd64": unix.AUDIT_ARCH_X86_64, "arm64": unix.AUDIT_ARCH_AARCH64}[runtime.GOARCH]
 	if !known {
 		return fmt.Errorf("there is no system call filter for %s", runtime.GOARCH)
 	}
-	assembled, err := bpf.Assemble(filter(architecture))
+	assembled, err := bpf.Assemble(filter(architecture, byRoot))
 	if err != nil {
 		return err
 	}

@@ -4,11 +4,14 @@ package sandbox
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
+	"time"
 )
 
 const hostname = "exeat"
@@ -81,4 +84,28 @@ func (l *Layout) etcFiles() map[string][]byte {
 		files[filepath.Join(etc.end, name)] = data
 	}
 	return files
+}
+
+// gitConfig carries the user's name and e-mail address into the sandbox, at the
+// level that any other setting overrides. It is nil if there are none.
+func (l *Layout) gitConfig() []byte {
+	// This runs unconfined, so not from a directory that a sandbox could write.
+	git, err := exec.LookPath("git")
+	if t, _ := follow(git); err != nil || !withinAny(t.end, systemDirs) || l.touchesWritable(t) {
+		git = "/usr/bin/git"
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
+	defer cancel()
+	out, err := exec.CommandContext(ctx, git, "config", "--null", "--get-regexp", `^user\.(name|email)$`).Output()
+	if err != nil {
+		return nil
+	}
+	config := "[include]\n\tpath = /etc/gitconfig\n[user]\n"
+	escape := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
+	for entry := range strings.SplitSeq(string(out), "\x00") {
+		if key, value, ok := strings.Cut(entry, "\n"); ok {
+			config += fmt.Sprintf("\t%s = \"%s\"\n", strings.TrimPrefix(key, "user."), escape.Replace(value))
+		}
+	}
+	return []byte(config)
 }

@@ -89,7 +89,7 @@ func (s *setup) prepare() (streams []uintptr, err error) {
 		return nil, err
 	}
 	defer func() { closeAll(files) }()
-	if err := buildRoot(s.Steps); err != nil {
+	if err := buildRoot(s.Steps, s.ByRoot); err != nil {
 		return nil, err
 	}
 	if err := errors.Join(unix.Sethostname([]byte(hostname)), os.Chdir(s.Dir)); err != nil {
@@ -133,7 +133,7 @@ func openTerminal(t *terminalSetup) (master *os.File, slave int, err error) {
 
 // start confines the calling thread, and forks the command from it.
 func (s *setup) start(streams []uintptr) (int, report) {
-	if err := confineThread(); err != nil {
+	if err := confineThread(s.ByRoot); err != nil {
 		return 0, report{Error: "cannot confine the command: " + err.Error()}
 	}
 	for _, variable := range s.Env {
@@ -150,13 +150,20 @@ func (s *setup) start(streams []uintptr) (int, report) {
 	var pid int
 	path, err := exec.LookPath(s.Command[0])
 	if err == nil || errors.Is(err, exec.ErrDot) {
-		pid, err = syscall.ForkExec(path, s.Command, &syscall.ProcAttr{Env: s.Env, Files: streams, Sys: attributes})
+		process := &syscall.ProcAttr{Env: s.Env, Files: streams, Sys: attributes}
+		if pid, err = syscall.ForkExec(path, s.Command, process); errors.Is(err, unix.ENOEXEC) {
+			// As execvp does for a script with no #! line.
+			pid, err = syscall.ForkExec("/bin/sh", append([]string{"sh", path}, s.Command[1:]...), process)
+		}
 	}
+	target, _ := os.Readlink(s.Command[0])
 	switch name := s.Command[0]; {
 	case err == nil:
 		return pid, report{}
 	case errors.Is(err, os.ErrNotExist) && path != "":
 		return 0, report{Exited: true, Status: statusNotFound, Error: name + ": its interpreter is not in the sandbox; share it with --read"}
+	case errors.Is(err, os.ErrNotExist) && target != "":
+		return 0, report{Exited: true, Status: statusNotFound, Error: name + " is a link to " + target + ", which leads out of the sandbox; share where it leads with --read"}
 	case errors.Is(err, os.ErrNotExist) || errors.Is(err, exec.ErrNotFound):
 		return 0, report{Exited: true, Status: statusNotFound, Error: name + ": command not found"}
 	default:
@@ -192,7 +199,7 @@ func reap(command int) report {
 		case status.Stopped():
 			sendReport(report{Stopped: true})
 		case status.Signaled():
-			return report{Exited: true, Status: statusSignalled + int(status.Signal())}
+			return report{Exited: true, Status: statusSignalled + int(status.Signal()), Signal: status.Signal()}
 		default:
 			return report{Exited: true, Status: status.ExitStatus()}
 		}

@@ -22,11 +22,13 @@ const (
 
 // A setup is all that PID 1 needs to know.
 type setup struct {
-	Steps    []step
-	Command  []string
-	Env      []string
-	Dir      string
-	GID      int
+	Steps   []step
+	Command []string
+	Env     []string
+	Dir     string
+	GID     int
+	// ByRoot says that what the command makes in a share may belong to root.
+	ByRoot   bool
 	Terminal *terminalSetup
 }
 
@@ -45,6 +47,7 @@ type report struct {
 	Stopped   bool
 	Exited    bool
 	Status    int
+	Signal    syscall.Signal // that ended the command
 }
 
 const maxReport = 16 << 10

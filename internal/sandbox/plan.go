@@ -41,7 +41,7 @@ type Layout struct {
 	secrets []string
 	frozen  []trail
 	log     trail
-	repos   []string // git directories in writable shares
+	git     gitGuard
 }
 
 // A share is a path that the user chose to show.
@@ -77,7 +77,12 @@ func Plan(spec Spec) (*Layout, error) {
 	if err = errors.Join(err, l.addLog(spec.Log)); err != nil {
 		return nil, err
 	}
-	return l, l.freeze(append(l.gitFiles(), spec.Frozen...))
+	for _, s := range l.shares {
+		if s.writable {
+			err = errors.Join(err, l.git.addShare(s.end))
+		}
+	}
+	return l, errors.Join(err, l.freeze(append(l.git.files, spec.Frozen...)))
 }
 
 // findHome keeps the home's path, by which toolchains find their parts.
@@ -98,8 +103,8 @@ func (l *Layout) addShare(flag, path string, writable bool) error {
 	if _, err := os.Stat(t.end); err != nil {
 		return fmt.Errorf("%s cannot be shared: %w", s.name, errors.Unwrap(err))
 	}
-	if withinAny(t.end, ownPaths) || within(FilesDir, t.end) {
-		return fmt.Errorf("%s cannot be shared, since the sandbox has its own /proc, /sys, /dev and /run; choose a narrower directory", s.name)
+	if withinAny(t.end, ownPaths) && !within(t.end, "/dev/shm") || within(FilesDir, t.end) {
+		return fmt.Errorf("%s cannot be shared, since the sandbox has its own /proc, /sys, /dev and /run; use another directory", s.name)
 	}
 	l.shares = append(l.shares, s)
 	return nil
@@ -130,9 +135,12 @@ func (l *Layout) addSecret(secret Secret) error {
 		return err
 	}
 	l.secrets = append(l.secrets, t.end)
+	if isStream(t.info, os.Stdin) {
+		return fmt.Errorf("the command's input is %s (%s), which must stay outside the sandbox", secret.What, t.end)
+	}
 	for _, s := range l.shares {
 		if within(t.end, s.end) {
-			return fmt.Errorf("%s holds %s (%s); %s, or share a narrower directory", s.name, secret.What, t.end, secret.Fix)
+			return fmt.Errorf("%s holds %s (%s); use a narrower directory, or %s", s.name, secret.What, t.end, secret.Fix)
 		}
 		if within(s.end, t.end) {
 			return fmt.Errorf("%s is part of %s (%s); %s", s.name, secret.What, t.end, secret.Fix)
@@ -155,13 +163,17 @@ func (l *Layout) addLog(path string) (err error) {
 		if s, ok := l.writableAround(l.log.end); ok {
 			return fmt.Errorf("the audit log %s is in %s and is not a plain file; remove it, or give --audit another path", l.log.end, s.name)
 		}
-	} else if slices.ContainsFunc([]*os.File{os.Stdin, os.Stdout, os.Stderr}, func(f *os.File) bool {
-		info, err := f.Stat()
-		return err == nil && os.SameFile(info, l.log.info)
-	}) {
-		return fmt.Errorf("the audit log %s is also the command's input or output, so the command could rewrite it; give --audit a file of its own", l.log.end)
+	} else if isStream(l.log.info, os.Stdin, os.Stdout, os.Stderr) {
+		return fmt.Errorf("the audit log %s is also the command's input or output, so the command could read or forge records; give --audit a file of its own", l.log.end)
 	}
 	return l.checkLinks("the audit log "+l.log.end, l.log)
+}
+
+func isStream(file os.FileInfo, streams ...*os.File) bool {
+	return slices.ContainsFunc(streams, func(stream *os.File) bool {
+		info, err := stream.Stat()
+		return err == nil && os.SameFile(info, file)
+	})
 }
 
 func (l *Layout) freeze(paths []string) error {

@@ -15,7 +15,7 @@ import (
 const safeMount = unix.MS_NOSUID | unix.MS_NODEV
 
 // buildRoot replaces the root of the caller's mount namespace.
-func buildRoot(steps []step) error {
+func buildRoot(steps []step, byRoot bool) error {
 	defer unix.Umask(unix.Umask(0o022))
 	for i := range steps {
 		if s := &steps[i]; (s.Kind == bind || s.Kind == device) && s.Tree == 0 {
@@ -27,6 +27,13 @@ func buildRoot(steps []step) error {
 	}
 	if err := enterEmptyRoot(); err != nil {
 		return err
+	}
+	// In a user namespace of its own the command could give a file capabilities,
+	// which on a file of root's would count outside.
+	if byRoot {
+		if err := os.WriteFile("/proc/sys/user/max_user_namespaces", []byte("0"), 0); err != nil {
+			return err
+		}
 	}
 	// In a mount namespace of its own the command could shed the mounts that pin
 	// files. This is written last, since each cloneTree counts as one.

@@ -11,7 +11,6 @@ import (
 	"os"
 	"os/exec"
 	"slices"
-	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -40,7 +39,7 @@ type Sandbox struct {
 	orders   *gob.Encoder
 	reports  *net.UnixConn
 	terminal *terminal // nil if no stream is one
-	relays   sync.WaitGroup
+	streams  streams
 }
 
 // Start runs the command. After an error no process of it is left.
@@ -55,7 +54,7 @@ func (l *Layout) Start(contents Contents) (*Sandbox, error) {
 	if config := l.gitConfig(); config != nil && env["GIT_CONFIG_SYSTEM"] == "" {
 		files[FilesDir+"/gitconfig"], env["GIT_CONFIG_SYSTEM"] = config, FilesDir+"/gitconfig"
 	}
-	order := setup{Command: l.spec.Command, Dir: l.dir, GID: whoInside().gid, Terminal: s.terminal.setup()}
+	order := setup{Command: l.spec.Command, Dir: l.dir, GID: whoInside().gid, ByRoot: os.Geteuid() == 0, Terminal: s.terminal.setup()}
 	for _, name := range slices.Sorted(maps.Keys(env)) {
 		order.Env = append(order.Env, name+"="+env[name])
 	}
@@ -64,7 +63,7 @@ func (l *Layout) Start(contents Contents) (*Sandbox, error) {
 		err = s.connect(order)
 	}
 	if err != nil {
-		s.stop()
+		_ = s.stop()
 		return nil, err
 	}
 	return s, nil
@@ -77,17 +76,9 @@ func (s *Sandbox) launch(order *setup, files map[string][]byte) error {
 	if err != nil {
 		return err
 	}
-	streams := [3]*os.File{os.Stdin, os.Stdout, os.Stderr}
-	for i, stream := range streams {
-		if leadsOut(i) {
-			return fmt.Errorf("%s is a directory or a socket through which the command could leave the sandbox; put a pipe in between", stream.Name())
-		}
-		if s.terminal != nil && s.terminal.streams[i] {
-			if streams[i], err = os.Open(os.DevNull); err != nil {
-				return err
-			}
-			defer streams[i].Close()
-		}
+	defer func() { closeAll(s.streams.theirs) }()
+	if err := s.streams.open(s.terminal); err != nil {
+		return err
 	}
 
 	path, host, asStranger := self, owner{os.Geteuid(), os.Getegid()}, false
@@ -108,15 +99,11 @@ func (s *Sandbox) launch(order *setup, files map[string][]byte) error {
 		if program != nil {
 			path, theirs = fmt.Sprintf("/proc/self/fd/%d", ordersFD+len(theirs)), append(theirs, program)
 		}
-		pipes, err := s.strangerStreams(&streams)
-		defer closeAll(pipes)
-		if err != nil {
-			return err
-		}
+		s.streams.openToStranger()
 	}
 	init := &exec.Cmd{
 		Path: path, Args: []string{initName}, Env: []string{}, Dir: "/",
-		Stdin: streams[0], Stdout: streams[1], Stderr: streams[2], ExtraFiles: theirs,
+		Stdin: s.streams.files[0], Stdout: s.streams.files[1], Stderr: s.streams.files[2], ExtraFiles: theirs,
 		SysProcAttr: namespaces(host, asStranger),
 	}
 	if err := init.Start(); err != nil {
@@ -124,19 +111,6 @@ func (s *Sandbox) launch(order *setup, files map[string][]byte) error {
 	}
 	s.init = init
 	return nil
-}
-
-// leadsOut reports whether a descriptor could be turned to another use: a network
-// socket can be connected anew, and would still be outside.
-func leadsOut(fd int) bool {
-	var info unix.Stat_t
-	if unix.Fstat(fd, &info) != nil || info.Mode&unix.S_IFMT != unix.S_IFSOCK {
-		return info.Mode&unix.S_IFMT == unix.S_IFDIR
-	}
-	family, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_DOMAIN)
-	kind, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_TYPE)
-	_, err := unix.Getpeername(fd)
-	return family != unix.AF_UNIX || kind != unix.SOCK_STREAM || err != nil
 }
 
 func namespaces(host owner, asStranger bool) *syscall.SysProcAttr {

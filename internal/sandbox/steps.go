@@ -59,6 +59,7 @@ type builder struct {
 // to cover. With asRoot, the kernel takes the sandbox for the owner of root's files.
 func (l *Layout) build(files map[string][]byte, asRoot bool) []step {
 	b := &builder{Layout: l, hidden: slices.Clone(l.secrets), dropsRoot: os.Geteuid() == 0 && !asRoot}
+	b.hideObstacles(files)
 	links := slices.Concat(b.addSystem(asRoot), l.home.links)
 	b.addOwn()
 	for _, writable := range []bool{true, false} {
@@ -87,6 +88,25 @@ func (l *Layout) build(files map[string][]byte, asRoot bool) []step {
 	b.addGuards(files)
 	slices.SortStableFunc(b.steps, func(a, b step) int { return cmp.Compare(strings.Count(a.Path, "/"), strings.Count(b.Path, "/")) })
 	return b.steps
+}
+
+// hideObstacles has a system directory built anew where it lacks a place for one
+// of our files, or keeps the stranger from reaching a share.
+func (b *builder) hideObstacles(files map[string][]byte) {
+	for path := range files {
+		if withinAny(path, systemDirs) && !exists(path) {
+			b.hidden = append(b.hidden, path)
+		}
+	}
+	ways := slices.Clone(b.home.passed)
+	for _, s := range b.shares {
+		ways = append(ways, s.passed...)
+	}
+	for _, path := range ways {
+		if info, err := os.Stat(path); err == nil && b.dropsRoot && withinAny(path, systemDirs) && !isPublic(info) {
+			b.hidden = append(b.hidden, path)
+		}
+	}
 }
 
 func (b *builder) addSystem(asRoot bool) (links []step) {

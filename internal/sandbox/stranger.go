@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"slices"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -75,8 +76,8 @@ func openTrees(steps []step, firstFD int) (trees []*os.File, err error) {
 func newMapping(o owner) (*os.File, error) {
 	idle := &exec.Cmd{Path: self, Args: []string{idleName}, Env: []string{}, SysProcAttr: &syscall.SysProcAttr{
 		Cloneflags:  unix.CLONE_NEWUSER,
-		UidMappings: []syscall.SysProcIDMap{{ContainerID: o.uid, HostID: strangerID(), Size: 1}},
-		GidMappings: []syscall.SysProcIDMap{{ContainerID: o.gid, HostID: strangerID(), Size: 1}},
+		UidMappings: mappingFor(o.uid),
+		GidMappings: mappingFor(o.gid),
 	}}
 	if _, err := idle.StdinPipe(); err != nil {
 		return nil, err
@@ -86,6 +87,17 @@ func newMapping(o owner) (*os.File, error) {
 	}
 	defer func() { _, _ = idle.Process.Kill(), idle.Wait() }()
 	return os.Open(fmt.Sprintf("/proc/%d/ns/user", idle.Process.Pid))
+}
+
+// mappingFor leaves other ids as they are. A file with an id that is not mapped
+// could not even be removed.
+func mappingFor(id int) []syscall.SysProcIDMap {
+	stranger := strangerID()
+	return slices.DeleteFunc([]syscall.SysProcIDMap{
+		{ContainerID: id, HostID: stranger, Size: 1},
+		{ContainerID: 0, HostID: 0, Size: min(id, stranger)},
+		{ContainerID: id + 1, HostID: id + 1, Size: stranger - id - 1},
+	}, func(m syscall.SysProcIDMap) bool { return m.Size <= 0 })
 }
 
 // publicCopy returns this program in a form that the stranger may run, or nil if
@@ -108,37 +120,4 @@ func publicCopy() (*os.File, error) {
 		return nil, errors.Join(err, clone.Close())
 	}
 	return clone, nil
-}
-
-// strangerStreams lets the stranger open the standard streams again, as
-// "echo >/dev/stderr" does. A file of root's is reached through a pipe.
-func (s *Sandbox) strangerStreams(streams *[3]*os.File) (toClose []*os.File, err error) {
-	var relayed os.FileInfo
-	for i, stream := range streams {
-		info, err := stream.Stat()
-		switch {
-		case err != nil:
-		case isAnonymousPipe(stream):
-			_ = stream.Chmod(0o666)
-		case i == 2 && os.SameFile(info, relayed):
-			streams[2] = streams[1]
-		case i > 0 && info.Mode().IsRegular():
-			from, to, err := os.Pipe()
-			if err != nil {
-				return toClose, err
-			}
-			_ = to.Chmod(0o666)
-			relayed, streams[i], toClose = info, to, append(toClose, to)
-			s.relays.Go(func() {
-				defer from.Close()
-				_, _ = io.Copy(struct{ io.Writer }{stream}, from)
-			})
-		}
-	}
-	return toClose, nil
-}
-
-func isAnonymousPipe(file *os.File) bool {
-	var info unix.Statfs_t
-	return unix.Fstatfs(int(file.Fd()), &info) == nil && info.Type == unix.PIPEFS_MAGIC
 }

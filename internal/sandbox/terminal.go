@@ -3,7 +3,9 @@
 package sandbox
 
 import (
+	"bytes"
 	"context"
+	"errors"
 	"io"
 	"os"
 	"os/signal"
@@ -30,6 +32,9 @@ type terminal struct {
 	output  sync.WaitGroup
 	input   sync.WaitGroup
 
+	// Ctrl-C came as a key, or as a signal.
+	typedInterrupt, signalled bool
+
 	mu sync.Mutex
 	// wanted says that keys go to the sandbox. In a pipeline, where a pager may
 	// want them, it waits for a sign.
@@ -51,16 +56,23 @@ func findTerminal() *terminal {
 			t.out = stream
 		}
 	}
-	modes, err := unix.IoctlGetTermios(t.in, unix.TCGETS)
-	if err != nil {
+	if t.in < 0 {
 		return nil
 	}
-	// Behind a prompt, the modes are those of the shell's line editor.
-	if !t.inBackground() {
-		t.initial = modes
+	// Otherwise the modes are those of the shell's line editor, or of another Exeat.
+	if !t.inBackground() && t.lock(unix.F_WRLCK) {
+		defer t.lock(unix.F_UNLCK)
+		t.initial, _ = unix.IoctlGetTermios(t.in, unix.TCGETS)
 	}
 	t.wanted = t.streams[0] && t.streams[1]
 	return t
+}
+
+// lock lets only one Exeat at a time have the terminal raw, as under make -j. A
+// second would put the first one's modes back for good.
+func (t *terminal) lock(kind int16) bool {
+	err := unix.FcntlFlock(t.out.Fd(), unix.F_SETLK, &unix.Flock_t{Type: kind})
+	return !errors.Is(err, unix.EAGAIN) && !errors.Is(err, unix.EACCES)
 }
 
 func (t *terminal) inBackground() bool {
@@ -85,7 +97,7 @@ func (t *terminal) start(master *os.File) {
 	t.attach()
 	t.output.Go(func() {
 		// With the user's terminal gone, the command must still be able to write.
-		_, _ = io.Copy(struct{ io.Writer }{t.out}, master)
+		_, _ = io.Copy(onlyWriter{t.out}, master)
 		_, _ = io.Copy(io.Discard, master)
 	})
 	t.input.Go(func() { t.relayKeys(ctx) })
@@ -129,11 +141,12 @@ func (t *terminal) relayKeys(ctx context.Context) {
 		n, err := 0, error(unix.EAGAIN)
 		if t.saved != nil && t.hasInput(0) {
 			n, err = unix.Read(t.in, keys)
+			t.typedInterrupt = t.typedInterrupt || n > 0 && bytes.IndexByte(keys[:n], t.saved.Cc[unix.VINTR]) >= 0
 		}
 		t.mu.Unlock()
 		if n > 0 {
 			_, _ = t.master.Write(keys[:n])
-		} else if err != unix.EAGAIN && err != unix.EINTR { //nolint:errorlint // unix.Read returns a bare errno.
+		} else if !errors.Is(err, unix.EAGAIN) && !errors.Is(err, unix.EINTR) {
 			return
 		}
 	}
@@ -155,6 +168,9 @@ func (t *terminal) attach() bool {
 	}
 	if t.wanted = t.wanted || t.showsInterest(); !t.wanted || t.saved != nil {
 		return t.wanted
+	}
+	if !t.lock(unix.F_WRLCK) {
+		return false
 	}
 	saved, err := unix.IoctlGetTermios(t.in, unix.TCGETS)
 	if err != nil {
@@ -182,7 +198,7 @@ func (t *terminal) showsInterest() (interested bool) {
 		interested = err == nil && modes.Lflag&cooked != cooked && (t.initial == nil || modes.Lflag != t.initial.Lflag)
 	})
 	waited := t.waiting
-	t.waiting = t.streams[0] && t.hasInput(0)
+	t.waiting = t.hasInput(0)
 	return interested || waited && t.waiting
 }
 
@@ -190,6 +206,23 @@ func (t *terminal) restore() {
 	if t.saved != nil {
 		_ = unix.IoctlSetTermios(t.in, unix.TCSETS, t.saved)
 		t.saved = nil
+	}
+	t.lock(unix.F_UNLCK)
+}
+
+// interrupt returns a function that ends this process as the user's last Ctrl-C
+// would have, or nil if there was none. It is for when the relay has stopped.
+func (t *terminal) interrupt() func() {
+	if !t.typedInterrupt && !t.signalled {
+		return nil
+	}
+	return func() {
+		target := os.Getpid()
+		if t.typedInterrupt {
+			target = 0 // the rest of our job has not heard of it
+		}
+		_ = unix.Kill(target, unix.SIGINT)
+		time.Sleep(time.Second) // the signal may land on another thread
 	}
 }
 

@@ -16,6 +16,7 @@ import (
 var managers = []string{
 	".nvm", ".fnm", ".nodenv", ".volta", ".pyenv", ".rbenv", ".rvm", ".goenv", ".jenv", ".sdkman",
 	".asdf", ".rustup", ".ghcup", ".linuxbrew", ".bun/install/global", ".claude/local",
+	"miniconda3", "anaconda3", "miniforge3", "mambaforge", "micromamba", ".conda/envs",
 	".local/share/mise", ".local/share/fnm", ".local/share/claude/versions",
 	".local/share/uv/python", ".local/share/uv/tools", ".local/share/pipx/venvs", ".local/pipx/venvs",
 }
@@ -82,6 +83,12 @@ func (s *toolSearch) addProgram(path string) trail {
 	t, err := follow(path)
 	if err != nil || !t.isProgram() || !s.admit(t) {
 		return trail{}
+	}
+	// npm link puts a link to the whole package in node_modules.
+	for _, link := range t.links {
+		if strings.Contains(link.Path, "/node_modules/") && exists(link.Path, "package.json") {
+			s.add(link.Path)
+		}
 	}
 	dir := filepath.Dir(t.end)
 	before, _, inPackage := strings.Cut(t.end, "/node_modules/")

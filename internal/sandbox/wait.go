@@ -20,6 +20,9 @@ type Outcome struct {
 	Status int
 	// Notices are for the user. They can hold text of the sandbox's choosing.
 	Notices []string
+	// Interrupt is set if Ctrl-C ended the command. It ends this process in the
+	// same way, by which a shell knows to stop its loop or script.
+	Interrupt func()
 }
 
 // Wait passes signals on until the command ends, and returns when every process
@@ -40,6 +43,9 @@ func (s *Sandbox) Wait(ctx context.Context, signals <-chan os.Signal) (Outcome, 
 	for ended := ctx.Done(); ; {
 		select {
 		case sig := <-signals:
+			if sig == unix.SIGINT && s.terminal != nil {
+				s.terminal.signalled = true
+			}
 			_ = s.orders.Encode(sig)
 		case <-ended:
 			_ = s.orders.Encode(unix.SIGTERM)
@@ -61,18 +67,21 @@ func (s *Sandbox) Wait(ctx context.Context, signals <-chan os.Signal) (Outcome, 
 }
 
 func (s *Sandbox) finish(last report) (Outcome, error) {
-	s.stop()
-	o := Outcome{Status: last.Status, Notices: s.layout.tidyGit()}
+	err := s.stop()
+	o := Outcome{Status: last.Status, Notices: s.layout.git.tidy()}
+	if last.Signal == unix.SIGINT && s.terminal != nil {
+		o.Interrupt = s.terminal.interrupt()
+	}
 	if !last.Exited {
 		return o, errors.New(last.Error)
 	}
 	if last.Error != "" {
 		o.Notices = append(o.Notices, last.Error)
 	}
-	return o, nil
+	return o, err
 }
 
-func (s *Sandbox) stop() {
+func (s *Sandbox) stop() error {
 	if s.init != nil {
 		_, _ = s.init.Process.Kill(), s.init.Wait()
 	}
@@ -80,6 +89,6 @@ func (s *Sandbox) stop() {
 	if s.reports != nil {
 		_ = s.reports.Close()
 	}
-	s.relays.Wait()
 	s.terminal.stop()
+	return s.streams.finish()
 }

@@ -30,6 +30,9 @@ type Config struct {
 	Allow      []string
 	PublicNets []netip.Prefix
 
+	// Release, if set, is called when a task that has started is over.
+	Release func()
+
 	Log   *audit.Log
 	Proxy *proxy.Proxy
 	// Observe, if set, gets each record that has a reason. For a request it also
@@ -89,6 +92,9 @@ var errTimeUp = errors.New("its time was up")
 
 func (t *Task) windUp(timeUp <-chan time.Time) {
 	defer close(t.over)
+	if t.config.Release != nil {
+		defer t.config.Release()
+	}
 	select {
 	case <-timeUp:
 		t.cancel(errTimeUp)

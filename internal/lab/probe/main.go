@@ -58,6 +58,9 @@ func try(kind, target string) error {
 			return errno
 		}
 		return nil
+	case "setid":
+		_, err := unix.Open(target, unix.O_CREAT|unix.O_WRONLY, 0o4755)
+		return err
 	case "ptrace":
 		return unix.PtraceSeize(1)
 	}

@@ -4,10 +4,8 @@ package e2e
 
 import (
 	"fmt"
-	"net"
 	"os"
 	"strings"
-	"syscall"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -51,6 +49,7 @@ func TestTheWorkingDirectoryMayBeAnywhere(t *testing.T) {
 		has(t, l.Sh(125, "cd; exeat run -- true"), "holds Exeat's state", "--state")
 		has(t, l.Sh(125, "cd /; exeat run -- true"), "cannot be shared")
 		l.Sh(0, "cd; exeat run --state ../state -- test -d code")
+		has(t, l.Sh(125, "exeat run -- true && cd && exeat run --state ../state -- true"), "holds the state of other gateways")
 		l.Sh(0, "env -u HOME exeat run --state ../state -- sh -c 'touch ~/x'")
 	})
 }
@@ -76,6 +75,45 @@ func TestTheSandboxCannotSteerTheGateway(t *testing.T) {
 	})
 }
 
+func TestGitsGuardOutlastsTampering(t *testing.T) {
+	lab.Need(t, "git")
+	l := site.New(t, lab.Ordinary)
+	l.Write(l.Home+"/.gitconfig", "[user]\nname = a\nemail = a@b\n[protocol \"file\"]\nallow = always\n")
+	l.Sh(0, "git init -q ../lib; git -C ../lib commit -q --allow-empty -m first; git init -q; git submodule -q add ../lib sub")
+	guarded := refuses("touch .git/hooks/x", "echo >>.git/config", "echo >sub/.git", "mv sub x", "touch .git/modules/sub/hooks/x")
+	l.Run("", guarded+"git -C sub commit -q --allow-empty -m works; mv .git/HEAD .git/modules/sub/HEAD.old; rm .git/modules/sub/HEAD")
+	has(t, l.Run("", guarded+"mkdir objects refs; touch HEAD"), "look like a git directory")
+	l.Write(".git/commondir", "..")
+	has(t, l.Sh(125, "exeat run -- true"), "a sandbox may have left it")
+}
+
+func TestRootLeavesNoSetIDProgram(t *testing.T) {
+	for _, user := range []lab.User{lab.Superuser, lab.Contained} {
+		t.Run(string(user), func(t *testing.T) {
+			l := site.New(t, user)
+			has(t, l.Sh(0, "probe 'setid control'"), "ok")
+			has(t, l.Run("", "touch x; chmod 755 x; probe 'setid new'\n"+refuses("chmod u+s x", "chmod g+s x", "unshare -U true")), "not permitted")
+			same(t, "set-id files", strings.Fields(l.Sh(0, "find . -perm /6000")), "./control")
+		})
+	}
+}
+
+func TestRootSharesWhatOthersOwnOrCannotReach(t *testing.T) {
+	l := site.New(t, lab.Superuser)
+	ownOpt(t)
+	l.Sh(0, "mkdir -m 700 /opt/private; cd /opt/private; touch beside; mkdir work; cd work; touch group other; chgrp 7 group; chown 7 other")
+	l.Sh(0, `cd /opt/private/work; exeat run -- sh -ec 'echo >group; rm other; test ! -e ../beside'`)
+}
+
+// ownOpt mounts over /opt in the lab's view alone.
+func ownOpt(t *testing.T) {
+	t.Helper()
+	if err := unix.Mount("lab", "/opt", "tmpfs", 0, "mode=0755,size=1m"); err != nil {
+		lab.Skip(t, "there is no /opt to mount on")
+	}
+	t.Cleanup(func() { _ = unix.Unmount("/opt", unix.MNT_DETACH) })
+}
+
 func TestUnsafeSharesAreRefused(t *testing.T) {
 	l := site.New(t, lab.Ordinary)
 	l.Write("../keys/key", secret)
@@ -89,9 +127,10 @@ func TestUnsafeSharesAreRefused(t *testing.T) {
 		{fromEnv, "--write ~", "holds Exeat's state"},
 		{fromEnv, "--read planted", "symbolic link"},
 		{fromEnv, "--audit audit.jsonl", "symbolic link"},
-		{fromEnv, "--audit out >>out", "could rewrite it"},
+		{fromEnv, "--audit out >>out", "forge records"},
 		{fromEnv, "--read /proc/self", "cannot be shared"},
 		{fromEnv, "--read missing", "no such file"},
+		{"{file: ../keys/key}", "<../keys/key", "the command's input is a secret"},
 		{fromEnv, "</", "could leave the sandbox"},
 	} {
 		has(t, l.Sh(125, "exeat run "+brokered(l, c[0])+" "+c[1]+" -- touch ran"), c[2])
@@ -99,13 +138,9 @@ func TestUnsafeSharesAreRefused(t *testing.T) {
 	l.Sh(0, "test ! -e ran && test ! -e ~/.profile")
 }
 
-// The lab has its own view of /opt, so the files here are none of the machine's.
 func TestSecretsInSystemDirectories(t *testing.T) {
 	site.EachUser(t, func(t *testing.T, l *lab.Lab) {
-		if err := unix.Mount("lab", "/opt", "tmpfs", 0, "mode=0755"); err != nil {
-			lab.Skip(t, "there is no /opt to mount on")
-		}
-		t.Cleanup(func() { _ = unix.Unmount("/opt", unix.MNT_DETACH) })
+		ownOpt(t)
 		for name, mode := range map[string]os.FileMode{"public": 0o644, "key": 0o644, "roots": 0o600} {
 			l.Write("/opt/app/"+name, name+"-content")
 			_ = os.Chmod("/opt/app/"+name, mode)
@@ -139,73 +174,4 @@ func TestToolchains(t *testing.T) {
 		has(t, l.Run("", "tool; rustup; linked\n"+refuses("grep -r sk-live ~", "touch ~"+node+"/lib/data")), "from nvm\nfrom rustup\nthrough a link\n")
 		has(t, l.Sh(0, "exeat run -- ~/elsewhere/script"), "by its path")
 	})
-}
-
-func TestTheKernelsOtherDoors(t *testing.T) {
-	site.EachUser(t, func(t *testing.T, l *lab.Lab) {
-		var tries string
-		for _, name := range []string{l.Base + "/agent.sock", "@exeat-lab"} {
-			listener, err := new(net.ListenConfig).Listen(t.Context(), "unix", name)
-			if err != nil {
-				t.Fatal(err)
-			}
-			defer listener.Close()
-			tries += " 'unix " + name + "'"
-		}
-		has(t, l.Sh(0, "probe"+tries), "agent.sock: ok", "@exeat-lab: ok")
-		out := l.Sh(0, `exec 7<.; exeat run -- sh -c "$1"`, fmt.Sprintf("probe %s 'family %d' keyring io_uring ptrace; cat /proc/self/status /proc/keys; ls /proc/self/fd; ls -d /proc/[0-9]*", tries, unix.AF_VSOCK))
-		lacks(t, out, ": ok", "\n7\n")
-		has(t, out, "address family not supported", "keyring: function not implemented", "CapEff:\t0000000000000000", "CapBnd:\t0000000000000000", "NoNewPrivs:\t1", "/proc/1\n")
-	})
-}
-
-func TestTheEnvironmentIsFresh(t *testing.T) {
-	l := site.New(t, lab.Ordinary)
-	l.Env = append(l.Env, "LANG=de_DE.UTF-8", "AWS_SECRET_ACCESS_KEY=1", "SSH_AUTH_SOCK=1", "ONE=1", "NPM_A=2", "NPM_PROXY=3", "HTTPS_PROXY=http://127.0.0.1:9")
-	out := l.Run("--id job --env ONE --env 'NPM_*' --env SET=a=b --env UNSET --allow api.test", "env; curl -sS https://api.test/")
-	has(t, out, "LANG=de_DE.UTF-8\n", "TERM=xterm\n", "HOME="+l.Home+"\n", "ONE=1\n", "NPM_A=2\n", "SET=a=b\n", "EXEAT_TASK=job\n", "hello from")
-	lacks(t, out, "AWS_SECRET", "SSH_AUTH", "_PROXY", "UNSET", "EXEAT_PUBLIC_NET")
-	// The system's own store trusts the gateway too.
-	has(t, l.Run("--allow api.test", "env -i curl -sS https://api.test/"), "hello from")
-}
-
-func TestStreamsAndStatus(t *testing.T) {
-	site.EachUser(t, func(t *testing.T, l *lab.Lab) {
-		l.Sh(0, `echo in | exeat run -- sh -c 'cat /dev/stdin; echo err >/dev/stderr' 2>../err | cat >../out`)
-		same(t, "streams", []string{l.Read("../out"), l.Read("../err")}, "in\n", "err\n")
-		l.Write("data", "not a program")
-		l.Sh(7, "exeat run sh -c 'sleep 1000 & exit 7'")
-		l.Sh(128+9, "exeat run -- sh -c 'kill -9 $$'")
-		has(t, l.Sh(127, "exeat run -- no-such-program"), "no-such-program: command not found")
-		has(t, l.Sh(126, "exeat run -- ./data"), "permission denied")
-		has(t, l.Sh(125, "exeat run --no-such-flag -- true"), "unknown flag")
-		has(t, l.Sh(128+15, "exeat run --ttl 100ms -- sleep 1000"), "its time was up")
-		has(t, l.Sh(0, "exeat run -- yes | head -1"), "y\n")
-		l.Sh(0, "install -m 700 $(command -v exeat) ../private; ../private run -- true")
-		l.Run("", "for signal in TERM INT QUIT SEGV KILL STOP; do kill -$signal 1 || true; done; (sleep 0 &); sleep 0.2; ! grep -l 'State:.Z' /proc/[0-9]*/status")
-	})
-}
-
-func TestSignalsArePassedOn(t *testing.T) {
-	l := site.New(t, lab.Ordinary)
-	for _, sig := range []syscall.Signal{unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT, unix.SIGUSR1} {
-		p := startPaused(t, l, "", fmt.Sprintf("trap 'exit 42' %d", sig)+pause+"true")
-		if _ = p.Process.Signal(sig); p.Finish() != 42 {
-			t.Errorf("after %v: status %d", sig, p.Finish())
-		}
-	}
-}
-
-func TestATaskThatEndsTakesItsCommandAlong(t *testing.T) {
-	l := site.New(t, lab.Ordinary)
-	parent := startPaused(t, l, "--id parent", "true"+pause+"true")
-	child := startPaused(t, l, "--parent parent --allow api.test", "trap '' TERM; curl -sS https://api.test/before"+pause+"curl -sS https://api.test/after; sleep 1000")
-	same(t, "before", l.Seen().Requests, "GET api.test/before")
-	_ = parent.Process.Kill()
-	lab.Await(t, "the child to end", func() bool { return l.Sh(0, "exeat task list --json") == "[]\n" })
-	if out := resume(l, child); child.Finish() != 128+9 || !strings.Contains(out, "its parent ended") {
-		t.Errorf("status %d after:\n%s", child.Finish(), out)
-	}
-	nothingSeen(t, l)
-	has(t, l.Sh(125, "exeat run --parent parent -- true"), "no such task")
 }
