@@ -180,14 +180,14 @@ func TestABadSourceStopsTheStartWithoutQuotingIt(t *testing.T) {
 }
 
 func TestAnEchoIsOverwritten(t *testing.T) {
-	f := newFixture(t, "from: {env: KEY}")
+	f := newFixture(t, "from: {env: KEY}, as: {query: key}")
 	request, _ := f.inject("https://api.test/", "Accept-Encoding: gzip")
 	dest, _ := rules.ParseDestination("api.test", true)
 	respond := func(status int, header http.Header) *http.Response {
 		body := io.NopCloser(iotest.OneByteReader(strings.NewReader("<" + secret + ">")))
 		return &http.Response{StatusCode: status, Request: request, Header: header, ContentLength: -1, Body: body, Trailer: http.Header{"Echo": {secret}}}
 	}
-	response := respond(http.StatusOK, http.Header{"Location": {"/?key=s3cr3t%2F%2Bvalue"}})
+	response := respond(http.StatusOK, http.Header{"Location": {"/?key=s3cr3t%2F%2Bvalue&other=s3cr3t%2F%2Bvalue"}})
 	if err := f.Scrub(f.service, dest, response); err != nil {
 		t.Fatal(err)
 	}
@@ -196,6 +196,9 @@ func TestAnEchoIsOverwritten(t *testing.T) {
 		t.Errorf("the sandbox gets %s", all)
 	}
 
+	if got := response.Header.Get("Location"); !strings.HasPrefix(got, "/?key="+f.Placeholders()["TOKEN"]+"&other=XXX") {
+		t.Errorf("the redirect is to %s", got)
+	}
 	if got := request.Header.Get("Accept-Encoding"); got != "identity" {
 		t.Errorf("the origin is asked for %q", got)
 	}

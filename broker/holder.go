@@ -107,6 +107,8 @@ func (h *holder) fly(f *flight) {
 	f.lease, f.err, f.ended = lease, err, time.Now()
 	if err == nil {
 		h.current = lease
+	} else if errors.As(err, new(source.Withdrawn)) {
+		h.current = nil
 	}
 	if lease != nil && lease.Revoke != nil {
 		h.revocable = append(slices.DeleteFunc(h.revocable, longExpired), lease)

@@ -40,5 +40,8 @@ func TestALeaseServesThroughAnOutageButNotPastItsEnd(t *testing.T) {
 		use(0, false, 3) // a sandbox in a loop does not flood the source
 		outage = nil
 		use(retryPause, true, 4)
+		outage = source.Withdrawn("deleted")
+		use(50*time.Second, true, 5)
+		use(0, false, 5)
 	})
 }

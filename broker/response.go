@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 
@@ -58,9 +59,32 @@ func (b *Broker) Scrub(service *rules.Service, dest rules.Destination, r *http.R
 			}
 		}
 	}
+	b.restorePlaceholder(service, r.Header)
 	b.scrubHeader(r.Header)
 	r.Body = &scrubbedBody{Reader: scrub.Reader{From: r.Body, Set: b.scrubSet}, body: r.Body, broker: b, response: r}
 	return nil
+}
+
+// restorePlaceholder keeps a redirect or a next page working when the origin
+// repeats the query with the secret in it.
+func (b *Broker) restorePlaceholder(service *rules.Service, header http.Header) {
+	c := b.credentials[service]
+	if c == nil || c.placeholder == "" {
+		return
+	}
+	for _, values := range [][]string{header["Location"], header["Link"]} {
+		for i := range values {
+			b.mu.Lock()
+			for _, secret := range b.seen[c.holder] {
+				for _, slot := range c.Slots {
+					if key := url.QueryEscape(slot.Name) + "="; slot.Kind == rules.AsQuery {
+						values[i] = strings.ReplaceAll(values[i], key+url.QueryEscape(secret.Reveal()), key+c.placeholder)
+					}
+				}
+			}
+			b.mu.Unlock()
+		}
+	}
 }
 
 func hasBody(r *http.Response) bool {
@@ -69,7 +93,10 @@ func hasBody(r *http.Response) bool {
 
 func (b *Broker) scrubHeader(header http.Header) {
 	set := b.scrubSet()
-	for _, values := range header {
+	for name, values := range header {
+		if set.InName(name) {
+			delete(header, name)
+		}
 		for i, value := range values {
 			values[i] = set.String(value)
 		}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -12,9 +13,15 @@ import (
 	"github.com/exeat/exeat/rules"
 )
 
-// maxHeldForm is the largest form that is judged whole before anything is sent.
-// A larger one streams, and is cut off ahead of an override that is refused.
-const maxHeldForm = 64 << 10
+const (
+	// maxHeldBody is the largest body that is read whole before anything is sent.
+	// It can then be sent again if the origin retires a connection without
+	// reading it. A larger one streams, and a form is cut off ahead of an
+	// override that is refused.
+	maxHeldBody = 64 << 10
+	// maxOverrides bounds how often one request is judged.
+	maxOverrides = 16
+)
 
 // judge sets the verdict, and returns its refusal.
 func (x *exchange) judge() error {
@@ -29,25 +36,34 @@ func (x *exchange) judge() error {
 	if x.event.Verdict = policy.Decide(*request); !x.event.Verdict.Allowed() {
 		return &x.event.Verdict.Refusal
 	}
-	if request.Method != http.MethodPost || !request.HasBody {
+	overridden := *request
+	if request.Method == http.MethodPost && request.HasBody {
+		if err := x.watchForm(&overridden); err != nil {
+			return err
+		}
+	}
+	// A client that asks first is not made to send what the origin may not want.
+	asks := x.r.Header.Get("Expect") != "" && x.upload.from == x.r.Body
+	if length := x.r.ContentLength; length <= 0 || length > maxHeldBody || asks {
 		return nil
 	}
+	defer func() { request.Overrides = overridden.Overrides }()
+	return x.upload.hold(x.r.ContentLength + 1)
+}
 
-	overridden := *request
+// watchForm has each _method in the body added to overridden, and judged.
+func (x *exchange) watchForm(overridden *rules.Request) error {
 	form, err := formscan.Wrap(x.r.Header, x.upload.from, func(method string) error {
-		overridden.Overrides = append(slices.Clip(overridden.Overrides), method)
-		if v := policy.Decide(overridden); !v.Allowed() {
+		if overridden.Overrides = append(slices.Clip(overridden.Overrides), method); len(overridden.Overrides) > maxOverrides {
+			return ambiguous("the form has too many _method fields")
+		}
+		if v := x.session.task.Policy().Decide(*overridden); !v.Allowed() {
 			return &v.Refusal
 		}
 		return nil
 	})
-	if form == nil {
-		return err
-	}
-	x.upload.from = form
-	if length := x.r.ContentLength; 0 < length && length <= maxHeldForm {
-		err = x.upload.hold(length + 1)
-		request.Overrides = overridden.Overrides
+	if form != nil {
+		x.upload.from = form
 	}
 	return err
 }
@@ -62,7 +78,7 @@ func (x *exchange) checkRedirect(response *http.Response) error {
 	for _, location := range response.Header["Location"] {
 		next, err := follow(from, response.StatusCode, location)
 		if err != nil {
-			return &rules.Refusal{Reason: rules.RedirectDenied, Message: fmt.Sprintf("%s redirects to something other than an http or https URL", from.Host)}
+			return &rules.Refusal{Reason: rules.RedirectDenied, Message: fmt.Sprintf("%s redirects to something other than a valid http or https URL", from.Host)}
 		}
 		if v := x.session.task.Policy().Decide(next); !v.Allowed() {
 			x.event.Redirect = next
@@ -76,17 +92,18 @@ func (x *exchange) checkRedirect(response *http.Response) error {
 	return nil
 }
 
+// Clients take a percent sign that starts no escape, and url.Parse does not.
+var strayPercent = regexp.MustCompile(`%([[:xdigit:]]?(?:[^[:xdigit:]]|$))`)
+
 // follow returns the request that a redirect leads to (RFC 9110 section 15.4).
 func follow(from rules.Request, status int, location string) (rules.Request, error) {
 	base, err := url.Parse(from.Scheme() + "://" + from.Authority() + from.Path())
 	if err != nil {
 		return rules.Request{}, err
 	}
-	// Clients take a stray percent sign in the query or fragment, and url.Parse
-	// does not.
 	location, _, _ = strings.Cut(location, "#")
 	location, query, _ := strings.Cut(location, "?")
-	to, err := base.Parse(location)
+	to, err := base.Parse(strayPercent.ReplaceAllString(location, "%25$1"))
 	if err != nil {
 		return rules.Request{}, err
 	}

@@ -1,7 +1,9 @@
 package proxy
 
 import (
+	"bytes"
 	"context"
+	"io"
 	"net/http"
 	"net/url"
 	"strings"
@@ -28,6 +30,12 @@ func (x *exchange) outbound(ctx context.Context) (*http.Request, error) {
 	}
 	if judged.HasBody {
 		out.Body, out.ContentLength, out.Trailer = x.upload, x.r.ContentLength, x.upload.trailer
+	}
+	if whole := x.upload.whole; len(whole) > 0 {
+		out.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(whole)), nil }
+		out.Body, _ = out.GetBody()
+		x.upload.fillTrailer()
+		x.upload.sent.Store(int64(len(whole)))
 	}
 	if !judged.HasBody || x.upload.held {
 		out.Header.Del("Expect")

@@ -123,6 +123,8 @@ func (x *exchange) pass() error {
 	if x.event.Credential, err = task.Inject(verdict.Service, request.Destination, out); err != nil {
 		return err
 	}
+	// Whatever happens now, the request may have gone out.
+	defer x.record()
 	result := x.conn.client.proxy.forwarder.Relay(x.w, out, func(out *http.Request) *http.Response {
 		response, err := x.fetch(out)
 		if err != nil {
@@ -142,8 +144,8 @@ func (x *exchange) pass() error {
 	if cut != nil && x.event.Verdict.Reason == "" {
 		x.noteCut(ctx, result.ReadErr)
 	}
-	x.record()
-	if cut != nil {
+	// A client that has hung up, if only its own half, gets no answer.
+	if cut != nil || x.event.Verdict.Message == clientLeft {
 		panic(http.ErrAbortHandler)
 	}
 	return nil
@@ -159,11 +161,16 @@ func (x *exchange) fetch(out *http.Request) (*http.Response, error) {
 	cleanResponse(response.Header)
 	if response.StatusCode == http.StatusSwitchingProtocols {
 		err = &rules.Refusal{Reason: rules.ProtocolNotAllowed, Message: "the origin switched protocols unasked"}
+	} else if response.StatusCode < http.StatusOK {
+		err = errors.New("the status is not a final one")
 	} else if err = x.session.task.Scrub(service, x.event.Request.Destination, response); err == nil {
 		err = x.checkRedirect(response)
 	}
 	if err != nil {
 		_ = response.Body.Close()
+		if refusal, ok := errors.AsType[*rules.Refusal](err); ok && out.Method != http.MethodGet && out.Method != http.MethodHead {
+			refusal.Message = "the request was delivered, but its response is withheld: " + refusal.Message
+		}
 		return nil, err
 	}
 	return response, nil

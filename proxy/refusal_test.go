@@ -37,7 +37,7 @@ func TestWhatThePolicyRefusesNeverArrives(t *testing.T) {
 				post("_method=DELETE"),
 			},
 			rules.DeniedByRule:     {request("GET", "https://api.test/%70rivate/key", nil)},
-			rules.AmbiguousRequest: {post("", "X-Original-Url", "/private/key"), post("x", "Content-Type", "text/plain", "Content-Type", form)},
+			rules.AmbiguousRequest: {post(strings.Repeat("_method=&", 100)), post("", "X-Original-Url", "/private/key"), post("x", "Content-Type", "text/plain", "Content-Type", form)},
 		} {
 			for _, request := range requests {
 				r.refused(r.send(request), 403, reason)
@@ -107,6 +107,15 @@ func TestNothingBecomesARawTunnel(t *testing.T) {
 	})
 }
 
+func TestAnImpossibleStatusIsRecorded(t *testing.T) {
+	r := newRig(t, way{}, func(w http.ResponseWriter, _ *http.Request) {
+		conn, _, _ := w.(http.Hijacker).Hijack()
+		defer conn.Close()
+		_, _ = io.WriteString(conn, "HTTP/1.1 099 X\r\nContent-Length: 0\r\n\r\n")
+	})
+	r.refused(r.send(request("GET", "https://api.test/", nil)), 502, rules.UpstreamUnreachable)
+}
+
 func TestRedirects(t *testing.T) {
 	everyWay(t, func(t *testing.T, w way) {
 		r := newRig(t, w, func(w http.ResponseWriter, r *http.Request) {
@@ -121,8 +130,11 @@ func TestRedirects(t *testing.T) {
 				t.Errorf("Location is %q", response.Header.Get("Location"))
 			}
 		}
+		r.passes(r.secure(r.open("api.test"), "api.test").ask("GET / HTTP/1.1\nHost: api.test\nWith: 302\nTo: /100%/x%\n\n"), 302)
 		r.passes(redirect("POST", "201", "https://elsewhere.test/"), 201)
-		r.refused(redirect("POST", "307", "/closed"), 403, rules.RedirectDenied)
+		if message := r.refused(redirect("POST", "307", "/closed"), 403, rules.RedirectDenied); !strings.Contains(message, "was delivered") {
+			t.Errorf("the message is %q", message)
+		}
 		for _, to := range []string{"http://10.0.0.1/", "/private/x", "file:///etc/passwd", "https://api.test@elsewhere.test/"} {
 			r.refused(redirect("GET", "302", to), 403, rules.RedirectDenied)
 		}

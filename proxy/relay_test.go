@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/exeat/exeat/rules"
@@ -150,7 +151,7 @@ func TestTwoWayStreamsAndTrailers(t *testing.T) {
 			_ = http.NewResponseController(w).EnableFullDuplex()
 			w.(http.Flusher).Flush()
 			for lines := bufio.NewScanner(r.Body); lines.Scan(); w.(http.Flusher).Flush() {
-				fmt.Fprintln(w, strings.ToUpper(lines.Text()))
+				fmt.Fprint(w, strings.ToUpper(lines.Text()))
 			}
 			w.Header().Set(http.TrailerPrefix+"Grpc-Status", r.Trailer.Get("Checksum")+r.Header.Get("Te"))
 		})
@@ -158,10 +159,9 @@ func TestTwoWayStreamsAndTrailers(t *testing.T) {
 		call := request("POST", "https://api.test/open/call", from, "Content-Type", "application/grpc", "Te", "trailers")
 		call.Trailer = http.Header{"Checksum": {"7"}}
 		response := r.send(call)
-		replies := bufio.NewReader(response.Body)
-		for _, word := range []string{"one\n", "two\n"} {
-			must(io.WriteString(to, word))
-			if got := must(replies.ReadString('\n')); got != strings.ToUpper(word) {
+		for _, word := range []string{"one", "two"} {
+			must(io.WriteString(to, word+"\n"))
+			if got := must(io.ReadAll(io.LimitReader(response.Body, 3))); string(got) != strings.ToUpper(word) {
 				t.Errorf("got %q", got)
 			}
 		}
@@ -262,6 +262,28 @@ func TestPlainHTTPAndTheProxyHandshake(t *testing.T) {
 	conn.ask("CONNECT plain.test:80 HTTP/1.1\nProxy-Authorization: Bearer " + token + "\n\nGET /early HTTP/1.1\nHost: plain.test\n\n")
 	r.passes(must(http.ReadResponse(conn.replies, nil)), 200)
 	r.wantSeen("GET plain.test/absolute", "GET plain.test:80/transparent", "GET plain.test/early")
+}
+
+func TestPostsOutliveAnOriginThatRetiresItsConnections(t *testing.T) {
+	r := newRig(t, way{originH2: true}, func(w http.ResponseWriter, r *http.Request) {
+		if string(must(io.ReadAll(r.Body))) == "7" {
+			w.Header().Set("Connection", "close") // which makes the server send GOAWAY
+		}
+	})
+	var clients sync.WaitGroup
+	for range 8 {
+		clients.Go(func() {
+			for i := range 60 {
+				response := must(r.client.Do(request("POST", "https://api.test/open/", strings.NewReader(strconv.Itoa(i%20)), "Content-Type", "application/json")))
+				if body := must(io.ReadAll(response.Body)); response.StatusCode != http.StatusOK {
+					t.Errorf("got %s", body)
+				}
+			}
+		})
+	}
+	if clients.Wait(); len(r.seen) != 8*60 {
+		t.Errorf("the origin saw %d requests", len(r.seen))
+	}
 }
 
 func TestAGetThatIsFramedForABodyButHasNone(t *testing.T) {

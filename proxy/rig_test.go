@@ -12,6 +12,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -20,20 +21,27 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/exeat/exeat/broker"
 	"github.com/exeat/exeat/internal/ca"
 	"github.com/exeat/exeat/proxy"
 	"github.com/exeat/exeat/rules"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	_ = os.Setenv("RIG_KEY", secret)
+	goleak.VerifyTestMain(m)
+}
+
+// secret starts with the letter that ends a message in the tests of streams.
+const secret = "Evidence-of-a-secret"
 
 // A way is how a request travels.
-type way struct{ explicit, clientH2, originH2 bool }
+type way struct{ explicit, clientH2, originH2, brokered bool }
 
 func everyWay(t *testing.T, test func(*testing.T, way)) {
 	t.Helper()
-	for i := range 8 {
-		w := way{i&1 != 0, i&2 != 0, i&4 != 0}
+	for i := range 16 {
+		w := way{i&1 != 0, i&2 != 0, i&4 != 0, i&8 != 0}
 		t.Run(fmt.Sprintf("%+v", w), func(t *testing.T) {
 			t.Parallel()
 			test(t, w)
@@ -45,6 +53,7 @@ func everyWay(t *testing.T, test func(*testing.T, way)) {
 type rig struct {
 	t *testing.T
 	way
+	*broker.Broker
 	policy    *rules.Policy
 	session   *proxy.Session
 	roots     *x509.CertPool // the sandbox's
@@ -67,6 +76,7 @@ services:
     allow: ["GET /**", "POST,PUT /open/**"]
     deny: [ANY /private/**]
     dial: ORIGIN
+    #credential: {placeholder: TOKEN, from: {env: RIG_KEY}}
   plain: {hosts: [plain.test], allow: ["GET,POST /**"], dial: PLAIN}
   untrusted: {hosts: [untrusted.test, misnamed.test], allow: [GET /**], dial: ORIGIN}
   loopback: {hosts: ["localhost:PLAINPORT"], allow: [GET /**]}
@@ -96,7 +106,11 @@ func newRig(t *testing.T, w way, origin http.HandlerFunc) *rig {
 	r.startOrigin(public, origin)
 	_, plainPort, _ := net.SplitHostPort(r.addr("plain"))
 	text := strings.NewReplacer("ORIGIN", r.addr("origin"), "PLAINPORT", plainPort, "PLAIN", r.addr("plain"), "SELF", r.addr("explicit")).Replace(standardPolicy)
+	if w.brokered {
+		text = strings.Replace(text, "#", "", 1)
+	}
 	r.policy = must(must(rules.Parse("policy.yaml", []byte(text))).Bind(rules.Options{}))
+	r.Broker = must(broker.New(r.policy, func(broker.Event) {}))
 
 	p := proxy.New(proxy.Config{Certificate: own.Leaf, RecordStray: r.Record, Roots: poolOf(public)})
 	r.session, r.roots = p.Open(r), poolOf(own)
@@ -191,9 +205,6 @@ func (r *rig) Begin(proxy.Event) error {
 	defer r.mu.Unlock()
 	return r.beginErr
 }
-
-func (*rig) Inject(*rules.Service, rules.Destination, *http.Request) (string, error) { return "", nil }
-func (*rig) Scrub(*rules.Service, rules.Destination, *http.Response) error           { return nil }
 
 // patience only keeps a broken test from hanging.
 const patience = 20 * time.Second

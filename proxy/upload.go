@@ -26,6 +26,7 @@ type upload struct {
 	trailer http.Header // only those that were announced
 	silence *time.Timer
 	held    bool
+	whole   []byte // the body, if all of it is held
 	linger  bool
 
 	reading sync.Mutex
@@ -52,7 +53,7 @@ func (u *upload) hold(limit int64) error {
 	}
 	u.held = true
 	if int64(len(start)) < limit {
-		u.from = bytes.NewReader(start)
+		u.from, u.whole = bytes.NewReader(start), start
 		u.ended.Store(true)
 	} else {
 		u.from = io.MultiReader(bytes.NewReader(start), u.from)
@@ -76,13 +77,17 @@ func (u *upload) Read(p []byte) (int, error) {
 	}
 	if err == io.EOF {
 		u.ended.Store(true)
-		for name := range u.trailer {
-			u.trailer[name] = u.r.Trailer[name]
-		}
+		u.fillTrailer()
 	} else if err != nil && !u.closed.Load() {
 		u.fault.Store(new(bodyFault(err)))
 	}
 	return n, err
+}
+
+func (u *upload) fillTrailer() {
+	for name := range u.trailer {
+		u.trailer[name] = u.r.Trailer[name]
+	}
 }
 
 // Close does not drain: a client that waits for 100 Continue would hang it. Over

@@ -3,6 +3,7 @@ package rules
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -60,6 +61,13 @@ func IsMethodField(key string) bool {
 		key = key[:end]
 	}
 	return strings.EqualFold(key, "_method") || strings.EqualFold(key, ".method")
+}
+
+// OtherMethods lists what an origin might take r's method to be, beside Method.
+func (r Request) OtherMethods() []string {
+	var room [1]string
+	methods, _ := r.appendMethods(room[:0])
+	return slices.Clone(slices.DeleteFunc(methods, func(method string) bool { return method == r.Method }))
 }
 
 // appendMethods adds each method that an origin might take r to have.

@@ -11,6 +11,9 @@ import (
 	"time"
 )
 
+// stallTimeout is how long a reader at the other end of a pipe may keep a record waiting.
+const stallTimeout = 2 * time.Second
+
 // A Log appends records to one file. Each goes out in a single write, so that
 // processes can share a file and a crash loses nothing that was reported as
 // written.
@@ -77,6 +80,13 @@ func (l *Log) append(r Record) error {
 	if err := json.NewEncoder(&l.line).Encode(r); err != nil {
 		return err
 	}
+	// Only a pipe or a terminal takes a deadline. One that is known to be stuck
+	// does not get to hold up each record in turn.
+	wait := stallTimeout
+	if errors.Is(l.failure, os.ErrDeadlineExceeded) {
+		wait = time.Millisecond
+	}
+	_ = l.file.SetWriteDeadline(time.Now().Add(wait))
 	n, err := l.file.Write(l.line.Bytes())
 	if n > 0 {
 		l.torn = l.line.Bytes()[n-1] != '\n'

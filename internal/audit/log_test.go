@@ -3,10 +3,13 @@ package audit
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 )
 
@@ -82,6 +85,22 @@ func TestADeletedFileIsAFailure(t *testing.T) {
 	}
 	if err := log.Close(); err == nil || !strings.Contains(err.Error(), "1 records could not be written") {
 		t.Errorf("Close = %v", err)
+	}
+}
+
+func TestAStalledPipeIsAFailure(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "pipe")
+	if err := syscall.Mkfifo(path, 0o600); err != nil || runtime.GOOS != "linux" {
+		t.Skip("only Linux has deadlines on named pipes")
+	}
+	reader, _ := os.OpenFile(path, os.O_RDWR, 0)
+	defer reader.Close()
+	log, err := Open(path)
+	for err == nil {
+		err = log.Write(Record{Kind: DNS})
+	}
+	if !errors.Is(err, os.ErrDeadlineExceeded) || log.Check() == nil || log.Close() == nil {
+		t.Errorf("got %v", err)
 	}
 }
 

@@ -92,6 +92,7 @@ const (
 // Printable returns r with all text that a sandbox chose made safe to show.
 func (r Record) Printable() Record {
 	r.Host, r.Method = plain.Text(r.Host, maxWord), plain.Text(r.Method, maxWord)
+	r.Operation = plain.Text(r.Operation, maxWord)
 	r.Path, r.Message = plain.Text(r.Path, maxText), plain.Text(r.Message, maxText)
 	return r
 }

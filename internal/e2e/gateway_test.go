@@ -77,6 +77,12 @@ func TestRecords(t *testing.T) {
 	}
 }
 
+func TestAGetWithAnOverrideIsOnRecordFirst(t *testing.T) {
+	l := site.New(t, lab.Ordinary)
+	l.Run("--allow 'GET,DELETE api.test'", "curl -sS https://api.test/7?_method=delete")
+	same(t, "records", logged(l, audit.HTTP), "http attempt DELETE GET api.test/7 allow", "http done DELETE GET api.test/7 allow")
+}
+
 func TestTheSummarySuggestsWhatWorks(t *testing.T) {
 	l := site.New(t, lab.Ordinary)
 	l.Handle(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -107,6 +113,10 @@ func TestHostileBytesStayText(t *testing.T) {
 		curl -sS https://api.test/`)
 	has(t, out, "hello from api.test", "PUT https://api.test/%C2%9B%E2%80%AEx", "not a DNS query")
 	lacks(t, out+l.Read(l.State+"/audit.jsonl"), "\x1b", "\u009b", "\u202e", "--allow")
+}
+
+func TestAPathIsNotSuggestedAsARange(t *testing.T) {
+	has(t, site.New(t, lab.Ordinary).Run("", "curl -s -X POST http://203.0.113.0/24"), "--allow 'POST 203.0.113.0:80/24'")
 }
 
 func TestOriginsThatAreHardToReach(t *testing.T) {

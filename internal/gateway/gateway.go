@@ -75,11 +75,20 @@ func open(o Options, makeAuthority func() (*ca.Authority, error)) (*gateway, err
 	}
 	g.proxy = proxy.New(proxy.Config{
 		Certificate: g.authority.Leaf,
-		RecordStray: func(e proxy.Event) { _ = g.log.Write(task.RecordOf(e)) },
+		RecordStray: g.recordStray,
 		Roots:       o.Roots,
 		Nameserver:  o.Nameserver,
 	})
 	return g, nil
+}
+
+// recordStray is for a request with no token, which may be any task's.
+func (g *gateway) recordStray(e proxy.Event) {
+	r := task.RecordOf(e)
+	for _, t := range g.Tasks() {
+		r = t.Masked(r)
+	}
+	_ = g.log.Write(r)
 }
 
 func (g *gateway) trust() export.Trust {

@@ -125,7 +125,7 @@ func (s *server) StartTask(request admin.StartRequest) (admin.Started, error) {
 	digest := sha256.Sum256([]byte(token))
 	s.tokens.Store(digest, t.Session())
 	context.AfterFunc(t.Context(), func() {
-		s.ended.Add(digest, t.Session())
+		s.ended.Add(digest, t.Remains())
 		s.tokens.Delete(digest)
 	})
 

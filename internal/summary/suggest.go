@@ -24,7 +24,8 @@ func suggest(file *rules.File, options rules.Options, r audit.Record, wanted rul
 		return ""
 	}
 	host := wanted.Authority()
-	if !strings.ContainsAny(host, ".:") {
+	// Without its port, a word would be a preset, and an address with /8 a range.
+	if _, isAddress := wanted.Host.Addr(); isAddress || !strings.Contains(host, ".") {
 		host = wanted.HostPort()
 	}
 	candidates := []string{wanted.Method + " " + host + wanted.Path(), "ANY " + host + wanted.Path()}

@@ -3,6 +3,7 @@ package task
 import (
 	"net/http"
 	"net/netip"
+	"strings"
 	"time"
 
 	"github.com/exeat/exeat/broker"
@@ -19,7 +20,7 @@ func (t *Task) Begin(e proxy.Event) error {
 		return &rules.Refusal{Reason: rules.TaskEnded, Message: "the task has ended"}
 	}
 	var err error
-	if method := e.Request.Method; (method == http.MethodGet || method == http.MethodHead) && len(e.Request.Overrides) == 0 {
+	if method := e.Request.Method; (method == http.MethodGet || method == http.MethodHead) && len(e.Request.OtherMethods()) == 0 {
 		err = t.config.Log.Check()
 	} else {
 		r := RecordOf(e)
@@ -47,6 +48,7 @@ func RecordOf(e proxy.Event) audit.Record {
 	r := audit.Record{
 		ID: e.ID, Kind: audit.HTTP, Phase: audit.Done, Protocol: e.Request.Scheme(),
 		Host: e.Request.Host.String(), Port: e.Request.Port, Method: e.Request.Method, Path: e.Request.Path(),
+		Operation:  strings.Join(e.Request.OtherMethods(), ","),
 		Credential: e.Credential, Status: e.Status, Sent: e.Sent, Received: e.Received, MS: milliseconds(e.Duration),
 	}
 	if r.Method == "" {
@@ -95,18 +97,21 @@ func (t *Task) recordLease(e broker.Event) {
 func (t *Task) report(r audit.Record, wanted rules.Request) {
 	_ = t.write(r)
 	if r.Reason != "" && t.config.Observe != nil {
-		t.config.Observe(t.masked(r).Printable(), wanted)
+		t.config.Observe(t.Masked(r).Printable(), wanted)
 	}
 }
 
 func (t *Task) write(r audit.Record) error {
 	id := t.info.Identity
 	r.Task, r.Parent, r.Agent, r.User, r.Trace, r.Labels, r.Policy = id.ID, id.Parent, id.Agent, id.User, id.Trace, id.Labels, t.info.Digest
-	return t.config.Log.Write(t.masked(r))
+	return t.config.Log.Write(t.Masked(r))
 }
 
-func (t *Task) masked(r audit.Record) audit.Record {
-	r.Host, r.Method, r.Path, r.Message = t.broker.Mask(r.Host), t.broker.Mask(r.Method), t.broker.Mask(r.Path), t.broker.Mask(r.Message)
+// Masked returns r without the task's secrets and placeholders.
+func (t *Task) Masked(r audit.Record) audit.Record {
+	for _, text := range []*string{&r.Host, &r.Method, &r.Path, &r.Operation, &r.Message} {
+		*text = t.broker.Mask(*text)
+	}
 	return r
 }
 

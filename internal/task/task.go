@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/netip"
+	"sync"
 	"time"
 
 	"github.com/exeat/exeat/broker"
@@ -100,10 +101,13 @@ func (t *Task) windUp(timeUp <-chan time.Time) {
 		t.cancel(errTimeUp)
 	case <-t.ctx.Done():
 	}
-	t.session.Close()
+	// Revocation does not wait for streams, whose records may wait for the log.
+	var closing sync.WaitGroup
+	closing.Go(t.session.Close)
 	ctx, cancel := context.WithTimeout(context.Background(), revokeTimeout)
 	defer cancel()
 	t.err = t.broker.Close(ctx)
+	closing.Wait()
 	_ = t.write(audit.Record{Kind: audit.Task, Operation: "end", Message: context.Cause(t.ctx).Error(), MS: milliseconds(time.Since(t.info.Started))})
 }
 
@@ -131,6 +135,16 @@ func (t *Task) Info() Info { return t.info }
 
 // Session is the task's share of the proxy.
 func (t *Task) Session() *proxy.Session { return t.session }
+
+// Remains is a closed session that records late requests in the task's name, and
+// holds neither its policy nor its secrets.
+func (t *Task) Remains() *proxy.Session {
+	name := &Task{config: Config{Log: t.config.Log}, info: t.info, policy: new(rules.Policy)}
+	name.broker, _ = broker.New(name.policy, nil)
+	session := t.config.Proxy.Open(name)
+	session.Close()
+	return session
+}
 
 // Policy is what the task may do while it lasts.
 func (t *Task) Policy() *rules.Policy { return t.policy }

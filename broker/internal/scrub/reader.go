@@ -5,6 +5,11 @@ import (
 	"slices"
 )
 
+// maxPassed is how much of a possible match goes on without waiting for the rest.
+// Were nothing to, any message that ends in a secret's first letter would stall
+// its stream. The price is that an echo split just there shows those bytes.
+const maxPassed = 3
+
 // A Reader scrubs a stream. It holds back only bytes that could begin a match,
 // so that a slow stream stays live.
 type Reader struct {
@@ -12,54 +17,46 @@ type Reader struct {
 	// Set is asked at every read, since a stream can outlast a secret's successor.
 	Set func() Set
 
-	buffer []byte // ready bytes, then held ones
-	ready  int
+	tail   []byte // the end of what was read, if it could begin a match
+	passed int    // how much of tail has gone on already
+	ready  []byte // in buffer
+	buffer []byte
 	err    error
 }
 
 // Read implements io.Reader.
 func (r *Reader) Read(p []byte) (int, error) {
-	for r.ready == 0 && r.err == nil && len(p) > 0 {
-		if len(r.buffer) >= len(p) {
-			r.readPastHeld(len(p))
-		} else if n := r.readInPlace(p); n > 0 {
-			return n, nil
+	for len(r.ready) == 0 && r.err == nil && len(p) > 0 {
+		if len(r.tail) > 0 {
+			r.buffer = slices.Grow(append(r.buffer[:0], r.tail...), len(p))
+			n, err := r.From.Read(r.buffer[len(r.tail) : len(r.tail)+len(p)])
+			r.ready = r.settle(r.buffer[:len(r.tail)+n], err)
+			continue
+		}
+		// The usual way needs no copy.
+		n, err := r.From.Read(p)
+		if clean := r.settle(p[:n], err); len(clean) > 0 {
+			return len(clean), nil
 		}
 	}
-	n := copy(p, r.buffer[:r.ready])
-	r.buffer, r.ready = r.buffer[n:], r.ready-n
-	if r.ready > 0 {
+	n := copy(p, r.ready)
+	if r.ready = r.ready[n:]; len(r.ready) > 0 {
 		return n, nil
 	}
 	return n, r.err
 }
 
-// readInPlace is the usual way: the caller's buffer takes what was held and
-// what is new, and no other copy is made.
-func (r *Reader) readInPlace(p []byte) int {
-	held := copy(p, r.buffer)
-	n, err := r.From.Read(p[held:])
-	data := p[:held+n]
-	clean := r.settle(data, err)
-	r.buffer = append(r.buffer[:0], data[clean:]...)
-	return clean
-}
-
-func (r *Reader) readPastHeld(more int) {
-	held := len(r.buffer)
-	r.buffer = slices.Grow(r.buffer, more)
-	n, err := r.From.Read(r.buffer[held : held+more])
-	r.buffer = r.buffer[:held+n]
-	r.ready = r.settle(r.buffer, err)
-}
-
-// settle scrubs data and says how much of it may go on. After a broken stream,
-// what is held never does: it may be most of a secret.
-func (r *Reader) settle(data []byte, err error) int {
+// settle scrubs data, which starts with the tail, and returns what may go on.
+// After a broken stream, what is held never does: it may be most of a secret.
+func (r *Reader) settle(data []byte, err error) []byte {
 	set := r.Set()
 	set.Overwrite(data)
-	if r.err = err; err == io.EOF { //nolint:errorlint // An error that wraps EOF is a broken stream.
-		return len(data)
+	r.err = err
+	decided := len(data) - set.undecided(data)
+	from, to := r.passed, max(r.passed, decided)
+	if len(data)-decided <= maxPassed || err == io.EOF { //nolint:errorlint // An error that wraps EOF is a broken stream.
+		to = len(data)
 	}
-	return len(data) - set.undecided(data)
+	r.tail, r.passed = append(r.tail[:0], data[decided:]...), to-decided
+	return data[from:to]
 }

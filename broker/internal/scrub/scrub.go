@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"encoding/base64"
 	"encoding/json"
+	"fmt"
 	"html"
 	"net/url"
 	"regexp"
@@ -31,8 +32,10 @@ type Set struct {
 func NewSet(secrets ...string) Set {
 	var forms []string
 	for _, secret := range secrets {
-		if len(secret) >= minPattern {
-			forms = append(forms, encodings(secret)...)
+		for _, part := range secretParts(secret) {
+			if len(part) >= minPattern {
+				forms = append(forms, encodings(part)...)
+			}
 		}
 	}
 	// Longest first, so that a match inside a longer one leaves none of it.
@@ -44,6 +47,25 @@ func NewSet(secrets ...string) Set {
 		}
 	}
 	return Set{func() [][]byte { return patterns }}
+}
+
+// secretParts adds what gives a secret away by itself: all but the padding, and of
+// user:password the half that is the key.
+func secretParts(secret string) []string {
+	key, password, _ := strings.Cut(secret, ":")
+	if len(password) >= minPattern && password != "x-oauth-basic" {
+		key = password
+	}
+	return []string{secret, strings.TrimRight(secret, "="), key}
+}
+
+// escapeJSON writes the given characters as \u escapes, as Gson and .NET do.
+func escapeJSON(quoted, characters, format string) string {
+	var pairs []string
+	for _, c := range characters {
+		pairs = append(pairs, string(c), fmt.Sprintf(format, c))
+	}
+	return strings.NewReplacer(pairs...).Replace(quoted)
 }
 
 var percentEscape = regexp.MustCompile(`%[0-9A-F]{2}`)
@@ -62,6 +84,7 @@ func encodings(secret string) []string {
 		_ = encoder.Encode(secret)
 		inner := quoted.String()[1 : quoted.Len()-2]
 		forms = append(forms, inner, strings.ReplaceAll(inner, "/", `\/`))
+		forms = append(forms, escapeJSON(inner, "<>&='", `\u%04x`), escapeJSON(inner, "<>&+'`", `\u%04X`))
 	}
 	for offset := range 3 {
 		inner := base64Core(secret, offset)
@@ -110,6 +133,13 @@ func (s Set) String(text string) string {
 		return text
 	}
 	return string(data)
+}
+
+// InName reports a match in a name whose letter case has been lost.
+func (s Set) InName(name string) bool {
+	return slices.ContainsFunc(s.all(), func(pattern []byte) bool {
+		return len(pattern) <= len(name) && strings.Contains(strings.ToLower(name), string(bytes.ToLower(pattern)))
+	})
 }
 
 // undecided is the length of the longest end of data that could begin a match.

@@ -29,6 +29,8 @@ func TestEncodings(t *testing.T) {
 		`sk-l1ve/Zk%2B9%20%22q%22%3C%26%3E%3D%3F~~~tail`,
 		`sk-l1ve\/Zk+9 \"q\"<&>=?~~~tail`,
 		`sk-l1ve/Zk+9 \"q\"\u003c\u0026\u003e=?~~~tail`,
+		`sk-l1ve/Zk+9 \"q\"\u003c\u0026\u003e\u003d?~~~tail`,
+		`sk-l1ve/Zk\u002B9 \"q\"\u003C\u0026\u003E=?~~~tail`,
 		`sk-l1ve/Zk+9 &#34;q&#34;&lt;&amp;&gt;=?~~~tail`,
 	} {
 		if got, want := set.String("["+echo+"]"), "["+strings.Repeat("X", len(echo))+"]"; got != want {
@@ -59,7 +61,14 @@ func TestAnySplitGivesTheSameStream(t *testing.T) {
 		}
 		var got bytes.Buffer
 		_, err := io.CopyBuffer(struct{ io.Writer }{&got}, reader(io.MultiReader(chunks...)), make([]byte, rapid.IntRange(1, 64).Draw(t, "buffer")))
-		if want := strings.ReplaceAll(text, secret, strings.Repeat("X", len(secret))); err != nil || got.String() != want {
+		// Only the first bytes of a secret may differ, by showing.
+		want := []byte(strings.ReplaceAll(text, secret, strings.Repeat("X", len(secret))))
+		for i := range min(len(text), got.Len()) {
+			if strings.HasPrefix(text[i:], secret) {
+				copy(want[i:i+maxPassed], got.Bytes()[i:])
+			}
+		}
+		if err != nil || !bytes.Equal(got.Bytes(), want) {
 			t.Fatalf("got %q, %v; want %q", &got, err, want)
 		}
 	})
@@ -70,6 +79,24 @@ func TestOnlyAPossibleStartIsHeld(t *testing.T) {
 	got, err := io.ReadAll(reader(io.MultiReader(strings.NewReader("data: 1\n\n"+secret[:20]), iotest.ErrReader(cut))))
 	if string(got) != "data: 1\n\n" || !errors.Is(err, cut) {
 		t.Errorf("got %q, %v", got, err)
+	}
+}
+
+func TestAMessageThatEndsLikeASecretsStartIsNotHeld(t *testing.T) {
+	got := make([]byte, 16)
+	n, err := reader(io.MultiReader(strings.NewReader("yes"), iotest.ErrReader(errors.New("read on")))).Read(got)
+	if string(got[:n]) != "yes" || err != nil {
+		t.Errorf("got %q, %v", got[:n], err)
+	}
+}
+
+func TestThePartThatIsTheKey(t *testing.T) {
+	set := NewSet("robot-user:hunter2hunter2", "api-key-1:X", "cGFkZGVk==")
+	if got := set.String("robot-user hunter2hunter2 api-key-1 cGFkZGVk"); got != "robot-user XXXXXXXXXXXXXX XXXXXXXXX XXXXXXXX" {
+		t.Errorf("got %q", got)
+	}
+	if !set.InName("X-Api-Key-1") || set.InName("X-Api-Key") {
+		t.Error("a header's name is misjudged")
 	}
 }
 

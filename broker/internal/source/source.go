@@ -63,6 +63,11 @@ func isPast(t time.Time) bool {
 	return !t.IsZero() && (!now.Before(t) || !now.Round(0).Before(t))
 }
 
+// A Withdrawn error says that the source works, and no longer gives the secret.
+type Withdrawn string
+
+func (w Withdrawn) Error() string { return string(w) }
+
 // A Fetch gets a new lease. With an error it may still return a lease, which is
 // good only for revoking.
 type Fetch func(context.Context) (*Lease, error)

@@ -207,9 +207,9 @@ func describe(err error) error {
 func describeStatus(status int) error {
 	switch status {
 	case http.StatusForbidden:
-		return errors.New("permission denied; check that the token is valid and that its policy covers the path")
+		return Withdrawn("permission denied; check that the token is valid and that its policy covers the path")
 	case http.StatusNotFound:
-		return errors.New("nothing is stored there")
+		return Withdrawn("nothing is stored there")
 	case http.StatusMethodNotAllowed:
 		return errors.New("the engine wants another method; add write: {} to the source, or remove it")
 	case http.StatusServiceUnavailable:
