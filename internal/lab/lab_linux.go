@@ -76,6 +76,7 @@ func (s *Site) New(t *testing.T, user User) *Lab {
 		"SSL_CERT_FILE=" + s.dir + "/roots.pem", "GIT_SSL_CAINFO=" + s.dir + "/roots.pem", "EXEAT_PUBLIC_NET=" + PublicNets,
 	}
 	l.Handle(nil)
+	l.Zone()
 	l.Seen()
 	return l
 }

@@ -15,6 +15,7 @@ import (
 	"sync"
 
 	"github.com/miekg/dns"
+	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
 
 	"github.com/exeat/exeat/internal/ca"
@@ -33,8 +34,12 @@ func (r Request) String() string { return r.Method + " " + r.Host + r.Target }
 
 // A world is all that lies beyond the cable.
 type world struct {
+	network   netns.NsHandle
+	authority *ca.Authority
+
 	mu       sync.Mutex
 	handler  http.Handler
+	zone     []dns.RR
 	requests []Request
 	names    []string
 	packets  []string
@@ -55,7 +60,7 @@ func buildWorld(dir string) (*world, error) {
 	if err = errors.Join(err, trustedErr); err != nil {
 		return nil, err
 	}
-	w := new(world)
+	w := &world{network: far, authority: trusted}
 	certificate := func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 		host, err := rules.ParseHost(hello.ServerName)
 		if err != nil {
@@ -71,15 +76,20 @@ func buildWorld(dir string) (*world, error) {
 		secure, secureErr := config.Listen(context.Background(), "tcp", ":443")
 		plain, plainErr := config.Listen(context.Background(), "tcp", ":80")
 		names, namesErr := config.ListenPacket(context.Background(), "udp", Nameserver+":53")
-		if err := errors.Join(secureErr, plainErr, namesErr, w.tap()); err != nil {
+		longNames, longErr := config.Listen(context.Background(), "tcp", Nameserver+":53")
+		if err := errors.Join(secureErr, plainErr, namesErr, longErr, w.tap()); err != nil {
 			return err
 		}
 		quiet := log.New(io.Discard, "", 0)
 		go func() {
 			_ = (&http.Server{Handler: w, ErrorLog: quiet, TLSConfig: &tls.Config{GetCertificate: certificate}}).ServeTLS(secure, "", "")
 		}()
-		go func() { _ = (&http.Server{Handler: w, ErrorLog: quiet}).Serve(plain) }()
+		var cleartext http.Protocols
+		cleartext.SetHTTP1(true)
+		cleartext.SetUnencryptedHTTP2(true)
+		go func() { _ = (&http.Server{Handler: w, ErrorLog: quiet, Protocols: &cleartext}).Serve(plain) }()
 		go func() { _ = dns.ActivateAndServe(nil, names, w) }()
+		go func() { _ = dns.ActivateAndServe(longNames, nil, w) }()
 		return nil
 	}))
 }
@@ -108,7 +118,15 @@ func (w *world) ServeDNS(response dns.ResponseWriter, query *dns.Msg) {
 	name := strings.TrimSuffix(q.Name, ".")
 	w.mu.Lock()
 	w.names = append(w.names, name)
+	zone := w.zone
 	w.mu.Unlock()
+	if reply := fromZone(zone, query); reply != nil {
+		if _, overUDP := response.LocalAddr().(*net.UDPAddr); overUDP {
+			reply.Truncate(dns.MinMsgSize)
+		}
+		_ = response.WriteMsg(reply)
+		return
+	}
 	addresses := map[string][]string{
 		"private.test":    {"A " + Private},
 		"link-local.test": {"A " + LinkLocal},
