@@ -15,10 +15,16 @@ type Options struct {
 	// Params has a value for each name under params, and for task, agent and
 	// user where the policy uses them.
 	Params map[string]string
-	// Allow lists extra rules, each HOST or "METHODS HOST/PATH".
+	// Allow lists extra rules, each PRESET, HOST or "METHODS HOST/PATH".
 	Allow []string
 	// PublicNets are ranges to count as public.
 	PublicNets []netip.Prefix
+	// FindMirror asks a tool where it fetches from, for a preset that has no hosts
+	// of its own. If it is nil, such a preset needs hosts in the policy.
+	FindMirror func(preset string) (Mirror, error)
+	// IsSet reports whether the gateway has a variable, for first_of. If it is nil,
+	// none is.
+	IsSet func(variable string) bool
 }
 
 // Bind makes the policy for one task. The error is of type [Problems].
@@ -35,21 +41,44 @@ func (f *File) Bind(o Options) (*Policy, error) {
 }
 
 func (f *File) bind(r *report, o Options) *Policy {
-	b := binder{r, o.Params}
-	var services []*Service
-	for _, spec := range f.services {
-		services = append(services, b.service(spec))
+	b := binder{r, o}
+	written, extras := b.addPresets(f.services, o.Allow)
+	var specs []serviceSpec
+	for _, spec := range written {
+		if spec.preset.Name == "" {
+			specs = append(specs, spec)
+		} else {
+			specs = append(specs, b.expandPreset(spec)...)
+		}
 	}
-	b.checkPlaceholders(f.services)
+	var services []*Service
+	var settings []setting
+	var variables []string
+	for i, spec := range specs {
+		for _, c := range spec.credential.choices() {
+			if c.Source.Kind == FromEnv {
+				variables = append(variables, c.Source.Location)
+			}
+		}
+		specs[i].credential = spec.credential.choose(o.IsSet)
+		s := b.service(specs[i])
+		if spec.credential != nil && s.credential == nil {
+			s.absence = spec.credential.absence
+		}
+		services, settings = append(services, s), append(settings, b.settings(specs[i])...)
+	}
+	b.checkPlaceholders(specs)
 	byName := func(a, b *Service) int { return cmp.Compare(a.name, b.name) }
 	slices.SortFunc(services, byName)
-	services = b.addExtras(services, o.Allow)
+	services = b.addExtras(services, extras)
 	slices.SortStableFunc(services, byName)
 	for _, s := range services {
 		s.compile(o.PublicNets)
 	}
 	meaning := strings.Join(sortedStrings(services, (*Service).describe), "")
 	p := &Policy{services: services, index: newHostIndex(services), digest: fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(meaning)))}
+	p.settings, p.variables = b.mergeSettings(settings), variables
+	b.checkProtocols(p.index)
 	b.checkRoutes(p.index)
 	return p
 }
@@ -57,22 +86,32 @@ func (f *File) bind(r *report, o Options) *Policy {
 // A binder turns specs into services.
 type binder struct {
 	*report
-	params map[string]string
+	Options
 }
 
 func (b binder) service(spec serviceSpec) *Service {
 	s := &Service{
-		name:  spec.name.value,
-		at:    spec.name.at,
-		allow: b.rules(spec.allow),
-		deny:  b.rules(spec.deny),
-		route: route{networks: spec.networks, dial: spec.dial, credential: b.credential(spec.credential)},
+		name:      spec.name.value,
+		at:        spec.name.at,
+		allow:     b.rules(spec.allow),
+		deny:      b.rules(spec.deny),
+		redirects: spec.redirects,
+		dnsTypes:  spec.dnsTypes,
+		route:     route{protocol: spec.protocol, networks: spec.networks, dial: spec.dial, credential: b.credential(spec.credential)},
+	}
+	for _, t := range spec.deny {
+		if isGraphQL(strings.Fields(t.value)) {
+			b.fail(t.at, `a graphql rule can only allow in this version; to close the endpoint, deny "ANY /graphql"`)
+		}
 	}
 	for _, t := range spec.hosts {
 		pattern, err := b.host(t)
 		if err != nil {
 			b.fail(t.at, fmt.Sprintf("host %q: %v", clip(hideUserinfo(t.value)), err))
 			continue
+		}
+		if spec.protocol == TLS && pattern.port == 0 {
+			pattern.port = defaultPort(true)
 		}
 		b.checkHost(spec, pattern, t.at)
 		s.hosts = append(s.hosts, pattern)
@@ -81,7 +120,7 @@ func (b binder) service(spec serviceSpec) *Service {
 }
 
 func (b binder) host(t text) (hostPattern, error) {
-	written, err := substitute(t.value, b.params, checkHostPart)
+	written, err := substitute(t.value, b.Params, checkHostPart)
 	if err != nil {
 		return hostPattern{}, err
 	}
@@ -127,7 +166,13 @@ func hideUserinfo(s string) string {
 }
 
 func (b binder) checkHost(spec serviceSpec, p hostPattern, at position) {
-	if p.wildcard() && len(spec.allow) > 0 {
+	if spec.protocol == TCP && p.port == 0 {
+		b.fail(at, fmt.Sprintf("a host of protocol tcp needs its port, as in %s", hostPattern{p.hostSet, 5432}))
+	}
+	if len(spec.dnsTypes) > 0 && p.name == "" {
+		b.fail(at, "dns_types needs exact names, or the sandbox could put data into a look-up; list them")
+	}
+	if p.wildcard() && (len(spec.allow) > 0 || spec.protocol != "") && !spec.fromPreset {
 		b.warn(at, fmt.Sprintf("the sandbox chooses the names under %q, and a name can carry data out; list exact hosts where you can", p))
 	}
 	c := spec.credential
@@ -156,7 +201,7 @@ func (b binder) rule(line string) (*rule, error) {
 	if methods, _, _ := strings.Cut(line, "/"); strings.Contains(methods, "${") {
 		return nil, errors.New(`a parameter can stand only in the path, after a /, as in "GET /${repo}"`)
 	}
-	line, err := substitute(line, b.params, checkLiteral)
+	line, err := substitute(line, b.Params, checkLiteral)
 	if err != nil {
 		return nil, err
 	}
@@ -168,15 +213,18 @@ func (b binder) credential(spec *credentialSpec) *Credential {
 		return nil
 	}
 	c := spec.Credential
+	if c.Placeholder.Env == "" && !c.Always && spec.besidePreset {
+		b.fail(spec.at, `the preset has no placeholder here; add, say, "placeholder: API_TOKEN", or "always: true" if the client sends none`)
+	}
 	if c.Source.Kind != FromVault || c.Source.Location == "" {
 		return &c
 	}
-	path, err := substitute(c.Source.Location, b.params, checkLiteral)
+	path, err := substitute(c.Source.Location, b.Params, checkLiteral)
 	// The Vault client cleans paths, so ".." would leave the mount.
 	if err == nil && checkLiteral(path) != nil {
 		err = fmt.Errorf("the path %w", checkLiteral(path))
 	}
-	write, writeErr := substitute(c.Source.Write, b.params, checkLiteral)
+	write, writeErr := substitute(c.Source.Write, b.Params, checkLiteral)
 	if err := cmp.Or(err, writeErr); err != nil {
 		b.fail(spec.sourceAt, fmt.Sprintf("vault %q: %v", clip(c.Source.Location), err))
 	}

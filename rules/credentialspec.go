@@ -17,8 +17,13 @@ import (
 // A credentialSpec is a credential as written.
 type credentialSpec struct {
 	Credential
-	allowWildcard bool
-	at, sourceAt  position
+	allowWildcard          bool
+	hasSlots, besidePreset bool
+	at, sourceAt           position
+
+	// With first_of, only these are set.
+	alternatives []*credentialSpec
+	absence
 }
 
 var (
@@ -35,15 +40,25 @@ var transportHeaders = []string{
 	"Proxy-Authorization", "Proxy-Connection", "Expect", "Accept-Encoding",
 }
 
-func (d *decoder) credential(n *yaml.Node, what string) *credentialSpec {
+// credential reads one. Beside a preset, it may leave the placeholder to that.
+func (d *decoder) credential(n *yaml.Node, what string, besidePreset bool) *credentialSpec {
 	if n == nil {
 		return nil
 	}
-	o := d.object(n, what, shape{keys: []string{"placeholder", "from", "as", "always", "allow_wildcard", "allow_plaintext"}})
+	for pair := range slices.Chunk(n.Content, 2) {
+		if n.Kind == yaml.MappingNode && pair[0].Value == "first_of" {
+			return d.firstOf(n, what)
+		}
+	}
+	o := d.object(n, what, shape{keys: []string{"placeholder", "from", "as", "always", "allow_wildcard", "allow_plaintext", "first_of"}})
 	c := &credentialSpec{at: o.at, allowWildcard: d.flag(o.fields["allow_wildcard"], "allow_wildcard")}
+	if merged := o.fields["first_of"]; merged != nil {
+		d.fail(positionOf(merged), "first_of cannot come by a merge key; write it out")
+	}
 	c.Always = d.flag(o.fields["always"], "always")
 	c.AllowPlaintext = d.flag(o.fields["allow_plaintext"], "allow_plaintext")
-	if !c.Always {
+	c.hasSlots, c.besidePreset = o.fields["as"] != nil, besidePreset
+	if !c.Always && !besidePreset {
 		d.require(o, "placeholder", what, `"placeholder: API_TOKEN", or "always: true" if the client sends none`)
 	}
 	c.Placeholder = d.placeholder(o.fields["placeholder"])

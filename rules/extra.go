@@ -30,7 +30,7 @@ func parseExtra(written string) (extra, error) {
 	case name == "":
 		return extra{}, errors.New(`the host goes right before the path, as in "POST api.example.com/v1/**"`)
 	case !strings.ContainsAny(name, ".:*"):
-		return extra{}, fmt.Errorf("a word with no dot or port names a preset, and this version has none; for a host called %s, write %s:443", name, name)
+		return extra{}, fmt.Errorf("a word with no dot or port names a preset, which stands alone; for a host called %s, write %s:443", name, name)
 	}
 	host, err := parseHostPattern(name)
 	if err != nil {
@@ -53,15 +53,33 @@ func splitExtra(where string) (host, path string) {
 	return host, "/" + rest
 }
 
-func (b binder) addExtras(services []*Service, lines []string) []*Service {
-	fail := func(line string, err error) {
-		b.errors = append(b.errors, Problem{File: fmt.Sprintf("--allow %q", clip(hideUserinfo(line))), Message: visible(err.Error())})
+func (b binder) failExtra(line string, err error) {
+	b.errors = append(b.errors, Problem{File: fmt.Sprintf("--allow %q", clip(hideUserinfo(line))), Message: visible(err.Error())})
+}
+
+// addPresets makes a service of each line that names a preset which specs lack,
+// and returns the other lines.
+func (b binder) addPresets(specs []serviceSpec, lines []string) (all []serviceSpec, rest []string) {
+	all = slices.Clip(specs)
+	for _, line := range lines {
+		word := strings.TrimSpace(line)
+		if word == "" || strings.ContainsAny(word, ".:*/ ") {
+			rest = append(rest, line)
+		} else if p, err := FindPreset(word); err != nil {
+			b.failExtra(line, fmt.Errorf("%w. For a host of that name, write %s:443", err, clip(word)))
+		} else if !slices.ContainsFunc(all, func(s serviceSpec) bool { return s.preset.Name == p.Name }) {
+			all = append(all, serviceSpec{name: text{value: p.Name}, preset: p})
+		}
 	}
+	return all, rest
+}
+
+func (b binder) addExtras(services []*Service, lines []string) []*Service {
 	var extras []extra
 	for _, line := range lines {
 		e, err := parseExtra(line)
 		if err != nil {
-			fail(line, err)
+			b.failExtra(line, err)
 			continue
 		}
 		extras = append(extras, e)
@@ -73,7 +91,7 @@ func (b binder) addExtras(services []*Service, lines []string) []*Service {
 	for _, e := range extras {
 		s, err := e.service(services)
 		if err != nil {
-			fail(e.written, err)
+			b.failExtra(e.written, err)
 			continue
 		}
 		services = append(services, s)
@@ -89,6 +107,9 @@ func (e extra) service(services []*Service) (*Service, error) {
 	twin := &Service{name: e.host.String(), hosts: []hostPattern{e.host}, allow: []*rule{e.rule}}
 	owners, rank := e.owners(services)
 	for _, owner := range owners {
+		if owner.Protocol() != HTTP {
+			return nil, fmt.Errorf("service %s has this host with protocol %s, in which there are no requests to allow", owner.name, owner.protocol)
+		}
 		if owner.key() != owners[0].key() {
 			return nil, fmt.Errorf("services %s and %s both have this host and differ in credential, networks or dial; add the rule to one of them in the policy", owners[0].name, owner.name)
 		}
@@ -98,6 +119,7 @@ func (e extra) service(services []*Service) (*Service, error) {
 	}
 	if len(owners) > 0 {
 		twin.name, twin.at, twin.route = owners[0].name, owners[0].at, owners[0].route
+		twin.redirects = owners[0].redirects
 	}
 	return twin, nil
 }

@@ -3,7 +3,6 @@ package rules
 import (
 	"fmt"
 	"io"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -26,15 +25,6 @@ type File struct {
 	services []serviceSpec
 	tests    []testSpec
 	warnings Problems
-}
-
-// A serviceSpec is a service as written, before parameters are filled in.
-type serviceSpec struct {
-	name               text
-	hosts, allow, deny []text
-	networks           []netip.Prefix
-	dial               Destination
-	credential         *credentialSpec
 }
 
 // Load reads and checks the policy file at path. Faults in its content come as
@@ -60,21 +50,29 @@ func Parse(path string, data []byte) (*File, error) {
 		d.fail(position{}, fmt.Sprintf("the policy is larger than %d MiB; use wildcards, or split it by task", maxFileSize>>20))
 		return nil, d.err()
 	}
-	budget := maxNodes
-	root := parseYAML(&d.report, data)
-	if root == nil || !d.expand(root, 0, &budget) {
+	f := decode(d, data)
+	if f == nil {
 		return nil, d.err()
 	}
-	f := d.policy(root)
 	// Hosts and rules can be parsed only with their parameters filled in, so
 	// bind once with samples to find their faults now.
-	f.bind(&d.report, Options{Params: f.sampleParams(nil)})
+	f.bind(&d.report, Options{Params: f.sampleParams(nil), FindMirror: sampleMirror, IsSet: func(string) bool { return true }})
 	f.checkTests(&d.report)
 	if err := d.err(); err != nil {
 		return nil, err
 	}
 	f.warnings = inOrder(d.warnings)
 	return f, nil
+}
+
+// decode returns nil if data is not even YAML.
+func decode(d *decoder, data []byte) *File {
+	budget := maxNodes
+	root := parseYAML(&d.report, data)
+	if root == nil || !d.expand(root, 0, &budget) {
+		return nil
+	}
+	return d.policy(root)
 }
 
 // Name is the policy's name: its file's, without the extension.
@@ -89,12 +87,12 @@ func (f *File) Name() string {
 func (f *File) Warnings() Problems { return slices.Clone(f.warnings) }
 
 // Sources lists where the policy's secrets are kept. Parameters in Vault paths
-// are left as written.
+// are left as written, and the variables that presets read are left out.
 func (f *File) Sources() []Source {
 	var sources []Source
 	for _, s := range f.services {
-		if s.credential != nil {
-			sources = append(sources, s.credential.Source)
+		for _, c := range s.credential.choices() {
+			sources = append(sources, c.Source)
 		}
 	}
 	return sources
@@ -119,81 +117,4 @@ func (d *decoder) policy(root *yaml.Node) *File {
 		f.services = append(f.services, s)
 	}
 	return f
-}
-
-func (d *decoder) service(entry field) serviceSpec {
-	what := "service " + clip(entry.key.value)
-	if strings.ContainsFunc(strings.ToLower(entry.key.value), func(c rune) bool { return notInLabel(c) && c != '.' }) {
-		d.fail(entry.key.at, fmt.Sprintf("service name %q may hold only letters, digits, dots, - and _", clip(entry.key.value)))
-	}
-	o := d.object(entry.node, what, shape{
-		keys:     []string{"hosts", "allow", "deny", "credential", "networks", "dial", "protocol"},
-		reserved: []string{"preset", "ask", "limits", "redirects", "dns_types", "meter", "env", "files"},
-	})
-	o.at = entry.key.at
-	if hosts := d.require(o, "hosts", what, `"hosts: [api.example.com]"`); hosts != nil && len(items(hosts)) == 0 {
-		d.fail(positionOf(hosts), what+" has an empty list of hosts; name one, or remove the service")
-	}
-	if p, ok := d.text(o.fields["protocol"], "protocol"); ok && !strings.EqualFold(p.value, "http") {
-		d.fail(p.at, fmt.Sprintf(`protocol %q is not supported by this version of Exeat; "http" covers both HTTP and HTTPS`, clip(p.value)))
-	}
-	s := serviceSpec{
-		name:       entry.key,
-		hosts:      d.texts(o.fields["hosts"], "a host of "+what),
-		allow:      d.rules(o.fields["allow"], what),
-		deny:       d.rules(o.fields["deny"], what),
-		networks:   d.networks(o.fields["networks"]),
-		dial:       d.dial(o.fields["dial"]),
-		credential: d.credential(o.fields["credential"], "the credential of "+what),
-	}
-	if len(s.allow)+len(s.deny) == 0 {
-		d.warn(s.name.at, what+` has no rules, so it allows nothing; add, say, "allow: [GET /**]"`)
-	}
-	if len(s.networks) > 0 && o.fields["dial"] != nil {
-		d.fail(positionOf(o.fields["networks"]), "networks has no effect beside dial, which may name any address; remove it")
-	}
-	return s
-}
-
-func (d *decoder) rules(n *yaml.Node, service string) []text {
-	var lines []text
-	what := "a rule of " + service
-	for _, item := range items(n) {
-		if item.Kind == yaml.MappingNode {
-			o := d.object(item, what, shape{
-				keys:     []string{"rule"},
-				reserved: []string{"query", "headers", "json", "args", "max_url", "max_body", "max_calls", "approvers"},
-			})
-			item = d.require(o, "rule", what, `"rule: GET /**"`)
-		}
-		if line, ok := d.text(item, what); ok {
-			lines = append(lines, line)
-		}
-	}
-	return lines
-}
-
-func (d *decoder) networks(n *yaml.Node) []netip.Prefix {
-	var networks []netip.Prefix
-	for _, t := range d.texts(n, "a network") {
-		prefix, err := ParseNetwork(t.value)
-		if err != nil {
-			d.fail(t.at, fmt.Sprintf("network %q: %v", clip(t.value), err))
-		}
-		networks = append(networks, prefix)
-	}
-	return networks
-}
-
-func (d *decoder) dial(n *yaml.Node) Destination {
-	t, ok := d.text(n, "dial")
-	if !ok {
-		return Destination{}
-	}
-	name, port, err := splitPort(t.value)
-	host, hostErr := ParseHost(name)
-	if err != nil || hostErr != nil || port == 0 {
-		d.fail(t.at, fmt.Sprintf("dial %q must be HOST:PORT, such as 127.0.0.1:8080", clip(t.value)))
-	}
-	return Destination{Host: host, Port: port}
 }

@@ -9,9 +9,11 @@ import (
 // A Policy is what one task may do. [File.Bind] makes it, and it never changes.
 // The zero Policy denies everything.
 type Policy struct {
-	services []*Service
-	index    hostIndex
-	digest   string
+	services  []*Service
+	index     hostIndex
+	digest    string
+	settings  []setting
+	variables []string
 }
 
 // Digest identifies the policy by its meaning, with parameters and extra rules
@@ -22,12 +24,16 @@ func (p *Policy) Digest() string { return p.digest }
 // listed again for each such rule.
 func (p *Policy) Services() []*Service { return slices.Clone(p.services) }
 
+// SecretVariables lists the gateway's variables that credentials are or could be
+// taken from.
+func (p *Policy) SecretVariables() []string { return slices.Clone(p.variables) }
+
 // Resolve judges a DNS name: it is allowed if some service allows something
 // there, on any port.
 func (p *Policy) Resolve(host Host) Verdict {
 	var closed []*claim
 	for c := range p.index.matching(host) {
-		if len(c.service.allow) == 0 {
+		if !c.service.opens() {
 			closed = append(closed, c)
 			continue
 		}
@@ -92,6 +98,12 @@ func (p *Policy) Decide(r Request) Verdict {
 		return p.refuseHost(r.Destination)
 	}
 
+	if s := services[0]; s.protocol != "" {
+		v := Refuse(ProtocolNotAllowed, fmt.Sprintf("service %s takes only protocol %s on %s", s.name, s.protocol, r.HostPort()), "")
+		v.Service = s
+		return v
+	}
+
 	methods, paths, err := r.readings(methodRoom[:0], pathRoom[:0])
 	if err != nil {
 		return Refuse(AmbiguousRequest, err.Error(), "send the request in its plain form")
@@ -146,7 +158,7 @@ func findPermission(r Request, services []*Service, methods, paths []string) Ver
 	for _, path := range paths {
 		for i, method := range methods {
 			// A form that says _method=GET still has a body, by way of POST.
-			s, rule := findAllow(services, path, query{method: method, hasBody: r.HasBody && i == 0})
+			s, rule := findAllow(services, path, query{method: method, hasBody: r.HasBody && i == 0, graphql: r.isGraphQLQuery()})
 			switch {
 			case rule == nil:
 				return refuseOperation(r, services, method, path)
@@ -173,18 +185,23 @@ func findAllow(services []*Service, path string, q query) (*Service, *rule) {
 
 func refuseOperation(r Request, services []*Service, method, path string) Verdict {
 	what := r.readAs(method, path)
+	_, graphql := findAllow(services, path, query{method: method, hasBody: true, graphql: true})
 	if _, rule := findAllow(services, path, query{method: method}); rule != nil {
 		what += " with a body"
+	} else if graphql != nil && r.Operation != "" && r.Operation != GraphQLQuery {
+		what += " with a GraphQL " + clip(r.Operation)
+	} else if graphql != nil {
+		what += " but with a GraphQL query in its body, and nothing after the path"
 	}
 	v := Refuse(OperationNotAllowed, fmt.Sprintf("service %s does not allow %s", services[0].name, what), allowedHere(services))
-	v.Service = services[0]
+	v.Service, v.WantsGraphQL = services[0], graphql != nil && r.Operation == ""
 	return v
 }
 
 // readAs names the request, and the reading that decided if it is another.
 func (r Request) readAs(method, path string) string {
-	what := clip(r.Method) + " " + clip(r.Path())
-	if method != r.Method || path != upperEscapes(r.Path()) {
+	what := clip(r.RuleMethod()) + " " + clip(r.Path())
+	if method != r.RuleMethod() || path != upperEscapes(r.Path()) {
 		what += fmt.Sprintf(", which a server may read as %s %s", clip(method), clip(path))
 	}
 	return what

@@ -17,6 +17,41 @@ type Request struct {
 	// may obey in place of Method. Those in the query are found from Target.
 	Overrides []string
 	HasBody   bool
+	// WebSocket is set for a GET that asks to become one.
+	WebSocket bool
+	// Operation is the type of the GraphQL operations in the body, once it has been
+	// read: [GraphQLQuery] only if all are queries.
+	Operation string
+}
+
+// GraphQLQuery is the type of operation that only reads.
+const GraphQLQuery = "query"
+
+// A server may prefer an operation in the URL to the one in the body.
+func (r Request) isGraphQLQuery() bool {
+	return r.Operation == GraphQLQuery && !strings.Contains(r.Target, "?")
+}
+
+// RuleMethod is the method as a rule names it.
+func (r Request) RuleMethod() string {
+	if r.WebSocket {
+		return webSocket
+	}
+	return r.Method
+}
+
+// ParseWords reads a request that is spelt like a rule, with a URL for the path:
+// "GET URL", "WS URL" or "graphql URL query".
+func ParseWords(words []string) (Request, error) {
+	if isGraphQL(words) && len(words) > 2 {
+		r, err := ParseRequest("POST", words[1])
+		r.HasBody, r.Operation = true, strings.ToLower(words[2])
+		return r, err
+	}
+	if len(words) != 2 || isGraphQL(words) {
+		return Request{}, errors.New(`write a method and a URL, as in "GET https://api.example.com/v1", or "graphql URL query"`)
+	}
+	return ParseRequest(words[0], words[1])
 }
 
 // ParseRequest builds the request that a client would send for a URL. A URL
@@ -26,7 +61,7 @@ func ParseRequest(method, url string) (Request, error) {
 	if !ok || strings.ContainsAny(scheme, "/?#") {
 		scheme, rest = "https", url
 	}
-	scheme = strings.ToLower(scheme)
+	scheme = strings.Replace(strings.ToLower(scheme), "ws", "http", 1)
 	if scheme != "https" && scheme != "http" {
 		return Request{}, errors.New("the URL must start with https:// or http://")
 	}
@@ -42,7 +77,11 @@ func ParseRequest(method, url string) (Request, error) {
 	if err != nil {
 		return Request{}, fmt.Errorf("the URL's host is not valid: %w", err)
 	}
-	return Request{Destination: dest, Method: strings.ToUpper(method), Target: escapeUnsafe(target)}, nil
+	r := Request{Destination: dest, Method: strings.ToUpper(method), Target: escapeUnsafe(target)}
+	if r.Method == webSocket {
+		r.Method, r.WebSocket = "GET", true
+	}
+	return r, nil
 }
 
 // Path is the target without its query.
@@ -67,7 +106,7 @@ func IsMethodField(key string) bool {
 func (r Request) OtherMethods() []string {
 	var room [1]string
 	methods, _ := r.appendMethods(room[:0])
-	return slices.Clone(slices.DeleteFunc(methods, func(method string) bool { return method == r.Method }))
+	return slices.Clone(slices.DeleteFunc(methods, func(method string) bool { return method == r.RuleMethod() }))
 }
 
 // appendMethods adds each method that an origin might take r to have.
@@ -92,7 +131,11 @@ func (r Request) appendMethods(methods []string) ([]string, error) {
 		if !isMethod(method) {
 			return nil, errors.New("a method override does not name a method")
 		}
+		if method == webSocket {
+			return nil, errors.New("WS is a word for rules, and no method")
+		}
 	}
+	methods[0] = r.RuleMethod()
 	return methods, nil
 }
 

@@ -8,13 +8,16 @@ import (
 	"unicode"
 )
 
-// anyMethod stands for every method in a rule.
-const anyMethod = "ANY"
+// These stand in a rule for every method, and for a GET that opens a WebSocket.
+const (
+	anyMethod = "ANY"
+	webSocket = "WS"
+)
 
 // knownMethods is closed, so that a misspelt deny rule is an error and not a
 // rule that never matches.
 var knownMethods = []string{
-	"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE", "QUERY", anyMethod,
+	"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE", "QUERY", anyMethod, webSocket,
 	"PROPFIND", "PROPPATCH", "MKCOL", "COPY", "MOVE", "LOCK", "UNLOCK", "REPORT", "SEARCH", "MKCALENDAR", "MERGE", "PURGE",
 }
 
@@ -28,11 +31,15 @@ type rule struct {
 	methods []string
 	forms   []string // the path as written, encoded and decoded, with star for *
 	rest    bool     // the path ends in /**, which forms leave off
+	graphql bool     // it matches only a body that is a GraphQL query
 }
 
 func parseRule(line string) (*rule, error) {
 	words := strings.Fields(line)
-	if len(words) > 0 && slices.Contains([]string{"git", "graphql", "mcp", "ws"}, strings.ToLower(words[0])) {
+	if isGraphQL(words) {
+		return parseGraphQLRule(words)
+	}
+	if len(words) > 0 && slices.Contains([]string{"git", "mcp"}, strings.ToLower(words[0])) {
 		return nil, fmt.Errorf("%s rules are not supported by this version; write METHODS /path", words[0])
 	}
 	i := slices.IndexFunc(words, func(w string) bool { return strings.Contains(w, "/") })
@@ -47,6 +54,19 @@ func parseRule(line string) (*rule, error) {
 		return nil, errors.New("there is more after the path; give each rule a line of its own, and write a space in a path as %20")
 	}
 	return newRule(strings.Join(words[:i], ","), words[i])
+}
+
+func isGraphQL(words []string) bool { return len(words) > 0 && strings.EqualFold(words[0], "graphql") }
+
+func parseGraphQLRule(words []string) (*rule, error) {
+	if len(words) != 3 || !strings.EqualFold(words[2], GraphQLQuery) {
+		return nil, errors.New(`the only graphql rule that this version supports is "graphql /path query"`)
+	}
+	r, err := newRule("POST", words[1])
+	if err == nil {
+		r.text, r.graphql = "graphql "+words[1]+" "+GraphQLQuery, true
+	}
+	return r, err
 }
 
 func newRule(methodList, path string) (*rule, error) {

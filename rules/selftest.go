@@ -1,7 +1,6 @@
 package rules
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -33,11 +32,11 @@ func (t TestResult) Passed() bool {
 func (d *decoder) tests(n *yaml.Node) []testSpec {
 	outcomes := []string{
 		Allow.String(), Deny.String(), string(HostNotAllowed), string(OperationNotAllowed),
-		string(DeniedByRule), string(PrivateAddress), string(AmbiguousRequest),
+		string(DeniedByRule), string(PrivateAddress), string(AmbiguousRequest), string(ProtocolNotAllowed),
 	}
 	var tests []testSpec
 	for _, item := range items(n) {
-		o := d.object(item, "a test", shape{keys: []string{"request", "expect", "params"}, reserved: []string{"operation"}})
+		o := d.object(item, "a test", shape{keys: []string{"request", "expect", "params"}})
 		expect, ok := d.text(d.require(o, "expect", "a test", `"expect: deny"`), "expect")
 		t := testSpec{expect: strings.ToLower(expect.value), params: map[string]string{}}
 		if ok && !slices.Contains(outcomes, t.expect) {
@@ -60,13 +59,12 @@ func (t testSpec) parse(params map[string]string) (Request, error) {
 		return Request{}, err
 	}
 	words := strings.Fields(line)
-	if len(words) != 2 {
-		return Request{}, errors.New(`write a method and a URL, as in "GET https://api.example.com/v1"`)
+	if len(words) == 2 && !isGraphQL(words) {
+		if _, err := parseMethods(words[0]); err != nil {
+			return Request{}, err
+		}
 	}
-	if _, err := parseMethods(words[0]); err != nil {
-		return Request{}, err
-	}
-	return ParseRequest(words[0], words[1])
+	return ParseWords(words)
 }
 
 func (f *File) checkTests(r *report) {

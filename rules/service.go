@@ -16,16 +16,21 @@ type Service struct {
 	allow []*rule
 	deny  []*rule
 	route
+	redirects Redirects
+	dnsTypes  []string
+	absence   absence
 
 	// Set by compile.
 	allowed, denied *trie
 	reach           []netip.Prefix // networks, and the ranges counted as public
 	routeKey        string
+	anonymous       *Service
 }
 
 // A route is how a service's requests go out. Services that could both allow
 // one request must agree on it.
 type route struct {
+	protocol   Protocol // empty for HTTP
 	credential *Credential
 	networks   []netip.Prefix
 	dial       Destination
@@ -51,6 +56,25 @@ func (s *Service) Credential() (Credential, bool) {
 
 // HasCredential reports whether the service has a credential.
 func (s *Service) HasCredential() bool { return s.credential != nil }
+
+// CredentialHint says how to supply the credential that the service would take but
+// does not have. It is empty otherwise. Needed says that the service is of no use without.
+func (s *Service) CredentialHint() (hint string, needed bool) {
+	return s.absence.hint, s.absence.needed
+}
+
+// Protocol is what the service's connections carry.
+func (s *Service) Protocol() Protocol { return cmp.Or(s.protocol, HTTP) }
+
+// Redirects says what becomes of the service's redirects.
+func (s *Service) Redirects() Redirects { return cmp.Or(s.redirects, CheckRedirects) }
+
+// Anonymous is the service as which the gateway follows redirects: one with the
+// same name that has no credential, and reaches only public addresses.
+func (s *Service) Anonymous() *Service { return s.anonymous }
+
+// opens reports whether the service lets anything through.
+func (s *Service) opens() bool { return len(s.allow)+len(s.dnsTypes) > 0 || s.protocol != "" }
 
 // Dial returns where to connect for a request to d: d itself, unless the
 // service has a fixed address.
@@ -82,11 +106,11 @@ func (s *Service) compile(public []netip.Prefix) {
 	s.allowed = newTrie(slices.SortedFunc(slices.Values(s.allow), byText), func(form string) string { return form })
 	s.denied = newTrie(slices.SortedFunc(slices.Values(s.deny), byText), loosen)
 	s.reach = slices.Concat(s.networks, public)
-	s.routeKey = s.key()
+	s.routeKey, s.anonymous = s.key(), &Service{name: s.name, reach: public}
 }
 
 func (r route) key() string {
-	key := fmt.Sprint(sortedStrings(r.networks, netip.Prefix.String), r.dial.HostPort())
+	key := fmt.Sprint(sortedStrings(r.networks, netip.Prefix.String), r.dial.HostPort(), r.protocol)
 	if r.credential != nil {
 		key += fmt.Sprintf("%#v", *r.credential)
 	}
@@ -96,8 +120,8 @@ func (r route) key() string {
 // describe spells out everything that the service decides by.
 func (s *Service) describe() string {
 	text := func(r *rule) string { return r.text }
-	return fmt.Sprintf("%q %q %q %q %s\n", s.name, sortedStrings(s.hosts, hostPattern.String),
-		sortedStrings(s.allow, text), sortedStrings(s.deny, text), s.routeKey)
+	return fmt.Sprintf("%q %q %q %q %s %s %q\n", s.name, sortedStrings(s.hosts, hostPattern.String),
+		sortedStrings(s.allow, text), sortedStrings(s.deny, text), s.routeKey, s.Redirects(), slices.Sorted(slices.Values(s.dnsTypes)))
 }
 
 func sortedStrings[T comparable](items []T, spell func(T) string) []string {

@@ -77,11 +77,13 @@ type query struct {
 	method  string
 	hasBody bool
 	denying bool
+	graphql bool // the body is a GraphQL query
 }
 
 func (q query) first(rules []*rule) *rule {
 	for _, r := range rules {
-		if r.permits(q.method, q.hasBody && !q.denying) {
+		// Whoever denies reading a path means by a WebSocket too.
+		if r.permits(q.method, q.hasBody && !q.denying) && (q.graphql || !r.graphql) || q.denying && q.method == webSocket && r.covers("GET") {
 			return r
 		}
 	}

@@ -78,6 +78,8 @@ type Verdict struct {
 	Service  *Service // the service that decided, if one did
 	Rule     string   // the rule that decided, if one did
 	Wildcard bool     // the host was matched by "*" or "*.name"
+	// WantsGraphQL says that the request may pass once its Operation is known.
+	WantsGraphQL bool
 }
 
 // Allowed reports whether the action is Allow.

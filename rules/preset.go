@@ -1,0 +1,182 @@
+package rules
+
+import (
+	"cmp"
+	"embed"
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// A released file in presets never changes what it allows. A change is a new version.
+//
+//go:embed presets/*.yaml
+var presetFiles embed.FS
+
+// A Preset is a ready policy for a well-known service.
+type Preset struct {
+	Name    string `json:"name"`
+	Version int    `json:"version"`
+	About   string `json:"about"`
+	Text    string `json:"policy"`
+}
+
+// String gives the preset as a policy names it, such as npm@1.
+func (p Preset) String() string { return p.Name + "@" + strconv.Itoa(p.Version) }
+
+// AsksTool reports whether the preset has no hosts of its own, and takes them from
+// [Options.FindMirror] unless a policy names some.
+func (p Preset) AsksTool() bool {
+	return slices.Contains([]string{"apt", "conda", "go", "npm"}, p.Name)
+}
+
+// Presets lists every version of every preset, in order.
+func Presets() []Preset {
+	entries, _ := presetFiles.ReadDir("presets")
+	presets := make([]Preset, len(entries))
+	for i, entry := range entries {
+		data, _ := presetFiles.ReadFile("presets/" + entry.Name())
+		name, version, _ := strings.Cut(strings.TrimSuffix(entry.Name(), ".yaml"), "@")
+		about, _, _ := strings.Cut(string(data), "\n")
+		presets[i] = Preset{Name: name, About: strings.TrimPrefix(about, "# "), Text: string(data)}
+		presets[i].Version, _ = strconv.Atoi(version)
+	}
+	slices.SortFunc(presets, func(a, b Preset) int { return cmp.Or(cmp.Compare(a.Name, b.Name), a.Version-b.Version) })
+	return presets
+}
+
+// FindPreset takes NAME@VERSION, or NAME for the latest version.
+func FindPreset(word string) (Preset, error) {
+	var names []string
+	for _, p := range slices.Backward(Presets()) {
+		if strings.EqualFold(word, p.Name) || strings.EqualFold(word, p.String()) {
+			return p, nil
+		}
+		if name, _, _ := strings.Cut(word, "@"); strings.EqualFold(name, p.Name) {
+			return Preset{}, fmt.Errorf("this Exeat has %s up to version %d; write %s, or upgrade", p.Name, p.Version, p)
+		}
+		names = append(names, p.Name)
+	}
+	slices.Reverse(names)
+	return Preset{}, fmt.Errorf("there is no preset %q%s", clip(word), didYouMean(word, slices.Compact(names)))
+}
+
+// A Mirror is where a tool has been set up to fetch from.
+type Mirror struct {
+	URLs []string
+	// Env, if set, are variables that tell the tool the same inside a sandbox. They
+	// replace the preset's own.
+	Env map[string]string
+}
+
+// expandPreset returns the services that one with a preset stands for.
+func (b binder) expandPreset(spec serviceSpec) []serviceSpec {
+	file := decode(&decoder{report: report{file: spec.preset.String()}}, []byte(spec.preset.Text))
+	aims := spec.hosts
+	var found Mirror
+	if len(aims) == 0 && spec.preset.AsksTool() {
+		var err error
+		if found, err = b.findMirror(spec.preset); err != nil {
+			b.fail(spec.name.at, fmt.Sprintf(`preset %s takes its hosts from the tool's settings, but %v; name them in a policy, as in "{preset: %s, hosts: [https://mirror.example/]}"`, spec.preset.Name, err, spec.preset))
+			return nil
+		}
+		for _, address := range found.URLs {
+			aims = append(aims, text{address, spec.name.at})
+		}
+	}
+	var specs []serviceSpec
+	for _, part := range file.services {
+		suffix := strings.TrimPrefix(part.name.value, spec.preset.Name)
+		if part = part.placedAt(spec.name.at); suffix != "" && len(aims) > 0 {
+			continue
+		}
+		part.name.value = spec.name.value + suffix
+		part.networks = slices.Concat(part.networks, spec.networks)
+		if suffix == "" || part.credential != nil {
+			part.credential = spec.credential.over(part.credential, suffix == "")
+		}
+		if suffix != "" {
+			specs = append(specs, part)
+			continue
+		}
+		part.dial, part.redirects = spec.dial, cmp.Or(spec.redirects, part.redirects)
+		part.settings = overlay(overlay(part.settings, envSettings(found.Env, spec.name.at)), spec.settings)
+		for _, main := range b.aim(part, aims) {
+			main.allow, main.deny = slices.Concat(main.allow, spec.allow), slices.Concat(main.deny, spec.deny)
+			specs = append(specs, main)
+		}
+	}
+	return specs
+}
+
+func (b binder) findMirror(p Preset) (Mirror, error) {
+	if b.FindMirror == nil {
+		return Mirror{}, errors.New("nothing here asks it")
+	}
+	found, err := b.FindMirror(p.Name)
+	if err == nil && len(found.URLs) == 0 {
+		err = errors.New("they name none")
+	}
+	return found, err
+}
+
+// sampleMirror stands in for the tools while a file is checked.
+func sampleMirror(preset string) (Mirror, error) {
+	return Mirror{URLs: []string{preset + ".registry.example"}}, nil
+}
+
+// placedAt has a preset's faults point to the line that uses it.
+func (s serviceSpec) placedAt(at position) serviceSpec {
+	s.name.at, s.fromPreset = at, true
+	for _, texts := range [][]text{s.hosts, s.allow, s.deny} {
+		for i := range texts {
+			texts[i].at = at
+		}
+	}
+	for i := range s.settings {
+		s.settings[i].at = at
+	}
+	for _, c := range s.credential.choices() {
+		c.at, c.sourceAt = at, at
+	}
+	return s
+}
+
+// aim gives a copy of main for each mirror, with the mirror's path before its rules.
+func (b binder) aim(main serviceSpec, mirrors []text) []serviceSpec {
+	if len(mirrors) == 0 {
+		return []serviceSpec{main}
+	}
+	var specs []serviceSpec
+	var bases []string
+	for _, mirror := range mirrors {
+		written, err := substitute(mirror.value, b.Params, checkHostPart)
+		if !strings.Contains(written, "://") {
+			written = "https://" + written
+		}
+		base, parseErr := url.Parse(strings.TrimRight(written, "/"))
+		if err != nil || parseErr != nil || base.User != nil || base.Scheme != "https" && base.Scheme != "http" || strings.ContainsAny(written, "*$?#") {
+			b.fail(mirror.at, fmt.Sprintf("%q is not a host or a base URL such as https://mirror.example/npm/, with no user name, query or wildcard", clip(hideUserinfo(mirror.value))))
+			continue
+		}
+		aimed := main
+		aimed.hosts = []text{{base.Host, mirror.at}}
+		aimed.allow, aimed.deny = below(base.EscapedPath(), main.allow), below(base.EscapedPath(), main.deny)
+		specs, bases = append(specs, aimed), append(bases, base.String())
+	}
+	for i := range specs {
+		specs[i].mirrors = bases
+	}
+	return specs
+}
+
+func below(base string, rules []text) []text {
+	moved := slices.Clone(rules)
+	for i := range moved {
+		moved[i].value = strings.Replace(moved[i].value, "/", base+"/", 1)
+	}
+	return moved
+}

@@ -1,0 +1,110 @@
+package rules
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v4"
+)
+
+// A Protocol is what a service's connections carry.
+type Protocol string
+
+// The protocols, spelt as in a policy.
+const (
+	// HTTP is opened, with TLS or without, and judged request by request.
+	HTTP Protocol = "http"
+	// TLS is judged by the name in its handshake, and passed on unopened.
+	TLS Protocol = "tls"
+	// TCP is judged by the host and port that were connected to.
+	TCP Protocol = "tcp"
+)
+
+// Redirects says what becomes of a redirect that the policy would deny.
+type Redirects string
+
+// The choices, spelt as in a policy.
+const (
+	CheckRedirects  Redirects = "check"  // it is refused
+	PassRedirects   Redirects = "pass"   // the client gets it all the same
+	FollowRedirects Redirects = "follow" // the gateway follows it, for a GET
+)
+
+// choice reads one of a few words. It is empty if the key is absent.
+func choice[T ~string](d *decoder, n *yaml.Node, key string, words ...T) T {
+	t, ok := d.text(n, key)
+	var known []string
+	for _, word := range words {
+		if known = append(known, string(word)); strings.EqualFold(t.value, string(word)) {
+			return word
+		}
+	}
+	if ok {
+		d.fail(t.at, fmt.Sprintf("%s cannot be %q%s", key, clip(t.value), didYouMean(t.value, known)))
+	}
+	return ""
+}
+
+// checkOpaque refuses the keys that would promise more than an address.
+func (d *decoder) checkOpaque(o object, protocol Protocol) {
+	for _, key := range []string{"allow", "deny", "credential", "redirects"} {
+		if n := o.fields[key]; n != nil {
+			d.fail(positionOf(n), fmt.Sprintf("the gateway does not look into protocol %s, so %s would have no effect; remove one of the two", protocol, key))
+		}
+	}
+}
+
+// checkProtocols makes sure that a connection has one protocol before its first byte.
+func (b binder) checkProtocols(index hostIndex) {
+	for _, claims := range index.claims {
+		i := slices.IndexFunc(claims, func(c claim) bool { return c.service.Protocol() != HTTP })
+		if i < 0 {
+			continue
+		}
+		for _, c := range claims[i:] {
+			for _, d := range claims {
+				if c.service.Protocol() != HTTP && c.service.routeKey != d.service.routeKey && c.sharesPort(d.hostPattern) {
+					b.fail(c.service.at, fmt.Sprintf("services %s and %s both have %s, but differ in protocol, networks or dial; remove it from one",
+						d.service.name, c.service.name, c.hostPattern))
+					break
+				}
+			}
+		}
+	}
+}
+
+// HasTCP reports whether a service of protocol tcp has host, on some port. Such a
+// name needs an address of its own, since nothing else tells what a connection is for.
+func (p *Policy) HasTCP(host Host) bool {
+	for c := range p.index.matching(host) {
+		if c.service.protocol == TCP {
+			return true
+		}
+	}
+	return false
+}
+
+// ListsType reports whether a service wants the real records of a type, such as
+// "SRV", given out for host.
+func (p *Policy) ListsType(host Host, recordType string) bool {
+	for c := range p.index.matching(host) {
+		if slices.Contains(c.service.dnsTypes, recordType) {
+			return true
+		}
+	}
+	return false
+}
+
+// IPv6Hosts lists the IPv6 addresses and ranges that stand under hosts.
+func (p *Policy) IPv6Hosts() []netip.Prefix {
+	var prefixes []netip.Prefix
+	for set := range p.index.claims {
+		if set.prefix.Addr().Is6() {
+			prefixes = append(prefixes, set.prefix)
+		}
+	}
+	slices.SortFunc(prefixes, netip.Prefix.Compare)
+	return prefixes
+}
