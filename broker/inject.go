@@ -22,6 +22,7 @@ type filling func(secret string)
 func (b *Broker) Inject(service *rules.Service, dest rules.Destination, r *http.Request) (string, error) {
 	if b.watches(service, dest) {
 		r.Header.Set("Accept-Encoding", "identity")
+		r.Header.Del("Sec-Websocket-Extensions")
 	}
 	c := b.credentials[service]
 	if c == nil {

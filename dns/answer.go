@@ -1,9 +1,10 @@
 // Package dns is the resolver that sandboxes ask. It answers an allowed name
-// with the gateway's own address and any other with NXDOMAIN. It has no
-// upstream, so no query can carry anything out.
+// with the gateway's own address and any other with NXDOMAIN. It relays
+// nothing, so no query can carry anything out.
 package dns
 
 import (
+	"context"
 	"encoding/binary"
 	"net/netip"
 	"strings"
@@ -16,6 +17,9 @@ import (
 // A Task is the sandbox behind a query.
 type Task interface {
 	Policy() *rules.Policy
+	// StandIn returns the address that stands for a name of protocol tcp. It is
+	// false if the task may have no more.
+	StandIn(rules.Host) (netip.Addr, bool)
 	// RecordLookup is called once for each message, before it is answered.
 	RecordLookup(Lookup)
 }
@@ -37,20 +41,20 @@ const (
 )
 
 // answer returns the reply to one message, or nil if it deserves none.
-func answer(task Task, gateway netip.Addr, message []byte, overUDP bool) []byte {
+func (s *Server) answer(ctx context.Context, message []byte, overUDP bool) []byte {
 	query := new(wire.Msg)
 	var reply *wire.Msg
 	var lookup Lookup
 	if err := query.Unpack(message); err != nil || query.Response || len(query.Question) != 1 {
 		reply, lookup.Verdict = formatError(message), malformed("the message is not a DNS query with one question")
 	} else {
-		reply, lookup = resolve(task.Policy(), gateway, query)
+		reply, lookup = s.resolve(ctx, query)
 		addEDNS(reply, query, lookup.Verdict)
 		if overUDP {
 			reply.Truncate(udpSize(query))
 		}
 	}
-	task.RecordLookup(lookup)
+	s.Task.RecordLookup(lookup)
 	if reply == nil {
 		return nil
 	}
@@ -71,7 +75,7 @@ func formatError(message []byte) *wire.Msg {
 	return &wire.Msg{MsgHdr: wire.MsgHdr{Id: binary.BigEndian.Uint16(message), Response: true, Rcode: wire.RcodeFormatError}}
 }
 
-func resolve(policy *rules.Policy, gateway netip.Addr, query *wire.Msg) (*wire.Msg, Lookup) {
+func (s *Server) resolve(ctx context.Context, query *wire.Msg) (*wire.Msg, Lookup) {
 	q := query.Question[0]
 	reply := new(wire.Msg).SetReply(query)
 	// Without these two, stub resolvers take an empty answer for a referral.
@@ -87,15 +91,41 @@ func resolve(policy *rules.Policy, gateway netip.Addr, query *wire.Msg) (*wire.M
 	case err != nil:
 		reply.Rcode, lookup.Verdict = wire.RcodeNameError, rules.Refuse(rules.HostNotAllowed, "not a host name: "+err.Error(), "")
 	default:
-		lookup.Name, lookup.Verdict = host.String(), policy.Resolve(host)
+		lookup.Name, lookup.Verdict = host.String(), s.Task.Policy().Resolve(host)
 		if !lookup.Verdict.Allowed() {
 			reply.Rcode = wire.RcodeNameError
-		} else if q.Qtype == wire.TypeA || q.Qtype == wire.TypeANY {
-			header := wire.RR_Header{Name: q.Name, Rrtype: wire.TypeA, Class: wire.ClassINET, Ttl: answerTTL}
-			reply.Answer = []wire.RR{&wire.A{Hdr: header, A: gateway.AsSlice()}}
+		} else if reply.Answer = s.records(ctx, q, host, &lookup); lookup.Verdict.Reason != "" {
+			reply.Rcode = wire.RcodeServerFailure
 		}
 	}
 	return reply, lookup
+}
+
+// records answers for an allowed name, or gives the lookup a reason.
+func (s *Server) records(ctx context.Context, q wire.Question, host rules.Host, lookup *Lookup) []wire.RR {
+	policy, header := s.Task.Policy(), wire.RR_Header{Name: q.Name, Rrtype: q.Qtype, Class: wire.ClassINET, Ttl: answerTTL}
+	switch {
+	case q.Qtype == wire.TypeA || q.Qtype == wire.TypeANY:
+		addr, ok := s.Gateway, true
+		if header.Rrtype = wire.TypeA; policy.HasTCP(host) {
+			addr, ok = s.Task.StandIn(host)
+		}
+		if ok {
+			return []wire.RR{&wire.A{Hdr: header, A: addr.AsSlice()}}
+		}
+		lookup.Verdict = rules.Refuse(rules.LimitExceeded, "the task has used too many names of protocol tcp", "")
+	case policy.ListsType(host, lookup.Type):
+		records, err := s.real.get(ctx, host, q.Qtype)
+		if err != nil {
+			lookup.Verdict.Refusal = rules.Refusal{Reason: rules.UpstreamUnreachable, Message: "the gateway's own look-up failed"}
+			return nil
+		}
+		for _, record := range records {
+			*record.Header() = header
+		}
+		return records
+	}
+	return nil
 }
 
 // addEDNS tells a client that speaks EDNS why it was refused (RFC 8914).

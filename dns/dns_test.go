@@ -22,8 +22,9 @@ type task struct {
 	lookups chan Lookup
 }
 
-func (t *task) Policy() *rules.Policy { return t.policy }
-func (t *task) RecordLookup(l Lookup) { t.lookups <- l }
+func (t *task) Policy() *rules.Policy                 { return t.policy }
+func (t *task) StandIn(rules.Host) (netip.Addr, bool) { return netip.Addr{}, false }
+func (t *task) RecordLookup(l Lookup)                 { t.lookups <- l }
 
 func newTask(t testing.TB) *task {
 	t.Helper()
@@ -163,7 +164,7 @@ func FuzzAnswer(f *testing.F) {
 	f.Add(seed)
 	task := newTask(f)
 	f.Fuzz(func(t *testing.T, message []byte) {
-		packed := answer(task, gateway, message, true)
+		packed := (&Server{Task: task, Gateway: gateway}).answer(t.Context(), message, true)
 		lookup := <-task.lookups
 		var reply wire.Msg
 		if packed != nil && (reply.Unpack(packed) != nil || len(reply.Answer) > 0 && !lookup.Verdict.Allowed()) {

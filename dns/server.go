@@ -16,6 +16,8 @@ const (
 	// maxConnections bounds the TCP connections of one listener. More wait in
 	// the kernel's queue.
 	maxConnections = 256
+	// udpReaders keep a slow look-up for dns_types from holding up the rest.
+	udpReaders = 4
 	// tcpTimeout ends a connection that neither asks nor reads.
 	tcpTimeout = 10 * time.Second
 	// acceptPause is the wait after a failure such as a full descriptor table.
@@ -30,11 +32,21 @@ type Server struct {
 	Task Task
 	// Gateway is the IPv4 address at which the sandbox reaches the proxy.
 	Gateway netip.Addr
+
+	real realRecords
 }
 
 // ServeUDP answers on conn until ctx ends, and then closes it.
 func (s *Server) ServeUDP(ctx context.Context, conn net.PacketConn) {
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	var readers sync.WaitGroup
+	for range udpReaders {
+		readers.Go(func() { s.readUDP(ctx, conn) })
+	}
+	readers.Wait()
+}
+
+func (s *Server) readUDP(ctx context.Context, conn net.PacketConn) {
 	message := make([]byte, wire.MaxMsgSize)
 	for {
 		n, from, err := conn.ReadFrom(message)
@@ -45,7 +57,7 @@ func (s *Server) ServeUDP(ctx context.Context, conn net.PacketConn) {
 			time.Sleep(acceptPause)
 			continue
 		}
-		if reply := answer(s.Task, s.Gateway, message[:n], true); reply != nil {
+		if reply := s.answer(ctx, message[:n], true); reply != nil {
 			_, _ = conn.WriteTo(reply, from)
 		}
 	}
@@ -88,7 +100,7 @@ func (s *Server) converse(ctx context.Context, conn net.Conn) {
 			}
 			return
 		}
-		reply := answer(s.Task, s.Gateway, message, false)
+		reply := s.answer(ctx, message, false)
 		if reply == nil {
 			return
 		}

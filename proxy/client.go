@@ -5,12 +5,12 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
 	"io"
 	"net"
 	"net/netip"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/exeat/exeat/rules"
@@ -19,6 +19,10 @@ import (
 // greetingTimeout replaces headerTimeout for the first byte on a port that is
 // not the web's, where the client is probably waiting for the server to speak.
 const greetingTimeout = 10 * time.Second
+
+// hangUpWindow tells a client that dislikes our certificate from one that keeps a
+// connection in reserve.
+const hangUpWindow = 100 * time.Millisecond
 
 // A client is one TCP connection from a sandbox, and what it has said so far
 // about where it is going.
@@ -36,6 +40,7 @@ type client struct {
 	host     rules.Host // from CONNECT or SNI
 	port     uint16
 	tls      bool
+	secured  time.Time // when the handshake ended
 	tunnel   bool
 	mismatch error // between CONNECT and SNI
 }
@@ -109,17 +114,27 @@ func startsLikeHTTP(first []byte) bool {
 // read why its request is refused.
 func (c *client) handshake(conn net.Conn) net.Conn {
 	c.tls = true
-	server := tls.Server(conn, &tls.Config{
-		GetCertificate:         c.certificate,
+	var shown rules.Host
+	kept := &helloConn{Conn: conn}
+	server := tls.Server(kept, &tls.Config{
+		GetConfigForClient: func(hello *tls.ClientHelloInfo) (_ *tls.Config, err error) {
+			shown, err = c.readHello(kept, hello)
+			return nil, err
+		},
+		GetCertificate:         func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return c.proxy.config.Certificate(shown) },
 		NextProtos:             []string{"h2", "http/1.1", "http/1.0"},
 		MinVersion:             tls.VersionTLS12,
 		SessionTicketsDisabled: true,
 	})
 	err := server.Handshake()
-	if err == nil {
+	if c.secured = time.Now(); err == nil {
 		return server
 	}
 	verdict := c.judge()
+	if kept.passed {
+		c.relay(verdict, &replayConn{conn, kept.hello})
+		return nil
+	}
 	if verdict.Allowed() || c.host.IsZero() {
 		verdict = rules.Refuse(rules.ClientTLS, describeHandshake(err), "")
 	}
@@ -127,24 +142,7 @@ func (c *client) handshake(conn net.Conn) net.Conn {
 	return nil
 }
 
-func (c *client) certificate(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
-	if hello.ServerName == "" {
-		if c.host.IsZero() {
-			c.host = rules.HostOf(c.address)
-		}
-		return c.proxy.config.Certificate(c.host)
-	}
-	named, err := rules.ParseHost(hello.ServerName)
-	switch {
-	case err != nil:
-		return nil, errServerName
-	case c.host.IsZero():
-		c.host = named
-	case c.host != named:
-		c.mismatch = mismatch(fmt.Sprintf("the tunnel is to %s, but the handshake names %s", c.host, named))
-	}
-	return c.proxy.config.Certificate(named)
-}
+const trustRemedy = "have it read the file in SSL_CERT_FILE, or, if it pins certificates, give the host a service with protocol: tls"
 
 var errServerName = errors.New("the name in the TLS handshake is not a host name")
 
@@ -155,9 +153,9 @@ func describeHandshake(err error) string {
 	case errors.Is(err, errServerName):
 		return errServerName.Error()
 	case errors.As(err, &alert) && (alert.Op == "remote error" || strings.Contains(alert.Error(), "bad record MAC")):
-		return "the client broke off the TLS handshake; it probably does not trust the gateway's CA"
-	case errors.Is(err, io.EOF):
-		return "the client hung up during the TLS handshake; it may not trust the gateway's CA"
+		return "the client broke off the TLS handshake; it probably does not trust the gateway's CA: " + trustRemedy
+	case errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET):
+		return "the client hung up during the TLS handshake; it may not trust the gateway's CA: " + trustRemedy
 	}
 	return "the TLS handshake is malformed, unfinished or older than TLS 1.2"
 }
@@ -175,9 +173,19 @@ func (c *client) judge() rules.Verdict {
 
 // recordSilence passes over an explicit connection, which has aimed at nothing.
 func (c *client) recordSilence() {
-	if c.door == nil {
-		c.record(c.event(c.judge()))
+	if c.door != nil {
+		return
 	}
+	v := c.judge()
+	switch {
+	case !v.Allowed():
+	case v.Service.Protocol() == rules.TLS:
+		v = rules.Refuse(rules.ProtocolNotAllowed, "the connection carried no TLS handshake", "")
+	case c.tls && time.Since(c.secured) < hangUpWindow && c.session.Load().ctx.Err() == nil:
+		// Node, among others, finishes the handshake before it looks at the certificate.
+		v = rules.Refuse(rules.ClientTLS, "the client hung up right after the TLS handshake; if it does not trust the gateway's CA, "+trustRemedy, "")
+	}
+	c.record(c.event(v))
 }
 
 func (c *client) event(v rules.Verdict) Event {
@@ -223,9 +231,4 @@ func (r *replayConn) Read(p []byte) (int, error) {
 }
 
 // CloseWrite lets net/http get an answer out ahead of a reset.
-func (r *replayConn) CloseWrite() error {
-	if half, ok := r.Conn.(interface{ CloseWrite() error }); ok {
-		return half.CloseWrite()
-	}
-	return nil
-}
+func (r *replayConn) CloseWrite() error { return closeWrite(r.Conn) }

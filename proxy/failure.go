@@ -23,6 +23,8 @@ type failure struct {
 	kind   string // an error type of RFC 9209 section 2.3
 }
 
+func (f failure) Error() string { return f.Message }
+
 var errSilence = errors.New("nothing moved")
 
 // bodyFault names what went wrong in reading a request's body.
@@ -42,6 +44,12 @@ func bodyFault(err error) error {
 func explain(err error, dest rules.Destination) failure {
 	var refusal *rules.Refusal
 	var prohibited *dial.Prohibited
+	if f, ok := errors.AsType[failure](err); ok {
+		return f
+	}
+	if parent, ok := errors.AsType[*dial.ParentError](err); ok {
+		return explainParent(parent.Status, dest)
+	}
 	switch {
 	case errors.As(err, &refusal):
 		return failureOf(*refusal)
@@ -74,6 +82,17 @@ func failureOf(r rules.Refusal) failure {
 	return failure{r, http.StatusForbidden, "http_request_denied"}
 }
 
+func explainParent(status int, dest rules.Destination) failure {
+	message := fmt.Sprintf("the gateway's upstream proxy answered %d for %s", status, dest.HostPort())
+	switch status {
+	case 0:
+		message = "the gateway cannot reach its upstream proxy"
+	case http.StatusProxyAuthRequired:
+		message = "the upstream proxy does not accept the gateway's user name and password"
+	}
+	return failure{rules.Refusal{Reason: rules.UpstreamUnreachable, Message: message}, http.StatusBadGateway, "destination_unavailable"}
+}
+
 func explainTLS(err error, dest rules.Destination) (failure, bool) {
 	fail := func(kind, format, hint string) (failure, bool) {
 		return failure{rules.Refusal{Reason: rules.UpstreamTLS, Message: fmt.Sprintf(format, dest.Host), Hint: hint}, http.StatusBadGateway, kind}, true
@@ -83,7 +102,7 @@ func explainTLS(err error, dest rules.Destination) (failure, bool) {
 	case errors.As(err, new(x509.HostnameError)):
 		return fail("tls_certificate_error", "the certificate of %s is for another name", "")
 	case errors.As(err, new(x509.UnknownAuthorityError)):
-		return fail("tls_certificate_error", "the certificate of %s is from an authority that the gateway does not trust", "the gateway's operator can name a private CA in SSL_CERT_FILE")
+		return fail("tls_certificate_error", "the certificate of %s is from an authority that the gateway does not trust", "the gateway's operator can add a private CA with --upstream-ca")
 	case errors.As(err, new(*tls.CertificateVerificationError)):
 		return fail("tls_certificate_error", "the certificate of %s has expired or is not valid", "")
 	case errors.As(err, new(tls.RecordHeaderError)):

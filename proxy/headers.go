@@ -41,6 +41,14 @@ func roleOf(name string) role {
 	return ordinary
 }
 
+func opensWebSocket(r *http.Request) bool {
+	return r.Method == http.MethodGet && r.ProtoMajor == 1 && r.ContentLength == 0 && upgradesToWebSocket(r.Header)
+}
+
+func upgradesToWebSocket(header http.Header) bool {
+	return strings.EqualFold(strings.Join(header["Upgrade"], ","), "websocket") && httpguts.HeaderValuesContainsToken(header["Connection"], "upgrade")
+}
+
 // inspectHeaders returns the method overrides, and refuses what cannot be judged.
 func inspectHeaders(r *http.Request) (overrides []string, err error) {
 	for name, values := range r.Header {
@@ -57,8 +65,8 @@ func inspectHeaders(r *http.Request) (overrides []string, err error) {
 	}
 	// An offer of h2c may be ignored, and is: Java's client makes it unasked.
 	for _, upgrade := range r.Header["Upgrade"] {
-		if !strings.EqualFold(upgrade, "h2c") && !strings.HasPrefix(upgrade, "TLS/") {
-			return nil, &rules.Refusal{Reason: rules.ProtocolNotAllowed, Message: "a connection may not be upgraded to another protocol"}
+		if !strings.EqualFold(upgrade, "h2c") && !strings.HasPrefix(upgrade, "TLS/") && !opensWebSocket(r) {
+			return nil, &rules.Refusal{Reason: rules.ProtocolNotAllowed, Message: "a connection may be upgraded only to a WebSocket, by a GET over HTTP/1.1"}
 		}
 	}
 	return overrides, nil

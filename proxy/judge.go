@@ -1,15 +1,12 @@
 package proxy
 
 import (
-	"cmp"
 	"fmt"
 	"net/http"
-	"net/url"
-	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/exeat/exeat/proxy/internal/formscan"
+	"github.com/exeat/exeat/proxy/internal/graphql"
 	"github.com/exeat/exeat/rules"
 )
 
@@ -33,8 +30,17 @@ func (x *exchange) judge() error {
 		}
 		request.HasBody = !x.upload.empty()
 	}
-	if x.event.Verdict = policy.Decide(*request); !x.event.Verdict.Allowed() {
+	if x.event.Verdict = policy.Decide(*request); x.event.Verdict.WantsGraphQL {
+		if err := x.readGraphQL(); err != nil {
+			return err
+		}
+		x.event.Verdict = policy.Decide(*request)
+	}
+	if !x.event.Verdict.Allowed() {
 		return &x.event.Verdict.Refusal
+	}
+	if x.upload.whole != nil {
+		return nil
 	}
 	overridden := *request
 	if request.Method == http.MethodPost && request.HasBody {
@@ -49,6 +55,26 @@ func (x *exchange) judge() error {
 	}
 	defer func() { request.Overrides = overridden.Overrides }()
 	return x.upload.hold(x.r.ContentLength + 1)
+}
+
+// readGraphQL holds the body, and sets the request's operation from it.
+func (x *exchange) readGraphQL() (err error) {
+	if err := x.session.take(&x.session.inspections); err != nil {
+		return err
+	}
+	x.inspecting = true
+	if x.r.ContentLength <= maxInspected {
+		if err := x.upload.hold(maxInspected + 1); err != nil {
+			return err
+		}
+	}
+	if x.upload.whole == nil {
+		return &rules.Refusal{Reason: rules.LimitExceeded, Message: fmt.Sprintf("a GraphQL request may have at most %d KiB", maxInspected>>10)}
+	}
+	if x.event.Request.Operation, err = graphql.Operation(x.r.Header, x.upload.whole); err != nil {
+		return ambiguous("the GraphQL request cannot be judged: " + err.Error())
+	}
+	return nil
 }
 
 // watchForm has each _method in the body added to overridden, and judged.
@@ -66,53 +92,4 @@ func (x *exchange) watchForm(overridden *rules.Request) error {
 		x.upload.from = form
 	}
 	return err
-}
-
-// checkRedirect refuses a redirect that the client could not follow, so that the
-// refusal names both ends. Whatever the client does next is judged afresh.
-func (x *exchange) checkRedirect(response *http.Response) error {
-	if response.StatusCode/100 != 3 || response.StatusCode == http.StatusNotModified {
-		return nil
-	}
-	from := x.event.Request
-	for _, location := range response.Header["Location"] {
-		next, err := follow(from, response.StatusCode, location)
-		if err != nil {
-			return &rules.Refusal{Reason: rules.RedirectDenied, Message: fmt.Sprintf("%s redirects to something other than a valid http or https URL", from.Host)}
-		}
-		if v := x.session.task.Policy().Decide(next); !v.Allowed() {
-			x.event.Redirect = next
-			return &rules.Refusal{
-				Reason:  rules.RedirectDenied,
-				Message: fmt.Sprintf("%s redirects to %s%.300s: %s", from.Host, next.Destination, next.Path(), v.Message),
-				Hint:    v.Hint,
-			}
-		}
-	}
-	return nil
-}
-
-// Clients take a percent sign that starts no escape, and url.Parse does not.
-var strayPercent = regexp.MustCompile(`%([[:xdigit:]]?(?:[^[:xdigit:]]|$))`)
-
-// follow returns the request that a redirect leads to (RFC 9110 section 15.4).
-func follow(from rules.Request, status int, location string) (rules.Request, error) {
-	base, err := url.Parse(from.Scheme() + "://" + from.Authority() + from.Path())
-	if err != nil {
-		return rules.Request{}, err
-	}
-	location, _, _ = strings.Cut(location, "#")
-	location, query, _ := strings.Cut(location, "?")
-	to, err := base.Parse(strayPercent.ReplaceAllString(location, "%25$1"))
-	if err != nil {
-		return rules.Request{}, err
-	}
-	method, hasBody := from.Method, from.HasBody
-	keepsMethod := status == http.StatusTemporaryRedirect || status == http.StatusPermanentRedirect
-	if method != http.MethodHead && status == http.StatusSeeOther || method == http.MethodPost && !keepsMethod {
-		method, hasBody = http.MethodGet, false
-	}
-	next, err := rules.ParseRequest(method, to.Scheme+"://"+to.Host+cmp.Or(to.EscapedPath(), "/")+"?"+query)
-	next.HasBody = hasBody
-	return next, err
 }

@@ -33,7 +33,7 @@ func (s *Session) ServeTransparent(ctx context.Context, l net.Listener) {
 			_ = conn.Close()
 			return
 		}
-		go c.serve(conn)
+		go c.serveTransparent()
 	})
 }
 

@@ -20,8 +20,13 @@ func originalDestination(conn net.Conn) netip.AddrPort {
 		return original
 	}
 	_ = raw.Control(func(fd uintptr) {
-		// The option yields a sockaddr_in. This getter merely has the right size.
-		if reply, err := unix.GetsockoptIPv6Mreq(int(fd), unix.IPPROTO_IP, unix.SO_ORIGINAL_DST); err == nil {
+		// The option yields a sockaddr. These getters merely have the right size.
+		if original.Addr().Is6() {
+			if reply, err := unix.GetsockoptIPv6MTUInfo(int(fd), unix.IPPROTO_IPV6, unix.SO_ORIGINAL_DST); err == nil {
+				port := binary.BigEndian.Uint16(binary.NativeEndian.AppendUint16(nil, reply.Addr.Port))
+				original = netip.AddrPortFrom(netip.AddrFrom16(reply.Addr.Addr), port)
+			}
+		} else if reply, err := unix.GetsockoptIPv6Mreq(int(fd), unix.IPPROTO_IP, unix.SO_ORIGINAL_DST); err == nil {
 			sockaddr := reply.Multiaddr
 			original = netip.AddrPortFrom(netip.AddrFrom4([4]byte(sockaddr[4:8])), binary.BigEndian.Uint16(sockaddr[2:4]))
 		}

@@ -7,23 +7,21 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+
+	"github.com/exeat/exeat/rules"
 )
 
 // outbound builds the request for the origin from what was judged.
 func (x *exchange) outbound(ctx context.Context) (*http.Request, error) {
 	judged := x.event.Request
-	path, query, hasQuery := strings.Cut(judged.Target, "?")
-	// Path would be escaped anew. Opaque goes out as it is, unless it starts like
-	// an authority.
-	target := &url.URL{Scheme: judged.Scheme(), Host: judged.Authority(), Opaque: path, RawQuery: query, ForceQuery: hasQuery}
-	if strings.HasPrefix(path, "//") {
-		target.Opaque, target.RawPath = "", path
-		target.Path, _ = url.PathUnescape(path)
+	out, err := newRequest(judged)
+	if err != nil {
+		return nil, err
 	}
-	if target.RequestURI() != judged.Target {
-		return nil, ambiguous("the path cannot be sent byte for byte")
+	if out.Header = cleanRequest(x.r.Header); judged.WebSocket {
+		out.Header.Set("Connection", "Upgrade")
+		out.Header.Set("Upgrade", "websocket")
 	}
-	out := &http.Request{Method: judged.Method, URL: target, Host: target.Host, Header: cleanRequest(x.r.Header)}
 	// A signature may cover a default port that the client spelt out.
 	if hasPort(x.r.Host) {
 		out.Host = judged.HostPort()
@@ -41,4 +39,19 @@ func (x *exchange) outbound(ctx context.Context) (*http.Request, error) {
 		out.Header.Del("Expect")
 	}
 	return out.WithContext(ctx), nil
+}
+
+func newRequest(judged rules.Request) (*http.Request, error) {
+	path, query, hasQuery := strings.Cut(judged.Target, "?")
+	// Path would be escaped anew. Opaque goes out as it is, unless it starts like
+	// an authority.
+	target := &url.URL{Scheme: judged.Scheme(), Host: judged.Authority(), Opaque: path, RawQuery: query, ForceQuery: hasQuery}
+	if strings.HasPrefix(path, "//") {
+		target.Opaque, target.RawPath = "", path
+		target.Path, _ = url.PathUnescape(path)
+	}
+	if target.RequestURI() != judged.Target {
+		return nil, ambiguous("the path cannot be sent byte for byte")
+	}
+	return &http.Request{Method: judged.Method, URL: target, Host: target.Host, Header: http.Header{}}, nil
 }

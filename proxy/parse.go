@@ -49,6 +49,7 @@ func (c *client) parse(r *http.Request) (rules.Request, error) {
 	if err != nil {
 		return request, err
 	}
+	request.WebSocket = opensWebSocket(r)
 	request.Overrides, err = inspectHeaders(r)
 	return request, err
 }

@@ -1,8 +1,10 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"io"
 	"net/http"
 	"net/http/httptrace"
 	"net/netip"
@@ -21,6 +23,10 @@ type exchange struct {
 	began   time.Time
 	upload  *upload
 	event   Event
+
+	ctx        context.Context // of the request to the origin
+	socket     io.WriteCloser  // to the origin, of a WebSocket
+	inspecting bool            // its body counts against the task
 }
 
 // handle is the way of every request, whatever brought it here.
@@ -38,6 +44,11 @@ func (p *Proxy) handle(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	defer x.session.give(&x.session.requests)
+	defer func() {
+		if x.inspecting {
+			x.session.give(&x.session.inspections)
+		}
+	}()
 	err := malformed
 	if err == nil && r.Method == http.MethodConnect {
 		err = x.tunnel()
@@ -77,6 +88,9 @@ func (x *exchange) tunnel() error {
 	if x.event.Verdict = x.session.task.Policy().Connect(dest.Host, dest.Port); !x.event.Verdict.Allowed() {
 		return &x.event.Verdict.Refusal
 	}
+	if x.event.Verdict.Service.Protocol() == rules.TCP {
+		return x.relayTunnel()
+	}
 	early, err := c.proxy.forwarder.Tunnel(x.w, x.r)
 	if err != nil {
 		x.event.Verdict.Message = clientLeft
@@ -108,12 +122,10 @@ func (x *exchange) pass() error {
 	silence := time.AfterFunc(silenceTimeout, func() { cancel(errSilence) })
 	defer silence.Stop()
 	x.upload.silence = silence
-	var origin atomic.Pointer[netip.Addr]
-	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(got httptrace.GotConnInfo) {
-		origin.Store(new(addrPortOf(got.Conn.RemoteAddr()).Addr()))
-	}})
+	x.ctx = ctx
+	var origin addressNoter
 
-	out, err := x.outbound(ctx)
+	out, err := x.outbound(httptrace.WithClientTrace(ctx, origin.trace()))
 	if err != nil {
 		return err
 	}
@@ -125,20 +137,19 @@ func (x *exchange) pass() error {
 	}
 	// Whatever happens now, the request may have gone out.
 	defer x.record()
-	result := x.conn.client.proxy.forwarder.Relay(x.w, out, func(out *http.Request) *http.Response {
-		response, err := x.fetch(out)
-		if err != nil {
-			response = refusalResponse(x.event.ID, x.fail(ctx, err))
+	var response *http.Response
+	respond := func(out *http.Request) *http.Response {
+		if response == nil {
+			response = x.respond(out)
+			x.event.Address = cmp.Or(x.event.Address, origin.get())
 		}
-		response.Body = movingBody{response.Body, silence}
-		x.event.Status = response.StatusCode
-		x.upload.answered(response)
 		return response
-	})
-
-	if addr := origin.Load(); addr != nil {
-		x.event.Address = *addr
 	}
+	if request.WebSocket && respond(out).StatusCode == http.StatusSwitchingProtocols {
+		x.upgrade(response)
+		return nil
+	}
+	result := x.conn.client.proxy.forwarder.Relay(x.w, out, respond)
 	x.event.Received = result.Bytes
 	cut := errors.Join(result.ReadErr, result.WriteErr)
 	if cut != nil && x.event.Verdict.Reason == "" {
@@ -151,33 +162,73 @@ func (x *exchange) pass() error {
 	return nil
 }
 
+// respond returns the origin's response, or ours in its place.
+func (x *exchange) respond(out *http.Request) *http.Response {
+	response, err := x.fetch(out)
+	if err != nil {
+		response = refusalResponse(x.event.ID, x.fail(x.ctx, err))
+	}
+	if x.event.Status = response.StatusCode; x.event.Status != http.StatusSwitchingProtocols {
+		response.Body = movingBody{response.Body, x.upload.silence}
+	}
+	x.upload.answered(response)
+	return response
+}
+
 // fetch returns the origin's response, fit for the sandbox to see.
 func (x *exchange) fetch(out *http.Request) (*http.Response, error) {
-	service := x.event.Verdict.Service
-	response, err := x.session.transport(service).RoundTrip(out)
+	request, service := x.event.Request, x.event.Verdict.Service
+	response, err := x.session.send(service, request, out, x.r.ProtoMajor > 1)
 	if err != nil {
 		return nil, err
 	}
-	cleanResponse(response.Header)
-	if response.StatusCode == http.StatusSwitchingProtocols {
-		err = &rules.Refusal{Reason: rules.ProtocolNotAllowed, Message: "the origin switched protocols unasked"}
-	} else if response.StatusCode < http.StatusOK {
-		err = errors.New("the status is not a final one")
-	} else if err = x.session.task.Scrub(service, x.event.Request.Destination, response); err == nil {
+	if err = x.clean(response); err == nil {
 		err = x.checkRedirect(response)
 	}
-	if err != nil {
-		_ = response.Body.Close()
-		if refusal, ok := errors.AsType[*rules.Refusal](err); ok && out.Method != http.MethodGet && out.Method != http.MethodHead {
-			refusal.Message = "the request was delivered, but its response is withheld: " + refusal.Message
-		}
-		return nil, err
+	if err == nil {
+		return response, nil
 	}
-	return response, nil
+	_ = response.Body.Close()
+	reads := (request.Method == http.MethodGet || request.Method == http.MethodHead) && !request.HasBody && !request.WebSocket
+	if reads && service.Redirects() == rules.FollowRedirects && !x.event.Redirect.Host.IsZero() {
+		return x.follow(out)
+	}
+	if refusal, ok := errors.AsType[*rules.Refusal](err); ok && !reads {
+		refusal.Message = "the request was delivered, but its response is withheld: " + refusal.Message
+	}
+	return nil, err
+}
+
+// clean refuses a response that cannot be passed on, and scrubs any other.
+func (x *exchange) clean(response *http.Response) error {
+	if response.StatusCode == http.StatusSwitchingProtocols {
+		x.socket, _ = response.Body.(io.WriteCloser)
+		if x.socket == nil || !x.event.Request.WebSocket || !upgradesToWebSocket(response.Header) {
+			return &rules.Refusal{Reason: rules.ProtocolNotAllowed, Message: "the origin switched protocols unasked"}
+		}
+	} else if response.StatusCode < http.StatusOK {
+		return errors.New("the status is not a final one")
+	}
+	cleanResponse(response.Header)
+	return x.session.task.Scrub(x.event.Verdict.Service, x.event.Request.Destination, response)
+}
+
+// An addressNoter learns which address a transport has used.
+type addressNoter struct{ addr atomic.Pointer[netip.Addr] }
+
+func (n *addressNoter) trace() *httptrace.ClientTrace {
+	return &httptrace.ClientTrace{GotConn: func(got httptrace.GotConnInfo) { n.addr.Store(new(addrPortOf(got.Conn.RemoteAddr()).Addr())) }}
+}
+
+func (n *addressNoter) get() netip.Addr {
+	if addr := n.addr.Load(); addr != nil {
+		return *addr
+	}
+	return netip.Addr{}
 }
 
 func (x *exchange) record() {
-	x.event.Sent, x.event.Duration = x.upload.sent.Load(), time.Since(x.began)
+	x.event.Sent, x.event.Duration = x.event.Sent+x.upload.sent.Load(), time.Since(x.began)
 	if x.event.Status == statusClientLeft && x.event.Verdict.Message == clientLeft {
 		x.event.Status, x.event.Received = 0, 0
 	}

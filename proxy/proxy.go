@@ -2,7 +2,8 @@
 // each request, and forwards those that pass to an address that it has checked.
 //
 // Transparent connections, CONNECT tunnels and absolute-form requests, over
-// HTTP/1.1 or HTTP/2, meet in one pipeline. Nothing falls back to a raw relay.
+// HTTP/1.1 or HTTP/2, meet in one pipeline. Nothing falls back to a raw relay: bytes
+// pass unjudged only where the policy says so.
 package proxy
 
 import (
@@ -14,6 +15,7 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"net/url"
 	"time"
 
 	"github.com/exeat/exeat/proxy/internal/dial"
@@ -25,7 +27,9 @@ import (
 // *rules.Refusal, which the sandbox is shown.
 type Task interface {
 	Policy() *rules.Policy
-	// Begin is called before an allowed request is forwarded. An error stops it.
+	// HostAt returns the name for which the resolver gave out an address of its own.
+	HostAt(netip.Addr) (rules.Host, bool)
+	// Begin is called before an allowed request is forwarded, or a connection relayed. An error stops it.
 	Begin(Event) error
 	// Inject adds the service's credential, if it has one, and returns its name.
 	Inject(*rules.Service, rules.Destination, *http.Request) (string, error)
@@ -48,7 +52,9 @@ type Event struct {
 	// Address is the origin's. Without a host it is the one that the client chose.
 	Address netip.Addr
 	// Verdict allows and yet has a reason if the request failed on its way.
-	Verdict    rules.Verdict
+	Verdict rules.Verdict
+	// Relayed marks a connection of protocol tls or tcp for which Begin was called.
+	Relayed    bool
 	Credential string
 	Status     int
 	// Sent and Received count the bytes of bodies, as the sandbox sees them.
@@ -67,6 +73,10 @@ type Config struct {
 	Roots *x509.CertPool
 	// Nameserver, if valid, replaces the servers in /etc/resolv.conf.
 	Nameserver netip.AddrPort
+	// Upstream, if set, is an http or https proxy through which origins are reached,
+	// but for those that Bypass lists in the way of NO_PROXY.
+	Upstream *url.URL
+	Bypass   string
 }
 
 // Limits on what a sandbox or an origin can make the gateway hold.
@@ -76,7 +86,10 @@ const (
 	idleTimeout    = 5 * time.Minute
 	// silenceTimeout ends an exchange in which no byte has moved.
 	silenceTimeout = 15 * time.Minute
-	// These three are per task.
+	// maxInspected is the largest GraphQL request.
+	maxInspected = 1 << 20
+	// These are per task.
+	maxInspections   = 128
 	maxConnections   = 4096
 	maxRequests      = 4096
 	maxWildcardNames = 10_000
@@ -94,6 +107,9 @@ type Proxy struct {
 // New returns a Proxy.
 func New(config Config) *Proxy {
 	p := &Proxy{config: config, dialer: dial.New(config.Nameserver), forwarder: forward.New()}
+	if config.Upstream != nil {
+		p.dialer.UseParent(config.Upstream, config.Bypass, config.Roots)
+	}
 	// TLS is taken off before the server sees a connection, so that a failed
 	// handshake and a malformed request can both be recorded.
 	var protocols http.Protocols

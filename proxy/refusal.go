@@ -34,12 +34,14 @@ func refusalOf(err error) rules.Verdict {
 
 // refuse records and answers a request of which nothing was sent.
 func (x *exchange) refuse(err error) {
-	f := explain(err, x.event.Request.Destination)
+	f := x.event.noteFailure(err)
 	// A client that shared a connection between two hosts tries again on 421.
 	if f.Reason == rules.HostMismatch && x.r.ProtoMajor > 1 {
 		f.status = http.StatusMisdirectedRequest
 	}
-	x.event.Verdict.Action, x.event.Verdict.Refusal, x.event.Status = rules.Deny, f.Refusal, f.status
+	if x.event.Status = f.status; !x.event.Relayed {
+		x.event.Verdict.Action = rules.Deny
+	}
 	x.record()
 
 	response := refusalResponse(x.event.ID, f)
@@ -51,17 +53,21 @@ func (x *exchange) refuse(err error) {
 
 // fail puts into the event why a request that set out got no response.
 func (x *exchange) fail(ctx context.Context, err error) failure {
-	var prohibited *dial.Prohibited
-	if errors.As(err, &prohibited) {
-		x.event.Address = prohibited.Addr
-	}
 	if cause := x.interruption(ctx); cause != nil && !errors.As(err, new(*rules.Refusal)) {
 		err = cause
 	}
-	f := explain(err, x.event.Request.Destination)
-	x.event.Verdict.Refusal = f.Refusal
-	if f.Reason != "" && f.Reason != rules.TaskEnded && !f.Reason.IsFailure() {
-		x.event.Verdict.Action = rules.Deny
+	return x.event.noteFailure(err)
+}
+
+// noteFailure leaves the verdict at allow unless err is a refusal.
+func (e *Event) noteFailure(err error) failure {
+	if prohibited, ok := errors.AsType[*dial.Prohibited](err); ok {
+		e.Address = prohibited.Addr
+	}
+	f := explain(err, e.Request.Destination)
+	e.Verdict.Refusal = f.Refusal
+	if f.Reason != "" && f.Reason != rules.TaskEnded && f.Reason != rules.UpstreamUnreachable && f.Reason != rules.UpstreamTLS {
+		e.Verdict.Action = rules.Deny
 	}
 	return f
 }

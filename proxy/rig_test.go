@@ -11,6 +11,7 @@ import (
 	"log"
 	"net"
 	"net/http"
+	"net/netip"
 	"net/url"
 	"os"
 	"slices"
@@ -197,8 +198,9 @@ func (c redirectedConn) LocalAddr() net.Addr {
 	return &net.TCPAddr{IP: net.IPv4(198, 18, 0, 1), Port: c.port}
 }
 
-func (r *rig) Policy() *rules.Policy { return r.policy }
-func (r *rig) Record(e proxy.Event)  { r.events <- e }
+func (*rig) HostAt(netip.Addr) (rules.Host, bool) { return rules.Host{}, false }
+func (r *rig) Policy() *rules.Policy              { return r.policy }
+func (r *rig) Record(e proxy.Event)               { r.events <- e }
 
 func (r *rig) Begin(proxy.Event) error {
 	r.mu.Lock()

@@ -2,12 +2,9 @@ package proxy
 
 import (
 	"context"
-	"crypto/tls"
 	"fmt"
-	"net"
 	"net/http"
 	"sync"
-	"time"
 
 	"github.com/exeat/exeat/rules"
 )
@@ -24,9 +21,9 @@ type Session struct {
 	mu          sync.Mutex
 	connections quota
 	requests    quota
+	inspections quota
 	wildcards   map[rules.Host]struct{}
-	// A pooled connection skips the address check, so no two services share a pool.
-	transports map[*rules.Service]*http.Transport
+	transports  map[pool]*http.Transport
 }
 
 type quota struct {
@@ -45,8 +42,9 @@ func (p *Proxy) Open(task Task) *Session {
 		task:        task,
 		connections: quota{what: "connections open", max: maxConnections},
 		requests:    quota{what: "requests under way", max: maxRequests},
+		inspections: quota{what: "bodies held for inspection", max: maxInspections},
 		wildcards:   map[rules.Host]struct{}{},
-		transports:  map[*rules.Service]*http.Transport{},
+		transports:  map[pool]*http.Transport{},
 	}
 	s.ctx, s.end = context.WithCancelCause(context.Background())
 	return s
@@ -107,49 +105,4 @@ func (s *Session) countWildcard(host rules.Host) error {
 	}
 	s.wildcards[host] = struct{}{}
 	return nil
-}
-
-func (s *Session) transport(service *rules.Service) *http.Transport {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.transports[service] == nil {
-		s.transports[service] = &http.Transport{
-			DialContext: func(ctx context.Context, _, hostPort string) (net.Conn, error) {
-				return s.dial(ctx, service, hostPort)
-			},
-			TLSClientConfig:        &tls.Config{RootCAs: s.proxy.config.Roots, MinVersion: tls.VersionTLS12},
-			TLSHandshakeTimeout:    headerTimeout,
-			ForceAttemptHTTP2:      true,
-			DisableCompression:     true,
-			ExpectContinueTimeout:  time.Second,
-			MaxResponseHeaderBytes: maxHeaderBytes,
-			MaxIdleConns:           1024,
-			MaxIdleConnsPerHost:    256,
-			IdleConnTimeout:        90 * time.Second,
-		}
-	}
-	return s.transports[service]
-}
-
-func (s *Session) dial(ctx context.Context, service *rules.Service, hostPort string) (net.Conn, error) {
-	dest, err := rules.ParseDestination(hostPort, false)
-	if err != nil {
-		return nil, err
-	}
-	conn, err := s.proxy.dialer.Dial(ctx, service, dest)
-	if err != nil {
-		return nil, err
-	}
-	return originConn{conn, context.AfterFunc(s.ctx, func() { _ = conn.Close() })}, nil
-}
-
-// An originConn ends with its session, whatever the pool thinks of it.
-type originConn struct {
-	net.Conn
-	forget func() bool
-}
-
-func (c originConn) Close() error {
-	c.forget()
-	return c.Conn.Close()
 }

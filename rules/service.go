@@ -76,6 +76,9 @@ func (s *Service) Anonymous() *Service { return s.anonymous }
 // opens reports whether the service lets anything through.
 func (s *Service) opens() bool { return len(s.allow)+len(s.dnsTypes) > 0 || s.protocol != "" }
 
+// HasDial reports whether the service has a fixed address.
+func (s *Service) HasDial() bool { return !s.dial.Host.IsZero() }
+
 // Dial returns where to connect for a request to d: d itself, unless the
 // service has a fixed address.
 func (s *Service) Dial(d Destination) Destination {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/exeat/exeat/internal/mirror"
 	"github.com/exeat/exeat/internal/task"
 	"github.com/exeat/exeat/rules"
 )
@@ -22,7 +23,7 @@ type checked struct {
 }
 
 func newCheck() *cobra.Command {
-	var config task.Config
+	config := task.Config{FindMirror: mirror.Finder(".")}
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:     "check FILE",

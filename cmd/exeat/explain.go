@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/exeat/exeat/internal/mirror"
 	"github.com/exeat/exeat/internal/plain"
 	"github.com/exeat/exeat/internal/task"
 	"github.com/exeat/exeat/rules"
@@ -23,20 +24,19 @@ type explanation struct {
 }
 
 func newExplain() *cobra.Command {
-	config := task.Config{File: new(rules.File)}
+	config := task.Config{File: new(rules.File), FindMirror: mirror.Finder(".")}
 	var path string
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:     "explain --policy FILE METHOD URL",
 		Short:   "Show what a policy says to a request, and why",
 		Long:    "Explain reads no secret and sends nothing, so it cannot know if a name has a private\naddress. The exit status is 0 if the request is allowed, and 1 if not.",
-		Example: "  exeat explain --policy policy.yaml DELETE https://api.example.com/v1/things/7",
-		Args:    takes("a METHOD", "a URL"),
+		Example: "  exeat explain --policy policy.yaml DELETE https://api.example.com/v1/things/7\n  exeat explain --allow github graphql https://api.github.com/graphql mutation",
 		RunE: action(func(_ *cobra.Command, args []string) error {
 			if path == "" && len(config.Allow) == 0 {
 				return usageError{errors.New("pass --policy FILE or --allow RULE")}
 			}
-			request, err := rules.ParseRequest(args[0], args[1])
+			request, err := rules.ParseWords(args)
 			if err = errors.Join(err, config.Identity.Check()); err != nil {
 				return usageError{err}
 			}

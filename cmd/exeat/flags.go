@@ -72,6 +72,19 @@ func addGateway(cmd *cobra.Command, o *gateway.Options) {
 	cmd.Flags().StringVar(&o.Audit, "audit", "", "append records to `FILE` (default audit.jsonl in the state directory)")
 	addState(cmd, &o.State)
 	addPublicNets(cmd, &o.PublicNets)
+	// Not parsed as a flag, since a flag's error would quote the password.
+	upstream := cmd.Flags().String("upstream-proxy", "", "reach origins through the proxy at `URL`, which may have USER:PASSWORD@")
+	cmd.Flags().StringVar(&o.Bypass, "upstream-bypass", "", "reach the hosts in `LIST` without it; written like NO_PROXY")
+	cmd.Flags().StringArrayVar(&o.UpstreamCAs, "upstream-ca", nil, "also trust the certificates in `FILE`; repeatable")
+	findState := cmd.PreRunE
+	cmd.PreRunE = func(cmd *cobra.Command, args []string) (err error) {
+		if *upstream != "" {
+			o.Upstream, err = gateway.ParseUpstream(*upstream)
+		} else if o.Bypass != "" {
+			err = errors.New("--upstream-bypass has no effect without --upstream-proxy")
+		}
+		return errors.Join(err, findState(cmd, args))
+	}
 }
 
 func addPublicNets(cmd *cobra.Command, networks *[]netip.Prefix) {
@@ -88,7 +101,7 @@ func addPublicNets(cmd *cobra.Command, networks *[]netip.Prefix) {
 }
 
 func addAllow(cmd *cobra.Command, allow *[]string) {
-	cmd.Flags().StringArrayVar(allow, "allow", nil, "also allow `RULE`: a HOST to read from, or 'METHODS HOST/PATH'; repeatable")
+	cmd.Flags().StringArrayVar(allow, "allow", nil, "also allow `RULE`: a PRESET, a HOST to read from, or 'METHODS HOST/PATH'; repeatable")
 }
 
 // addParams adds the part of an identity that a policy can refer to.

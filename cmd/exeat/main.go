@@ -54,7 +54,8 @@ The sandbox never holds a secret.
 A flag that shows a variable in brackets can be set by that variable too.`,
 		Example: `  exeat demo
   exeat run --allow example.com -- curl https://example.com/
-  exeat run --policy policy.yaml -- ./agent
+  exeat run --allow anthropic --allow npm --allow github -- claude
+  exeat init && exeat run --policy policy.yaml -- ./agent
   exeat explain --policy policy.yaml DELETE https://api.example.com/v1/things/7`,
 		Version:           version(),
 		SilenceErrors:     true,
@@ -62,7 +63,7 @@ A flag that shows a variable in brackets can be set by that variable too.`,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return applyVariables(cmd.Flags()) },
 	}
 	root.SetVersionTemplate("exeat {{.Version}}\n")
-	root.AddCommand(newRun(), newServe(), newTask(), newCheck(), newExplain(), newDemo(), newVersion())
+	root.AddCommand(newRun(), newServe(), newTask(), newCheck(), newExplain(), newInit(), newPresets(), newDemo(), newVersion())
 	return root
 }
 
@@ -107,6 +108,8 @@ func printError(err error) {
 		fmt.Fprintln(os.Stderr, "exeat:", err)
 	}
 }
+
+func printNotice(notice string) { fmt.Fprintln(os.Stderr, "exeat:", notice) }
 
 func printJSON[T any](value T) error {
 	encoder := json.NewEncoder(os.Stdout)

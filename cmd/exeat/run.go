@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -21,6 +23,8 @@ in place of secrets, and reaches only what the policy and --allow name.
 
 The exit status is the command's, or 125 if Exeat itself failed.`,
 		Example: `  exeat run --allow example.com -- curl https://example.com/
+  exeat run --allow anthropic --allow npm --allow github -- claude
+  exeat run --allow npm --publish 5173 -- npm run dev
   exeat run --allow 'GET,POST api.example.com/v1/**' --keep-home -- bash
   exeat run --policy policy.yaml --audit audit.jsonl -- \
       sh -c 'curl -H "Authorization: Bearer $TOKEN" https://api.example.com/v1/things'`,
@@ -31,7 +35,7 @@ The exit status is the command's, or 125 if Exeat itself failed.`,
 			return nil
 		},
 		RunE: action(func(_ *cobra.Command, args []string) error {
-			o.Command = args
+			o.Command, o.Notify = args, printNotice
 			result, err := gateway.Run(o)
 			fmt.Fprint(os.Stderr, result.Report)
 			if err != nil {
@@ -50,6 +54,19 @@ The exit status is the command's, or 125 if Exeat itself failed.`,
 	flags.StringArrayVar(&o.Write, "write", nil, "share `PATH` writable; repeatable")
 	flags.StringArrayVar(&o.Env, "env", nil, "pass a variable in, by `NAME`, as NAME=value or by a pattern; repeatable")
 	flags.BoolVar(&o.KeepHome, "keep-home", false, "keep the sandbox's home for the next run in this directory")
+	flags.Func("publish", "lead `PORT`, or OUTSIDE:INSIDE, on this machine's loopback to the sandbox's; repeatable", func(ports string) error {
+		outside, inside, both := strings.Cut(ports, ":")
+		if !both {
+			inside = outside
+		}
+		from, fromErr := strconv.ParseUint(outside, 10, 16)
+		to, toErr := strconv.ParseUint(inside, 10, 16)
+		if fromErr != nil || toErr != nil || from == 0 || to == 0 {
+			return errors.New("write a port from 1 to 65535, or two as in 8080:3000")
+		}
+		o.Publish = append(o.Publish, gateway.Published{Outside: uint16(from), Inside: uint16(to)})
+		return nil
+	})
 	addAllow(cmd, &o.Allow)
 	addGateway(cmd, &o.Options)
 	addIdentity(cmd, &o.Identity, &o.TTL)

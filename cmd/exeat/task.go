@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"text/tabwriter"
 	"time"
 
@@ -41,14 +42,23 @@ func newTaskStart() *cobra.Command {
 			if err := request.Check(); err != nil {
 				return usageError{err}
 			}
+			if dir != "" {
+				request.Export, _ = filepath.Abs(dir)
+			}
 			started, err := client.Start(cmd.Context(), request)
 			if err != nil {
 				return err
 			}
 			if dir != "" {
-				if started.Env, err = export.Write(dir, started.Trust, started.Env); err != nil {
+				if err = export.WriteFiles(dir, started.Files); err == nil {
+					started.Env, err = export.Write(dir, started.Trust, started.Env)
+				}
+				if err != nil {
 					return errors.Join(err, client.End(cmd.Context(), started.ID))
 				}
+			}
+			for _, notice := range started.Notices {
+				printNotice(notice)
 			}
 			if asJSON {
 				return printJSON(struct {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/exeat/exeat/internal/export"
 	"github.com/exeat/exeat/internal/task"
+	"github.com/exeat/exeat/rules"
 )
 
 const maxRequestSize = 1 << 20
@@ -26,6 +27,8 @@ type StartRequest struct {
 	task.Identity
 	Policy string        `json:"policy"`
 	TTL    time.Duration `json:"ttl,omitempty"`
+	// Export, if set, is the absolute path at which the caller will write the files.
+	Export string `json:"export,omitempty"`
 }
 
 // Started has all that a new task's sandbox needs.
@@ -33,6 +36,9 @@ type Started struct {
 	ID    string            `json:"id"`
 	Env   map[string]string `json:"env"`
 	Trust export.Trust      `json:"trust"`
+	Files []rules.SetupFile `json:"files,omitempty"`
+	// Notices are for whoever starts the task.
+	Notices []string `json:"notices,omitempty"`
 }
 
 // A Gateway is what a socket controls.

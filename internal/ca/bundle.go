@@ -16,14 +16,16 @@ func SystemBundles() []string {
 	}
 }
 
-// Bundle is the root certificate, then the roots that this machine trusts.
-func (a *Authority) Bundle() []byte {
+// Bundle is the root certificate, then those in added, then the roots that this
+// machine trusts.
+func (a *Authority) Bundle(added []byte) []byte {
+	ours := appendCertificates(a.PEM(), added)
 	for _, path := range append([]string{os.Getenv("SSL_CERT_FILE")}, SystemBundles()...) {
 		if data, err := os.ReadFile(path); err == nil {
-			return appendCertificates(a.PEM(), data)
+			return appendCertificates(ours, data)
 		}
 	}
-	return a.PEM()
+	return ours
 }
 
 // appendCertificates copies only certificates: the bundle goes to a sandbox,

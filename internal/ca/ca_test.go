@@ -110,7 +110,7 @@ func TestBundleHoldsNoKey(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if b := string(a.Bundle()); strings.Count(b, "BEGIN CERTIFICATE") != 2 || strings.Contains(b, "KEY-") {
+	if b := string(a.Bundle(nil)); strings.Count(b, "BEGIN CERTIFICATE") != 2 || strings.Contains(b, "KEY-") {
 		t.Errorf("the bundle is\n%s", b)
 	}
 }

@@ -10,12 +10,15 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/exeat/exeat/rules"
 )
 
 // The files.
 const (
 	CAFile     = "ca.pem"
 	BundleFile = "bundle.pem"
+	JavaFile   = "cacerts"
 	EnvFile    = "env"
 )
 
@@ -25,10 +28,46 @@ type Trust struct {
 	Bundle []byte `json:"bundle"`
 }
 
+// Files gives the trust in each form, by the file's name.
+func (t Trust) Files() map[string][]byte {
+	return map[string][]byte{CAFile: t.CA, BundleFile: t.Bundle, JavaFile: t.JavaStore()}
+}
+
+// FilesIn is where in dir the files of a policy go.
+func FilesIn(dir string) string { return filepath.Join(dir, "files") }
+
+// WriteFiles writes a policy's files, for their owner alone if they have a
+// placeholder. Those for the sandbox's home go into home, for it to mount or copy.
+func WriteFiles(dir string, files []rules.SetupFile) error {
+	if len(files) == 0 {
+		return nil
+	}
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	// A root keeps to dir, whatever links a sandbox has left in it.
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	for _, file := range files {
+		path, mode := FilesIn("")+"/"+file.Path, os.FileMode(0o644)
+		if file.InHome {
+			path = "home/" + file.Path
+		}
+		if _ = root.Remove(path); file.PerTask {
+			mode = 0o600
+		}
+		err = errors.Join(err, root.MkdirAll(filepath.Dir(path), 0o755), root.WriteFile(path, []byte(file.Content), mode))
+	}
+	return err
+}
+
 // Variables point clients to the files in dir.
 func Variables(dir string) map[string]string {
 	env := map[string]string{"NODE_EXTRA_CA_CERTS": filepath.Join(dir, CAFile)}
-	for _, name := range []string{"SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "REQUESTS_CA_BUNDLE", "PIP_CERT", "AWS_CA_BUNDLE", "CARGO_HTTP_CAINFO"} {
+	for _, name := range []string{"SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "REQUESTS_CA_BUNDLE", "PIP_CERT", "AWS_CA_BUNDLE", "CARGO_HTTP_CAINFO", "npm_config_cafile", "CONDA_SSL_VERIFY", "MAMBA_SSL_VERIFY", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", "NIX_SSL_CERT_FILE", "DENO_CERT"} {
 		env[name] = filepath.Join(dir, BundleFile)
 	}
 	return env
@@ -47,8 +86,11 @@ func Write(dir string, trust Trust, env map[string]string) (map[string]string, e
 	}
 	maps.Copy(all, env)
 	maps.Copy(all, Variables(dir))
-	if err = os.MkdirAll(dir, 0o755); err == nil {
-		err = errors.Join(replace(dir, CAFile, trust.CA, 0o644), replace(dir, BundleFile, trust.Bundle, 0o644))
+	err = os.MkdirAll(dir, 0o755)
+	for name, data := range trust.Files() {
+		if err == nil {
+			err = replace(dir, name, data, 0o644)
+		}
 	}
 	// This comes last, so that whoever waits for it finds the others.
 	if err == nil {

@@ -4,6 +4,7 @@ package firewall
 
 import (
 	"encoding/binary"
+	"net"
 	"net/netip"
 
 	"github.com/google/nftables/expr"
@@ -28,14 +29,18 @@ func port(p uint16) match {
 	}
 }
 
-// to matches destinations in a prefix of whole bytes.
 func to(prefix netip.Prefix) match {
 	f, offset := family(unix.NFPROTO_IPV4), uint32(16)
 	if prefix.Addr().Is6() {
 		f, offset = family(unix.NFPROTO_IPV6), 24
 	}
-	start := prefix.Addr().AsSlice()[:prefix.Bits()/8]
-	return append(f, &expr.Payload{DestRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: offset, Len: uint32(len(start))}, equals(start...))
+	start := prefix.Addr().AsSlice()
+	size := uint32(len(start))
+	f = append(f, &expr.Payload{DestRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: offset, Len: size})
+	if !prefix.IsSingleIP() {
+		f = append(f, &expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: size, Mask: net.CIDRMask(prefix.Bits(), prefix.Addr().BitLen()), Xor: make([]byte, size)})
+	}
+	return append(f, equals(start...))
 }
 
 func state(bits uint32) match {
@@ -48,10 +53,14 @@ func state(bits uint32) match {
 }
 
 func turnTo(addr netip.Addr, port uint16) match {
+	natFamily := uint32(unix.NFPROTO_IPV4)
+	if addr.Is6() {
+		natFamily = unix.NFPROTO_IPV6
+	}
 	return match{
 		&expr.Immediate{Register: 1, Data: addr.AsSlice()},
 		&expr.Immediate{Register: 2, Data: binary.BigEndian.AppendUint16(nil, port)},
-		&expr.NAT{Type: expr.NATTypeDestNAT, Family: unix.NFPROTO_IPV4, RegAddrMin: 1, RegProtoMin: 2},
+		&expr.NAT{Type: expr.NATTypeDestNAT, Family: natFamily, RegAddrMin: 1, RegProtoMin: 2},
 	}
 }
 

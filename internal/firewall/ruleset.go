@@ -23,6 +23,9 @@ const (
 	// Rejected packets past this rate are only counted.
 	logsPerSecond = 50
 	logBurst      = 200
+	// maxIPv6Rules keeps the transaction small. With more ranges, the proxy gets
+	// all of IPv6 to judge.
+	maxIPv6Rules = 32
 	// installTimeout is there because the library would wait for ever.
 	installTimeout = 5 * time.Second
 )
@@ -32,6 +35,9 @@ type Listeners struct {
 	// Address is IPv4, and has the resolver on port 53.
 	Address   netip.Addr
 	ProxyPort uint16
+	// IPv6 lists the ranges for which TCP is turned to that port on ::1. The rest of
+	// IPv6 is rejected, so that clients take IPv4 at once.
+	IPv6 []netip.Prefix
 }
 
 type chain struct {
@@ -48,6 +54,13 @@ func ruleset(l Listeners) []chain {
 	accept, refuse := verdict(expr.VerdictAccept, ""), verdict(expr.VerdictGoto, refuseChain)
 	tcp, udp := protocol(unix.IPPROTO_TCP), protocol(unix.IPPROTO_UDP)
 	ipv4 := family(unix.NFPROTO_IPV4)
+	var turnIPv6 []match
+	for _, prefix := range l.IPv6[:min(len(l.IPv6), maxIPv6Rules)] {
+		turnIPv6 = append(turnIPv6, all(to(prefix), tcp, turnTo(netip.IPv6Loopback(), l.ProxyPort)))
+	}
+	if len(l.IPv6) > maxIPv6Rules {
+		turnIPv6 = []match{all(family(unix.NFPROTO_IPV6), tcp, turnTo(netip.IPv6Loopback(), l.ProxyPort))}
+	}
 	return []chain{
 		{nftables.Chain{Name: refuseChain}, []match{
 			{&expr.Objref{Type: unix.NFT_OBJECT_COUNTER, Name: counterName}},
@@ -63,12 +76,13 @@ func ruleset(l Listeners) []chain {
 			// Docker's own NAT is at -100, and the first to match wins.
 			Name: "turn", Type: nftables.ChainTypeNAT, Hooknum: nftables.ChainHookOutput,
 			Priority: nftables.ChainPriorityRef(-110), Policy: new(nftables.ChainPolicyAccept),
-		}, []match{
+		}, append([]match{
 			all(ipv4, udp, port(dnsPort), turnTo(l.Address, dnsPort)),
 			all(ipv4, tcp, port(dnsPort), turnTo(l.Address, dnsPort)),
 			all(to(loopback), accept),
+			all(to(loopback6), accept),
 			all(ipv4, tcp, turnTo(l.Address, l.ProxyPort)),
-		}},
+		}, turnIPv6...)},
 		{nftables.Chain{
 			Name: "output", Type: nftables.ChainTypeFilter, Hooknum: nftables.ChainHookOutput,
 			Priority: nftables.ChainPriorityFilter, Policy: new(nftables.ChainPolicyDrop),

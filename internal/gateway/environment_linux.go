@@ -11,18 +11,12 @@ import (
 	"github.com/exeat/exeat/internal/export"
 	"github.com/exeat/exeat/internal/sandbox"
 	"github.com/exeat/exeat/internal/task"
-	"github.com/exeat/exeat/rules"
 )
 
 // environment makes the command's variables, and refuses any way by which the
 // user would hand it a secret by mistake.
-func environment(o RunOptions, file *rules.File, layout *sandbox.Layout, t *task.Task) (map[string]string, error) {
-	sources := []string{"VAULT_TOKEN"}
-	for _, source := range file.Sources() {
-		if source.Kind == rules.FromEnv {
-			sources = append(sources, source.Location)
-		}
-	}
+func environment(o RunOptions, layout *sandbox.Layout, t *task.Task) (map[string]string, error) {
+	sources := append(t.Policy().SecretVariables(), "VAULT_TOKEN", "EXEAT_UPSTREAM_PROXY")
 	// A development Vault's token may be a word as common as "root".
 	const distinctLength = 12
 	holdsSecret := func(text string) bool {
@@ -38,6 +32,7 @@ func environment(o RunOptions, file *rules.File, layout *sandbox.Layout, t *task
 	}
 	env, placeholders := layout.Environment(), t.Placeholders()
 	maps.Copy(env, export.Variables(sandbox.FilesDir))
+	maps.Copy(env, t.Setup(export.FilesIn(sandbox.FilesDir)).Env)
 	env[taskVariable] = t.Info().ID
 	for _, word := range o.Env {
 		name, value, set := strings.Cut(word, "=")

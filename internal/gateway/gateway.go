@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
+	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
@@ -28,6 +29,11 @@ type Options struct {
 	State      string
 	Audit      string // empty for the default
 	PublicNets []netip.Prefix
+	// Upstream, if set, is the proxy through which all but Bypass is reached.
+	Upstream *url.URL
+	Bypass   string
+	// UpstreamCAs are files with more roots for origins.
+	UpstreamCAs []string
 	// Roots and Nameserver, if set, replace the machine's.
 	Roots      *x509.CertPool
 	Nameserver netip.AddrPort
@@ -53,6 +59,7 @@ type gateway struct {
 	options   Options
 	log       *audit.Log
 	authority *ca.Authority
+	trust     export.Trust
 	proxy     *proxy.Proxy
 
 	mu      sync.Mutex
@@ -66,17 +73,23 @@ func open(o Options, makeAuthority func() (*ca.Authority, error)) (*gateway, err
 		return nil, fmt.Errorf("cannot make the state directory: %w; give --state a directory that you can write", err)
 	}
 	g := &gateway{options: o, tasks: map[string]*task.Task{}}
-	var err error
+	roots, added, err := o.roots()
+	if err != nil {
+		return nil, err
+	}
 	if g.authority, err = makeAuthority(); err != nil {
 		return nil, err
 	}
 	if g.log, err = audit.Open(o.AuditPath()); err != nil {
 		return nil, err
 	}
+	g.trust = export.Trust{CA: g.authority.PEM(), Bundle: g.authority.Bundle(added)}
 	g.proxy = proxy.New(proxy.Config{
 		Certificate: g.authority.Leaf,
 		RecordStray: g.recordStray,
-		Roots:       o.Roots,
+		Roots:       roots,
+		Upstream:    o.Upstream,
+		Bypass:      o.Bypass,
 		Nameserver:  o.Nameserver,
 	})
 	return g, nil
@@ -89,10 +102,6 @@ func (g *gateway) recordStray(e proxy.Event) {
 		r = t.Masked(r)
 	}
 	_ = g.log.Write(r)
-}
-
-func (g *gateway) trust() export.Trust {
-	return export.Trust{CA: g.authority.PEM(), Bundle: g.authority.Bundle()}
 }
 
 // start fills in the gateway's part of config, and starts the task.

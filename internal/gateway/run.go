@@ -25,7 +25,13 @@ type RunOptions struct {
 	Read, Write []string
 	Env         []string // each NAME, GLOB or NAME=value
 	KeepHome    bool
+	Publish     []Published
+	// Notify, if set, gets what the user should know before the command starts.
+	Notify func(notice string)
 }
+
+// Published is a port on the machine's loopback that leads to one on the sandbox's.
+type Published struct{ Outside, Inside uint16 }
 
 // A RunResult is what is left when a command has ended.
 type RunResult struct {

@@ -17,8 +17,8 @@ import (
 	"github.com/exeat/exeat/dns"
 	"github.com/exeat/exeat/internal/admin"
 	"github.com/exeat/exeat/internal/ca"
-	"github.com/exeat/exeat/internal/export"
 	"github.com/exeat/exeat/internal/firewall"
+	"github.com/exeat/exeat/internal/mirror"
 	"github.com/exeat/exeat/internal/plain"
 	"github.com/exeat/exeat/internal/sandbox"
 	"github.com/exeat/exeat/internal/summary"
@@ -82,11 +82,12 @@ func Run(o RunOptions) (result RunResult, err error) {
 	defer signal.Stop(signals)
 	var refused summary.Summary
 	config := task.Config{Identity: o.Identity, TTL: o.TTL, File: file, Allow: o.Allow, PublicNets: o.PublicNets, Observe: refused.Add}
+	config.FindMirror = mirror.Finder(append([]string{"."}, o.Write...)...)
 	t, err := g.start(config)
 	if err != nil {
 		return result, err
 	}
-	outcome, err := g.confine(o, file, layout, t, signals)
+	outcome, err := g.confine(o, layout, t, signals)
 	if cause := context.Cause(t.Context()); cause != nil {
 		outcome.Notices = append(outcome.Notices, "the task ended before the command did: "+cause.Error())
 	}
@@ -98,7 +99,7 @@ func Run(o RunOptions) (result RunResult, err error) {
 	_ = g.endTasks(cause)
 
 	config.Identity = t.Info().Identity
-	result = RunResult{Status: outcome.Status, Interrupt: outcome.Interrupt, Report: refused.Text(file, config.Options(), o.AuditPath())}
+	result = RunResult{Status: outcome.Status, Interrupt: outcome.Interrupt, Report: refused.Text(file, config.Options(), o.AuditPath()) + refused.Hints(t.Policy())}
 	for _, notice := range outcome.Notices {
 		result.Report += "exeat: " + plain.Text(notice, 1024) + "\n"
 	}
@@ -114,7 +115,7 @@ func specOf(o RunOptions, file *rules.File) (sandbox.Spec, error) {
 		spec.Frozen = append(spec.Frozen, program)
 	}
 	// The next run takes the gateway's trust from these, too.
-	for _, path := range []string{o.Policy, os.Getenv("SSL_CERT_FILE"), os.Getenv("VAULT_CACERT")} {
+	for _, path := range append([]string{o.Policy, os.Getenv("SSL_CERT_FILE"), os.Getenv("VAULT_CACERT")}, o.UpstreamCAs...) {
 		if path != "" {
 			spec.Frozen = append(spec.Frozen, path)
 		}
@@ -150,17 +151,26 @@ func specOf(o RunOptions, file *rules.File) (sandbox.Spec, error) {
 }
 
 // confine runs the command, and serves its network until it is gone.
-func (g *gateway) confine(o RunOptions, file *rules.File, layout *sandbox.Layout, t *task.Task, signals <-chan os.Signal) (sandbox.Outcome, error) {
-	env, err := environment(o, file, layout, t)
+func (g *gateway) confine(o RunOptions, layout *sandbox.Layout, t *task.Task, signals <-chan os.Signal) (sandbox.Outcome, error) {
+	env, err := environment(o, layout, t)
 	if err != nil {
 		return sandbox.Outcome{}, err
 	}
-	trust := g.trust()
-	files := map[string][]byte{sandbox.FilesDir + "/" + export.CAFile: trust.CA, sandbox.FilesDir + "/" + export.BundleFile: trust.Bundle}
-	for _, path := range ca.SystemBundles() {
-		files[path] = trust.Bundle
+	published, err := openPublished(o.Publish)
+	for _, l := range published {
+		defer l.Close()
 	}
-	box, err := layout.Start(sandbox.Contents{Env: env, Files: files})
+	if err != nil {
+		return sandbox.Outcome{}, err
+	}
+	for _, notice := range t.Notices() {
+		if o.Notify != nil {
+			o.Notify(notice)
+		}
+	}
+	inside := contents(g.trust, t)
+	inside.Env = env
+	box, err := layout.Start(inside)
 	if errors.As(err, new(sandbox.Forbidden)) {
 		return sandbox.Outcome{}, fmt.Errorf("%w: %w", ErrNoSandbox, err)
 	}
@@ -175,7 +185,9 @@ func (g *gateway) confine(o RunOptions, file *rules.File, layout *sandbox.Layout
 	resolver := &dns.Server{Task: t, Gateway: sandbox.Gateway()}
 	serving.Go(func() { resolver.ServeUDP(ctx, box.DNSPackets) })
 	serving.Go(func() { resolver.ServeTCP(ctx, box.DNSStreams) })
-	serving.Go(func() { t.Session().ServeTransparent(ctx, box.Proxy) })
+	for _, l := range box.Proxies {
+		serving.Go(func() { t.Session().ServeTransparent(ctx, l) })
+	}
 	serving.Go(func() {
 		firewall.Watch(ctx, box.Rejections, func(r firewall.Rejection) {
 			if r.Folded > 0 {
@@ -185,6 +197,9 @@ func (g *gateway) confine(o RunOptions, file *rules.File, layout *sandbox.Layout
 			}
 		})
 	})
+	for i, l := range published {
+		serving.Go(func() { publish(ctx, l, box, o.Publish[i].Inside, t) })
+	}
 	defer settle(box, t)
 	return box.Wait(t.Context(), signals)
 }
@@ -195,7 +210,7 @@ func settle(box *sandbox.Sandbox, t *task.Task) {
 	// Twice in a row, since a connection is in neither place while it is accepted.
 	for deadline, calm := time.Now().Add(settleTime), 0; calm < 2 && time.Now().Before(deadline); calm++ {
 		time.Sleep(time.Millisecond)
-		if hasInput(box.DNSPackets) || hasInput(box.DNSStreams) || hasInput(box.Proxy) || t.Session().Connections() > 0 {
+		if hasInput(box.DNSPackets) || hasInput(box.DNSStreams) || hasInput(box.Proxies[0]) || t.Session().Connections() > 0 {
 			calm = -1
 		}
 	}

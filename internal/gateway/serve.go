@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
@@ -18,8 +19,10 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/exeat/exeat/internal/admin"
+	"github.com/exeat/exeat/internal/audit"
 	"github.com/exeat/exeat/internal/ca"
 	"github.com/exeat/exeat/internal/export"
+	"github.com/exeat/exeat/internal/mirror"
 	"github.com/exeat/exeat/internal/task"
 	"github.com/exeat/exeat/proxy"
 	"github.com/exeat/exeat/rules"
@@ -42,9 +45,11 @@ type ServeOptions struct {
 // A server is a gateway that knows its tasks by their tokens.
 type server struct {
 	*gateway
-	policies  map[string]*rules.File
-	address   string            // of the proxy, for sandboxes
-	variables map[string]string // that point to the exported files
+	policies   map[string]*rules.File
+	address    string // of the proxy, for sandboxes
+	export     string
+	findMirror func(string) (rules.Mirror, error)
+	variables  map[string]string // that point to the exported files
 
 	// Tokens are looked up by digest, so that the time taken tells nothing.
 	tokens sync.Map
@@ -53,6 +58,13 @@ type server struct {
 
 // Serve runs until ctx ends, and then ends every task.
 func Serve(ctx context.Context, o ServeOptions) (err error) {
+	// The tools are asked now, so that a missing one shows before any task starts.
+	findMirror := mirror.Finder()
+	for _, file := range o.Policies {
+		if _, err := file.Test(task.Config{FindMirror: findMirror}.Options()); err != nil {
+			return err
+		}
+	}
 	g, err := open(o.Options, func() (*ca.Authority, error) { return ca.Open(filepath.Join(o.State, "ca-key.pem")) })
 	if err != nil {
 		return err
@@ -63,12 +75,15 @@ func Serve(ctx context.Context, o ServeOptions) (err error) {
 		return fmt.Errorf("%w; pass another --listen", err)
 	}
 	defer l.Close()
-	s := &server{gateway: g, policies: o.Policies, address: reachableAs(l.Addr())}
+	s := &server{gateway: g, policies: o.Policies, findMirror: findMirror, address: reachableAs(l.Addr())}
 	s.ended, _ = lru.New[[sha256.Size]byte, *proxy.Session](maxEndedTokens)
 	if o.Export == "" {
 		o.Export = filepath.Join(o.State, "export")
 	}
-	if s.variables, err = export.Write(o.Export, g.trust(), nil); err != nil {
+	if s.export, err = filepath.Abs(o.Export); err != nil {
+		return err
+	}
+	if s.variables, err = export.Write(o.Export, g.trust, nil); err != nil {
 		return err
 	}
 	socket, err := admin.Listen(o.State, s)
@@ -117,7 +132,7 @@ func (s *server) StartTask(request admin.StartRequest) (admin.Started, error) {
 	if file == nil || request.TTL < 0 {
 		return admin.Started{}, errors.New("the policy is unknown, or the time to live is negative")
 	}
-	t, err := s.start(task.Config{Identity: request.Identity, TTL: request.TTL, File: file})
+	t, err := s.start(task.Config{Identity: request.Identity, TTL: request.TTL, File: file, FindMirror: s.findMirror})
 	if err != nil {
 		return admin.Started{}, err
 	}
@@ -137,6 +152,14 @@ func (s *server) StartTask(request admin.StartRequest) (admin.Started, error) {
 		"NODE_USE_ENV_PROXY": "1", taskVariable: t.Info().ID,
 	}
 	maps.Copy(env, s.variables)
-	maps.Copy(env, t.Placeholders())
-	return admin.Started{ID: t.Info().ID, Env: env, Trust: s.trust()}, nil
+	dir := cmp.Or(request.Export, filepath.Join(s.export, "tasks", audit.NewID()))
+	setup := t.Setup(export.FilesIn(dir))
+	maps.Copy(env, setup.Env)
+	if request.Export == "" {
+		context.AfterFunc(t.Context(), func() { _ = os.RemoveAll(dir) })
+		if err := export.WriteFiles(dir, setup.Files); err != nil {
+			return admin.Started{}, errors.Join(err, t.End(errors.New("its files could not be written")))
+		}
+	}
+	return admin.Started{ID: t.Info().ID, Env: env, Trust: s.trust, Files: setup.Files, Notices: t.Notices()}, nil
 }

@@ -38,7 +38,7 @@ func RunIfHelper() {
 	case os.Args[0] == idleName:
 		_, _ = io.Copy(io.Discard, os.Stdin)
 	case os.Args[0] == initName && os.Getpid() == 1:
-		sendReport(runInit())
+		sendReport(reportsFD, runInit())
 	default:
 		return
 	}
@@ -78,17 +78,19 @@ func runInit() report {
 	if failure := <-started; failure.Error != "" {
 		return failure
 	}
+	go serveDials()
 	go passSignals(orders, pid)
 	return reap(pid)
 }
 
 // prepare builds the sandbox, and hands the gateway its ends.
 func (s *setup) prepare() (streams []uintptr, err error) {
-	files, err := buildNetwork(s.GID)
+	files, err := buildNetwork(s.GID, s.IPv6)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { closeAll(files) }()
+	sockets := len(files)
 	if err := buildRoot(s.Steps, s.ByRoot); err != nil {
 		return nil, err
 	}
@@ -108,7 +110,7 @@ func (s *setup) prepare() (streams []uintptr, err error) {
 			}
 		}
 	}
-	sendReport(report{}, files...)
+	sendReport(reportsFD, report{Sockets: sockets}, files...)
 	return streams, nil
 }
 
@@ -197,7 +199,7 @@ func reap(command int) report {
 			return report{Error: "lost track of the command: " + err.Error()}
 		case pid != command:
 		case status.Stopped():
-			sendReport(report{Stopped: true})
+			sendReport(reportsFD, report{Stopped: true})
 		case status.Signaled():
 			return report{Exited: true, Status: statusSignalled + int(status.Signal()), Signal: status.Signal()}
 		default:

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"io"
 	"net"
+	"net/netip"
 	"os"
 	"syscall"
 
@@ -13,10 +14,12 @@ import (
 )
 
 // The descriptors that PID 1 starts with. On the first it reads a setup and then
-// signals to pass on, and at its end the gateway is gone. On the second it reports.
+// signals to pass on, and at its end the gateway is gone. On the second it reports,
+// and on the third it connects to ports.
 const (
 	ordersFD = 3 + iota
 	reportsFD
+	dialsFD
 	firstSpareFD
 )
 
@@ -26,6 +29,7 @@ type setup struct {
 	Command []string
 	Env     []string
 	Dir     string
+	IPv6    []netip.Prefix
 	GID     int
 	// ByRoot says that what the command makes in a share may belong to root.
 	ByRoot   bool
@@ -44,15 +48,17 @@ type report struct {
 	Error string
 	// Forbidden says that the error is a lack of permission in the namespaces.
 	Forbidden bool
-	Stopped   bool
-	Exited    bool
-	Status    int
-	Signal    syscall.Signal // that ended the command
+	// Sockets is how many of the files are not the terminal.
+	Sockets int
+	Stopped bool
+	Exited  bool
+	Status  int
+	Signal  syscall.Signal // that ended the command
 }
 
 const maxReport = 16 << 10
 
-func sendReport(r report, files ...*os.File) {
+func sendReport(fd int, r report, files ...*os.File) {
 	var rights []byte
 	if len(files) > 0 {
 		fds := make([]int, len(files))
@@ -63,7 +69,7 @@ func sendReport(r report, files ...*os.File) {
 	}
 	r.Error = r.Error[:min(len(r.Error), maxReport/8)]
 	data, _ := json.Marshal(r)
-	_ = unix.Sendmsg(reportsFD, data, rights, nil, unix.MSG_NOSIGNAL)
+	_ = unix.Sendmsg(fd, data, rights, nil, unix.MSG_NOSIGNAL)
 }
 
 func receiveReport(conn *net.UnixConn) (r report, files []*os.File, err error) {

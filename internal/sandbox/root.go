@@ -121,6 +121,8 @@ func (s step) apply() error {
 			return err
 		}
 		return bindReadOnly(source, s.Path)
+	case seed:
+		return s.plant()
 	case frozen:
 		return bindReadOnly(s.Path, s.Path)
 	case device:
@@ -134,6 +136,27 @@ func (s step) apply() error {
 		}
 	}
 	return pin(s.Path, s.Pins)
+}
+
+func (s step) plant() error {
+	parent, err := reach(filepath.Dir(s.Path), true)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(parent)
+	if s.Replace {
+		_ = unix.Unlinkat(parent, filepath.Base(s.Path), 0)
+	}
+	fd, err := unix.Openat(parent, filepath.Base(s.Path), unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
+	if errors.Is(err, unix.EEXIST) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	file := os.NewFile(uintptr(fd), s.Path)
+	_, err = file.Write(s.Content)
+	return errors.Join(err, file.Close())
 }
 
 // pin makes entries of a share mount points, which cannot be renamed or removed.

@@ -8,9 +8,11 @@ import (
 	"fmt"
 	"maps"
 	"net"
+	"net/netip"
 	"os"
 	"os/exec"
 	"slices"
+	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -21,16 +23,26 @@ const self = "/proc/self/exe"
 // Contents are what the gateway puts into a sandbox.
 type Contents struct {
 	Env map[string]string
-	// Files go by their path in the sandbox: below [FilesDir], or in the place
-	// of one of the system's.
+	// Files are read-only, and go by their path in the sandbox.
 	Files map[string][]byte
+	Home  []HomeFile
+	// IPv6 lists the addresses of that family for which TCP reaches the proxy.
+	IPv6 []netip.Prefix
+}
+
+// A HomeFile is put into the sandbox's home, where the command may change it.
+type HomeFile struct {
+	Path    string
+	Content []byte
+	// Replace says not to keep one that is there from an earlier run.
+	Replace bool
 }
 
 // A Sandbox is a running command. Its sockets are the caller's to serve and close.
 type Sandbox struct {
 	DNSPackets *net.UDPConn
 	DNSStreams *net.TCPListener
-	Proxy      *net.TCPListener
+	Proxies    []*net.TCPListener
 	Rejections *os.File
 
 	layout   *Layout
@@ -38,23 +50,26 @@ type Sandbox struct {
 	lifeline *os.File
 	orders   *gob.Encoder
 	reports  *net.UnixConn
+	dials    *net.UnixConn
+	dialing  sync.Mutex
+	home     []HomeFile
 	terminal *terminal // nil if no stream is one
 	streams  streams
 }
 
 // Start runs the command. After an error no process of it is left.
 func (l *Layout) Start(contents Contents) (*Sandbox, error) {
-	s := &Sandbox{layout: l, terminal: findTerminal()}
+	s := &Sandbox{layout: l, home: contents.Home, terminal: findTerminal()}
 	files, env := l.etcFiles(), maps.Clone(contents.Env)
 	for path, data := range contents.Files {
-		if t, err := follow(path); err == nil && (t.info != nil || within(path, FilesDir)) {
+		if t, err := follow(path); err == nil {
 			files[t.end] = data
 		}
 	}
 	if config := l.gitConfig(); config != nil && env["GIT_CONFIG_SYSTEM"] == "" {
 		files[FilesDir+"/gitconfig"], env["GIT_CONFIG_SYSTEM"] = config, FilesDir+"/gitconfig"
 	}
-	order := setup{Command: l.spec.Command, Dir: l.dir, GID: whoInside().gid, ByRoot: os.Geteuid() == 0, Terminal: s.terminal.setup()}
+	order := setup{IPv6: contents.IPv6, Command: l.spec.Command, Dir: l.dir, GID: whoInside().gid, ByRoot: os.Geteuid() == 0, Terminal: s.terminal.setup()}
 	for _, name := range slices.Sorted(maps.Keys(env)) {
 		order.Env = append(order.Env, name+"="+env[name])
 	}
@@ -82,13 +97,13 @@ func (s *Sandbox) launch(order *setup, files map[string][]byte) error {
 	}
 
 	path, host, asStranger := self, owner{os.Geteuid(), os.Getegid()}, false
-	order.Steps = s.layout.build(files, false)
+	order.Steps = s.layout.build(files, s.home, false)
 	if host.uid == 0 {
 		trees, err := openTrees(order.Steps, firstSpareFD)
 		if asStranger = err == nil; asStranger {
 			host, theirs = owner{strangerID(), strangerID()}, append(theirs, trees...)
 		} else {
-			order.Steps = s.layout.build(files, true)
+			order.Steps = s.layout.build(files, s.home, true)
 		}
 	}
 	if asStranger {
@@ -137,15 +152,20 @@ func (s *Sandbox) openChannels() (theirs []*os.File, err error) {
 		return nil, err
 	}
 	s.lifeline, s.orders, theirs = lifeline, gob.NewEncoder(lifeline), []*os.File{orders}
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return theirs, err
+	for _, channel := range []**net.UnixConn{&s.reports, &s.dials} {
+		pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
+		if err != nil {
+			return theirs, err
+		}
+		ours := os.NewFile(uintptr(pair[0]), "channel")
+		theirs = append(theirs, os.NewFile(uintptr(pair[1]), "channel"))
+		conn, err := net.FileConn(ours)
+		if _ = ours.Close(); err != nil {
+			return theirs, err
+		}
+		*channel, _ = conn.(*net.UnixConn)
 	}
-	ours := os.NewFile(uintptr(pair[0]), "reports")
-	defer ours.Close()
-	conn, err := net.FileConn(ours)
-	s.reports, _ = conn.(*net.UnixConn)
-	return append(theirs, os.NewFile(uintptr(pair[1]), "reports")), err
+	return theirs, nil
 }
 
 // connect has PID 1 build the sandbox, and takes over the sockets.
@@ -159,18 +179,21 @@ func (s *Sandbox) connect(order setup) error {
 		return Forbidden{errors.New(r.Error)}
 	case r.Error != "":
 		return errors.New(r.Error)
-	case len(files) < 4 || s.terminal != nil && len(files) < 5:
+	case len(files) < r.Sockets || s.terminal != nil && len(files) == r.Sockets:
 		return errors.New("cannot take over the sandbox's sockets; raise the limit on open files")
 	}
-	defer closeAll(files[:3])
-	packets, packetsErr := net.FilePacketConn(files[0])
-	streams, streamsErr := net.FileListener(files[1])
-	proxy, proxyErr := net.FileListener(files[2])
+	defer closeAll(files[1:r.Sockets])
+	packets, err := net.FilePacketConn(files[1])
+	s.Rejections = files[0]
 	s.DNSPackets, _ = packets.(*net.UDPConn)
-	s.DNSStreams, _ = streams.(*net.TCPListener)
-	s.Proxy, _ = proxy.(*net.TCPListener)
-	if s.Rejections = files[3]; s.terminal != nil {
-		s.terminal.start(files[4])
+	var listeners []*net.TCPListener
+	for _, file := range files[2:r.Sockets] {
+		l, failure := net.FileListener(file)
+		tcp, _ := l.(*net.TCPListener)
+		listeners, err = append(listeners, tcp), errors.Join(err, failure)
 	}
-	return errors.Join(packetsErr, streamsErr, proxyErr)
+	if s.DNSStreams, s.Proxies = listeners[0], listeners[1:]; s.terminal != nil {
+		s.terminal.start(files[r.Sockets])
+	}
+	return err
 }

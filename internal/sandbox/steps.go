@@ -30,6 +30,7 @@ type step struct {
 	// Tree, if not zero, is a descriptor with the source mounted already.
 	Tree    int
 	Content []byte
+	Replace bool
 }
 
 type stepKind int
@@ -43,6 +44,7 @@ const (
 	scratch                   // likewise, with the mode of /tmp
 	terminals                 // a devpts
 	content                   // a read-only file, even where another is
+	seed                      // a writable file, unless there is one and Replace is not set
 	frozen                    // what is there, read-only
 )
 
@@ -57,7 +59,7 @@ type builder struct {
 
 // build lists the steps, each after those above it and after those that it is
 // to cover. With asRoot, the kernel takes the sandbox for the owner of root's files.
-func (l *Layout) build(files map[string][]byte, asRoot bool) []step {
+func (l *Layout) build(files map[string][]byte, home []HomeFile, asRoot bool) []step {
 	b := &builder{Layout: l, hidden: slices.Clone(l.secrets), dropsRoot: os.Geteuid() == 0 && !asRoot}
 	b.hideObstacles(files)
 	links := slices.Concat(b.addSystem(asRoot), l.home.links)
@@ -86,6 +88,12 @@ func (l *Layout) build(files map[string][]byte, asRoot bool) []step {
 		}
 	}
 	b.addGuards(files)
+	for _, file := range home {
+		// Never into a directory of the user's own.
+		if path := filepath.Join(l.home.end, file.Path); b.around(path).Kind == directory || !b.shows(path) {
+			b.steps = append(b.steps, step{Kind: seed, Path: path, Content: file.Content, Replace: file.Replace})
+		}
+	}
 	slices.SortStableFunc(b.steps, func(a, b step) int { return cmp.Compare(strings.Count(a.Path, "/"), strings.Count(b.Path, "/")) })
 	return b.steps
 }

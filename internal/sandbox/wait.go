@@ -5,6 +5,7 @@ package sandbox
 import (
 	"context"
 	"errors"
+	"net"
 	"os"
 	"time"
 
@@ -86,8 +87,10 @@ func (s *Sandbox) stop() error {
 		_, _ = s.init.Process.Kill(), s.init.Wait()
 	}
 	_ = s.lifeline.Close()
-	if s.reports != nil {
-		_ = s.reports.Close()
+	for _, channel := range []*net.UnixConn{s.reports, s.dials} {
+		if channel != nil {
+			_ = channel.Close()
+		}
 	}
 	s.terminal.stop()
 	return s.streams.finish()

@@ -20,7 +20,8 @@ func suggest(file *rules.File, options rules.Options, r audit.Record, wanted rul
 	if r.Kind == audit.DNS {
 		wanted.Destination, _ = rules.ParseDestination(r.Host, true)
 	}
-	if wanted.Host.IsZero() || isPrivate(wanted.Host, options) {
+	// No --allow opens another protocol, or less of a GraphQL endpoint than all of it.
+	if wanted.Host.IsZero() || r.Protocol == "tcp" || wanted.Operation != "" || isPrivate(wanted.Host, options) {
 		return ""
 	}
 	host := wanted.Authority()
@@ -28,7 +29,7 @@ func suggest(file *rules.File, options rules.Options, r audit.Record, wanted rul
 	if _, isAddress := wanted.Host.Addr(); isAddress || !strings.Contains(host, ".") {
 		host = wanted.HostPort()
 	}
-	candidates := []string{wanted.Method + " " + host + wanted.Path(), "ANY " + host + wanted.Path()}
+	candidates := []string{wanted.RuleMethod() + " " + host + wanted.Path(), "ANY " + host + wanted.Path()}
 	if wanted.Method == "" || wanted.Method == http.MethodConnect {
 		wanted.Method, wanted.Target, wanted.HasBody, candidates = http.MethodGet, "/", false, []string{host}
 	}

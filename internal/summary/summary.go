@@ -27,6 +27,8 @@ type Summary struct {
 	mu      sync.Mutex
 	entries []*entry
 	more    int
+	// unauthorized has the services whose origin has answered 401.
+	unauthorized sync.Map
 }
 
 type entry struct {
@@ -36,8 +38,12 @@ type entry struct {
 	wanted rules.Request
 }
 
-// Add takes a record that has a reason, with its text made printable.
+// Add takes a record that has a reason or the status 401, with its text made printable.
 func (s *Summary) Add(r audit.Record, wanted rules.Request) {
+	if r.Reason == "" {
+		s.unauthorized.Store(r.Service, true)
+		return
+	}
 	// What the end of the command cut short was not refused, and a credential's
 	// failure is told by its lease, which has the cause.
 	if r.Reason == rules.TaskEnded || r.Reason == rules.CredentialUnavailable && r.Kind != audit.Lease {
@@ -74,6 +80,18 @@ func describe(r audit.Record) string {
 		return "further packets"
 	}
 	return r.Protocol + " packet to " + place
+}
+
+// Hints say how to supply the credentials that origins have asked for in vain.
+func (s *Summary) Hints(policy *rules.Policy) (text string) {
+	for _, service := range policy.Services() {
+		if hint, needed := service.CredentialHint(); hint != "" && !needed {
+			if _, asked := s.unauthorized.LoadAndDelete(service.Name()); asked {
+				text += fmt.Sprintf("exeat: service %s got a 401, and has no credential: %s\n", service.Name(), hint)
+			}
+		}
+	}
+	return text
 }
 
 // Text is empty if nothing was refused. File and options are the task's, and log

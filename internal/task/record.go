@@ -20,7 +20,7 @@ func (t *Task) Begin(e proxy.Event) error {
 		return &rules.Refusal{Reason: rules.TaskEnded, Message: "the task has ended"}
 	}
 	var err error
-	if method := e.Request.Method; (method == http.MethodGet || method == http.MethodHead) && len(e.Request.OtherMethods()) == 0 {
+	if method := e.Request.Method; (method == http.MethodGet || method == http.MethodHead) && len(e.Request.OtherMethods()) == 0 && !e.Request.WebSocket {
 		err = t.config.Log.Check()
 	} else {
 		r := RecordOf(e)
@@ -48,7 +48,7 @@ func RecordOf(e proxy.Event) audit.Record {
 	r := audit.Record{
 		ID: e.ID, Kind: audit.HTTP, Phase: audit.Done, Protocol: e.Request.Scheme(),
 		Host: e.Request.Host.String(), Port: e.Request.Port, Method: e.Request.Method, Path: e.Request.Path(),
-		Operation:  strings.Join(e.Request.OtherMethods(), ","),
+		Operation:  operationOf(e.Request),
 		Credential: e.Credential, Status: e.Status, Sent: e.Sent, Received: e.Received, MS: milliseconds(e.Duration),
 	}
 	if r.Method == "" {
@@ -57,11 +57,30 @@ func RecordOf(e proxy.Event) audit.Record {
 			r.Protocol = "tls"
 		}
 	}
+	if e.Relayed {
+		r.Phase = audit.Done
+	}
 	if e.Address.IsValid() {
 		r.Address = e.Address.String()
 	}
 	r.SetVerdict(e.Verdict)
 	return r
+}
+
+func operationOf(r rules.Request) string {
+	words := r.OtherMethods()
+	if r.WebSocket {
+		words = append(words, r.RuleMethod())
+	}
+	if r.Operation != "" {
+		words = append(words, "graphql "+r.Operation)
+	}
+	return strings.Join(words, ",")
+}
+
+// RecordPublished notes a connection from outside to a published port.
+func (t *Task) RecordPublished(port uint16, sent, received int64, took time.Duration) {
+	_ = t.write(audit.Record{Kind: audit.TCP, Operation: "publish", Protocol: "tcp", Port: port, Verdict: rules.Allow.String(), Sent: sent, Received: received, MS: milliseconds(took)})
 }
 
 // RecordLookup implements [dns.Task].
@@ -74,7 +93,7 @@ func (t *Task) RecordLookup(l dns.Lookup) {
 // RecordPacket notes a packet that the firewall rejected.
 func (t *Task) RecordPacket(protocol string, to netip.AddrPort) {
 	r := audit.Record{Kind: audit.Packet, Protocol: protocol, Address: to.Addr().String(), Port: to.Port()}
-	r.SetVerdict(rules.Refuse(rules.ProtocolNotAllowed, "only DNS, HTTP and HTTPS over IPv4 reach the gateway", ""))
+	r.SetVerdict(rules.Refuse(rules.ProtocolNotAllowed, "only DNS and TCP reach the gateway, and IPv6 only for addresses that the policy names", ""))
 	t.report(r, rules.Request{})
 }
 
@@ -96,7 +115,7 @@ func (t *Task) recordLease(e broker.Event) {
 // report has nobody to give an error to. The log keeps it, and Begin acts on it.
 func (t *Task) report(r audit.Record, wanted rules.Request) {
 	_ = t.write(r)
-	if r.Reason != "" && t.config.Observe != nil {
+	if (r.Reason != "" || r.Status == http.StatusUnauthorized) && t.config.Observe != nil {
 		t.config.Observe(t.Masked(r).Printable(), wanted)
 	}
 }

@@ -10,6 +10,9 @@ import (
 	"fmt"
 	"net/http"
 	"net/netip"
+	"os"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -30,24 +33,26 @@ type Config struct {
 	File       *rules.File
 	Allow      []string
 	PublicNets []netip.Prefix
+	FindMirror func(preset string) (rules.Mirror, error)
 
 	// Release, if set, is called when a task that has started is over.
 	Release func()
 
 	Log   *audit.Log
 	Proxy *proxy.Proxy
-	// Observe, if set, gets each record that has a reason. For a request it also
-	// gets what a rule would have to allow.
+	// Observe, if set, gets each record that has a reason or the status 401. For a
+	// request it also gets what a rule would have to allow.
 	Observe func(r audit.Record, wanted rules.Request)
 }
 
 // A Task runs from [Start] until it is ended or its time is up.
 type Task struct {
-	config  Config
-	info    Info
-	policy  *rules.Policy
-	broker  *broker.Broker
-	session *proxy.Session
+	config   Config
+	info     Info
+	policy   *rules.Policy
+	broker   *broker.Broker
+	session  *proxy.Session
+	standIns standIns
 
 	ctx    context.Context
 	cancel context.CancelCauseFunc
@@ -86,8 +91,10 @@ func Start(config Config) (*Task, error) {
 
 // Options are what the task adds to its policy file.
 func (c Config) Options() rules.Options {
-	return rules.Options{Params: c.Identity.PolicyParams(), Allow: c.Allow, PublicNets: c.PublicNets}
+	return rules.Options{Params: c.Identity.PolicyParams(), Allow: c.Allow, PublicNets: c.PublicNets, FindMirror: c.FindMirror, IsSet: isSet}
 }
+
+func isSet(variable string) bool { return strings.TrimSpace(os.Getenv(variable)) != "" }
 
 var errTimeUp = errors.New("its time was up")
 
@@ -148,6 +155,19 @@ func (t *Task) Remains() *proxy.Session {
 
 // Policy is what the task may do while it lasts.
 func (t *Task) Policy() *rules.Policy { return t.policy }
+
+// Setup is the variables and files for a sandbox that finds the files in dir.
+func (t *Task) Setup(dir string) rules.Setup { return t.policy.Setup(t.Placeholders(), dir) }
+
+// Notices say how to supply the credentials without which services are of no use.
+func (t *Task) Notices() (notices []string) {
+	for _, service := range t.policy.Services() {
+		if hint, needed := service.CredentialHint(); needed {
+			notices = append(notices, fmt.Sprintf("service %s has no credential: %s", service.Name(), hint))
+		}
+	}
+	return slices.Compact(notices)
+}
 
 // Placeholders are the variables that stand in for secrets.
 func (t *Task) Placeholders() map[string]string { return t.broker.Placeholders() }

@@ -33,7 +33,8 @@ func (p *Prohibited) Error() string { return fmt.Sprintf("%s may not be dialled"
 
 // A Dialer serves all tasks.
 type Dialer struct {
-	names *resolver
+	names  *resolver
+	parent *parent // nil if there is none
 
 	mu  sync.Mutex
 	own []netip.AddrPort
@@ -54,6 +55,12 @@ func (d *Dialer) Shun(listener netip.AddrPort) {
 func (d *Dialer) Dial(ctx context.Context, service *rules.Service, dest rules.Destination) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
+	if d.ParentFor(service, dest) != nil {
+		if err := d.CheckForParent(ctx, service, dest); err != nil {
+			return nil, err
+		}
+		return d.tunnel(ctx, dest)
+	}
 	route := service.Dial(dest)
 	addrs, err := d.names.lookUp(ctx, route.Host)
 	if err != nil {
@@ -61,19 +68,24 @@ func (d *Dialer) Dial(ctx context.Context, service *rules.Service, dest rules.De
 	}
 	var permitted []netip.AddrPort
 	for _, addr := range addrs {
-		switch target := netip.AddrPortFrom(addr, route.Port); {
-		case !service.Reaches(dest.Host, addr):
-			err = &Prohibited{Addr: addr}
-		case d.isOwn(target):
-			err = &Prohibited{Addr: addr, Own: true}
-		default:
-			permitted = append(permitted, target)
+		if err = d.check(service, dest.Host, addr, route.Port); err == nil {
+			permitted = append(permitted, netip.AddrPortFrom(addr, route.Port))
 		}
 	}
 	if len(permitted) == 0 {
 		return nil, err
 	}
 	return race(ctx, interleave(permitted))
+}
+
+func (d *Dialer) check(service *rules.Service, host rules.Host, addr netip.Addr, port uint16) error {
+	if !service.Reaches(host, addr) {
+		return &Prohibited{Addr: addr}
+	}
+	if d.isOwn(netip.AddrPortFrom(addr, port)) {
+		return &Prohibited{Addr: addr, Own: true}
+	}
+	return nil
 }
 
 func (d *Dialer) isOwn(target netip.AddrPort) bool {

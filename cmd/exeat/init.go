@@ -1,0 +1,43 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/exeat/exeat/internal/mirror"
+	"github.com/exeat/exeat/internal/survey"
+)
+
+func newInit() *cobra.Command {
+	return &cobra.Command{
+		Use:   "init [FILE]",
+		Short: "Write a first policy for the project in this directory",
+		Long: `Init looks at the files of the project, and at which model APIs you have keys for,
+and writes a commented policy of presets to FILE: policy.yaml by default, or - for
+the standard output. It never replaces a file.`,
+		Example: "  exeat init && exeat run --policy policy.yaml -- npm install",
+		Args:    cobra.MaximumNArgs(1),
+		RunE: action(func(_ *cobra.Command, args []string) error {
+			path, policy := append(args, "policy.yaml")[0], survey.Policy(os.DirFS("."), mirror.Finder("."))
+			if path == "-" {
+				_, err := fmt.Print(policy)
+				return err
+			}
+			file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
+			if errors.Is(err, os.ErrExist) {
+				return fmt.Errorf("%s is there already; name another file, or - to print the policy", path)
+			}
+			if err != nil {
+				return err
+			}
+			_, err = file.WriteString(policy)
+			if err = errors.Join(err, file.Close()); err == nil {
+				_, err = fmt.Printf("Wrote %s. Read it, then try: exeat run --policy %[1]s -- COMMAND\n", path)
+			}
+			return err
+		}),
+	}
+}

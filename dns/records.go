@@ -1,0 +1,94 @@
+package dns
+
+import (
+	"context"
+	"errors"
+	"net"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	wire "github.com/miekg/dns"
+
+	"github.com/exeat/exeat/rules"
+)
+
+const (
+	lookUpTimeout = 4 * time.Second
+	// recordsTTL also bounds how often a sandbox can make a name server hear from us.
+	recordsTTL = 30 * time.Second
+)
+
+// realRecords are those that a service lists under dns_types. The gateway asks a
+// question of its own for them, which has only the policy's name and type. So
+// there are no more entries than the policy has names.
+type realRecords struct{ entries sync.Map }
+
+type recordsKey struct {
+	host  rules.Host
+	qtype uint16
+}
+
+type recordsEntry struct {
+	mu      sync.Mutex
+	records []wire.RR
+	err     error
+	expires time.Time
+}
+
+// get returns records that have no header yet.
+func (r *realRecords) get(ctx context.Context, host rules.Host, qtype uint16) ([]wire.RR, error) {
+	stored, _ := r.entries.LoadOrStore(recordsKey{host, qtype}, new(recordsEntry))
+	entry, _ := stored.(*recordsEntry)
+	entry.mu.Lock()
+	defer entry.mu.Unlock()
+	if time.Now().After(entry.expires) {
+		ctx, cancel := context.WithTimeout(ctx, lookUpTimeout)
+		defer cancel()
+		entry.records, entry.err = lookUp(ctx, host.String(), qtype)
+		if entry.expires = time.Now().Add(recordsTTL); entry.err != nil {
+			entry.expires = time.Now().Add(time.Second)
+		}
+	}
+	copies := make([]wire.RR, len(entry.records))
+	for i, record := range entry.records {
+		copies[i] = wire.Copy(record)
+	}
+	return copies, entry.err
+}
+
+func lookUp(ctx context.Context, name string, qtype uint16) (records []wire.RR, err error) {
+	system := &net.Resolver{PreferGo: true}
+	switch qtype {
+	case wire.TypeSRV:
+		var found []*net.SRV
+		_, found, err = system.LookupSRV(ctx, "", "", name)
+		for _, s := range found {
+			records = append(records, &wire.SRV{Priority: s.Priority, Weight: s.Weight, Port: s.Port, Target: s.Target})
+		}
+	case wire.TypeMX:
+		var found []*net.MX
+		found, err = system.LookupMX(ctx, name)
+		for _, m := range found {
+			records = append(records, &wire.MX{Preference: m.Pref, Mx: m.Host})
+		}
+	default:
+		var found []string
+		found, err = system.LookupTXT(ctx, name)
+		for _, text := range found {
+			record := &wire.TXT{}
+			for piece := range slices.Chunk([]byte(text), 255) {
+				record.Txt = append(record.Txt, escapeText.Replace(string(piece)))
+			}
+			records = append(records, record)
+		}
+	}
+	if missing, ok := errors.AsType[*net.DNSError](err); ok && missing.IsNotFound {
+		return nil, nil
+	}
+	return records, err
+}
+
+// The library reads a backslash in a text as an escape.
+var escapeText = strings.NewReplacer(`\`, `\\`)

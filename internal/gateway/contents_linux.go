@@ -1,0 +1,69 @@
+package gateway
+
+import (
+	"os"
+	"path/filepath"
+
+	"github.com/exeat/exeat/internal/ca"
+	"github.com/exeat/exeat/internal/export"
+	"github.com/exeat/exeat/internal/sandbox"
+	"github.com/exeat/exeat/internal/task"
+)
+
+// contents puts the gateway's CA wherever a client would look for its roots, and
+// adds the policy's files.
+func contents(trust export.Trust, t *task.Task) sandbox.Contents {
+	c := sandbox.Contents{Files: map[string][]byte{}, IPv6: t.Policy().IPv6Hosts()}
+	own := trust.Files()
+	for name, data := range own {
+		c.Files[filepath.Join(sandbox.FilesDir, name)] = data
+	}
+	for _, path := range existing(ca.SystemBundles()...) {
+		c.Files[path] = trust.Bundle
+	}
+	for _, path := range javaStores() {
+		c.Files[path] = own[export.JavaFile]
+	}
+	for settings, installed := range map[string]string{"/etc/chromium": "/etc/chromium", "/etc/opt/chrome": "/opt/google/chrome"} {
+		if existing(installed) != nil {
+			c.Files[settings+"/policies/managed/exeat.json"] = trust.ChromiumPolicy()
+		}
+	}
+	dir := export.FilesIn(sandbox.FilesDir)
+	for _, file := range t.Setup(dir).Files {
+		if file.InHome {
+			c.Home = append(c.Home, sandbox.HomeFile{Path: file.Path, Content: []byte(file.Content), Replace: file.PerTask})
+		} else {
+			c.Files[filepath.Join(dir, file.Path)] = []byte(file.Content)
+		}
+	}
+	return c
+}
+
+// javaStores are replaced, since the one variable that would name another makes
+// every JVM print a line about it.
+func javaStores() []string {
+	homes := []string{"/usr/lib/jvm/*", "/opt/*", os.Getenv("HOME") + "/.sdkman/candidates/java/*", os.Getenv("HOME") + "/.asdf/installs/java/*", os.Getenv("HOME") + "/.local/share/mise/installs/java/*"}
+	for _, dir := range filepath.SplitList(os.Getenv("PATH")) {
+		if java, err := filepath.EvalSymlinks(filepath.Join(dir, "java")); err == nil {
+			homes = append(homes, filepath.Join(java, "..", ".."))
+		}
+	}
+	var patterns []string
+	for _, home := range homes {
+		patterns = append(patterns, home+"/lib/security/cacerts", home+"/jre/lib/security/cacerts")
+	}
+	return existing(patterns...)
+}
+
+func existing(patterns ...string) (paths []string) {
+	for _, pattern := range patterns {
+		matches, _ := filepath.Glob(pattern)
+		for _, path := range matches {
+			if _, err := os.Stat(path); err == nil {
+				paths = append(paths, path)
+			}
+		}
+	}
+	return paths
+}

@@ -1,0 +1,70 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"sync"
+	"time"
+
+	"github.com/exeat/exeat/internal/sandbox"
+	"github.com/exeat/exeat/internal/task"
+)
+
+// openPublished listens before the command starts, so that a taken port starts nothing.
+func openPublished(ports []Published) (listeners []*net.TCPListener, err error) {
+	for _, p := range ports {
+		l, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), p.Outside)))
+		if err != nil {
+			return listeners, fmt.Errorf("--publish: %w; choose another port outside, as in --publish 18080:%d", err, p.Inside)
+		}
+		listeners = append(listeners, l)
+	}
+	return listeners, nil
+}
+
+// publish joins connections to l with a port on the sandbox's loopback, until ctx
+// or the task ends.
+func publish(ctx context.Context, l *net.TCPListener, box *sandbox.Sandbox, port uint16, t *task.Task) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(t.Context(), cancel)()
+	defer context.AfterFunc(ctx, func() { _ = l.Close() })()
+	var joined sync.WaitGroup
+	defer joined.Wait()
+	for {
+		outside, err := l.AcceptTCP()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
+		if err != nil {
+			time.Sleep(settleTime)
+			continue
+		}
+		joined.Go(func() {
+			defer outside.Close()
+			began := time.Now()
+			inside, err := box.Dial(port)
+			if err != nil {
+				_ = outside.SetLinger(0)
+				return
+			}
+			defer inside.Close()
+			defer context.AfterFunc(ctx, func() { _, _ = inside.Close(), outside.Close() })()
+			received := make(chan int64)
+			go func() { received <- pour(inside, outside) }()
+			t.RecordPublished(port, pour(outside, inside), <-received, time.Since(began))
+		})
+	}
+}
+
+func pour(to, from *net.TCPConn) int64 {
+	n, err := io.Copy(to, from)
+	if _ = to.CloseWrite(); err != nil {
+		_, _ = to.Close(), from.Close()
+	}
+	return n
+}

@@ -1,0 +1,168 @@
+// Package mirror asks package managers where they are set up to fetch from.
+package mirror
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"os/exec"
+	"path"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/exeat/exeat/rules"
+)
+
+const askTimeout = 20 * time.Second
+
+// Finder returns a function for [rules.Options], which asks each tool once. The
+// tools run unconfined, so none is taken from a directory in writable, where a
+// sandbox could have put it.
+func Finder(writable ...string) func(preset string) (rules.Mirror, error) {
+	tools := asker{writable}
+	answers := map[string]func() (rules.Mirror, error){
+		"npm": sync.OnceValues(tools.npm), "go": sync.OnceValues(tools.golang),
+		"apt": sync.OnceValues(tools.apt), "conda": sync.OnceValues(tools.conda),
+	}
+	return func(preset string) (rules.Mirror, error) {
+		if answers[preset] == nil {
+			return rules.Mirror{}, errors.New("no tool is known for it")
+		}
+		return answers[preset]()
+	}
+}
+
+type asker struct{ writable []string }
+
+func (a asker) npm() (rules.Mirror, error) {
+	out, err := a.ask("npm", "config", "get", "registry", "--no-update-notifier", "--logs-max=0")
+	return rules.Mirror{URLs: webURLs(strings.Fields(out))}, err
+}
+
+func (a asker) golang() (rules.Mirror, error) {
+	out, err := a.ask("go", "env", "-json", "GOPROXY", "GOSUMDB", "GONOSUMDB", "GONOPROXY")
+	var env map[string]string
+	if err != nil || json.Unmarshal([]byte(out), &env) != nil {
+		return rules.Mirror{}, err
+	}
+	entries := strings.FieldsFunc(env["GOPROXY"], func(c rune) bool { return c == ',' || c == '|' })
+	var proxies []string
+	for _, entry := range entries {
+		if entry = strings.TrimSpace(entry); strings.Contains(entry, ".") && !strings.Contains(entry, "://") {
+			entry = "https://" + entry
+		}
+		proxies = append(proxies, entry)
+	}
+	if proxies = webURLs(proxies); len(proxies) == 0 {
+		return rules.Mirror{}, errors.New("GOPROXY names no proxy")
+	}
+	found := rules.Mirror{URLs: proxies, Env: env}
+	if env["GOPROXY"] = strings.Join(proxies, ","); slices.Contains(entries, "direct") {
+		env["GOPROXY"] += ",direct"
+	}
+	// The setting is NAME, NAME+KEY, or that and a URL.
+	if database := strings.Fields(env["GOSUMDB"]); len(database) > 0 && database[0] != "off" {
+		name, _, _ := strings.Cut(database[0], "+")
+		found.URLs = webURLs(append(found.URLs, append(database[1:], "https://"+name)[0]))
+	}
+	return found, nil
+}
+
+func (a asker) apt() (rules.Mirror, error) {
+	out, err := a.ask("apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)")
+	addresses := strings.Fields(out)
+	for _, address := range addresses {
+		if list, ok := strings.CutPrefix(address, "mirror+file:"); ok {
+			data, _ := os.ReadFile(path.Clean(list))
+			addresses = append(addresses, strings.Fields(string(data))...)
+		}
+	}
+	return rules.Mirror{URLs: webURLs(addresses)}, err
+}
+
+func (a asker) conda() (rules.Mirror, error) {
+	var out string
+	var err error
+	for _, tool := range []string{"conda", "mamba", "micromamba"} {
+		if out, err = a.ask(tool, "info", "--json"); err == nil {
+			break
+		}
+	}
+	var info struct{ Channels []string }
+	_ = json.Unmarshal([]byte(out), &info)
+	for i, channel := range info.Channels {
+		// Each ends in its platform, and may start with a token, which stays outside.
+		channel = strings.TrimRight(channel, "/")
+		info.Channels[i] = condaToken.ReplaceAllString(channel[:max(0, strings.LastIndex(channel, "/"))], "$1")
+	}
+	return rules.Mirror{URLs: webURLs(info.Channels)}, err
+}
+
+var condaToken = regexp.MustCompile(`^(\w+://[^/]+)/t/[^/]+`)
+
+// webURLs keeps those that are http or https, once each and without passwords.
+func webURLs(addresses []string) (kept []string) {
+	for _, address := range addresses {
+		u, err := url.Parse(strings.TrimRight(address, "/"))
+		if err != nil || u.Scheme != "http" && u.Scheme != "https" {
+			continue
+		}
+		if u.User = nil; !slices.Contains(kept, u.String()) {
+			kept = append(kept, u.String())
+		}
+	}
+	return kept
+}
+
+// ask runs a tool in an empty directory, so that no project's settings count.
+func (a asker) ask(tool string, args ...string) (string, error) {
+	dirs := slices.DeleteFunc(filepath.SplitList(os.Getenv("PATH")), a.mayBeWritten)
+	i := slices.IndexFunc(dirs, func(dir string) bool {
+		program, err := exec.LookPath(filepath.Join(dir, tool))
+		return err == nil && !a.mayBeWritten(program)
+	})
+	if i < 0 {
+		return "", fmt.Errorf("%s is not on PATH, outside the sandbox's writable directories", tool)
+	}
+	empty, err := os.MkdirTemp("", "exeat-")
+	if err != nil {
+		return "", err
+	}
+	defer os.RemoveAll(empty)
+	// Without this, npm would look for a project in the directories above.
+	_ = os.WriteFile(filepath.Join(empty, "package.json"), []byte("{}"), 0o600)
+	ctx, cancel := context.WithTimeout(context.Background(), askTimeout)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, filepath.Join(dirs[i], tool), args...)
+	cmd.Dir, cmd.WaitDelay = empty, time.Second
+	cmd.Env = append(cmd.Environ(), "PATH="+strings.Join(dirs, string(filepath.ListSeparator)), "GOTOOLCHAIN=local", "GOWORK=off")
+	out, err := cmd.Output()
+	if err != nil {
+		return "", fmt.Errorf("%s %s failed: %w", tool, args[0], err)
+	}
+	return string(out), nil
+}
+
+// mayBeWritten looks at every directory on the way to path, with links resolved.
+func (a asker) mayBeWritten(path string) bool {
+	if !filepath.IsAbs(path) {
+		return true
+	}
+	for ; path != filepath.Dir(path); path = filepath.Dir(path) {
+		resolved, _ := filepath.EvalSymlinks(path)
+		for _, dir := range a.writable {
+			dir, _ = filepath.Abs(dir)
+			if dir, _ = filepath.EvalSymlinks(dir); dir != "" && dir != "/" && strings.HasPrefix(resolved+"/", dir+"/") {
+				return true
+			}
+		}
+	}
+	return false
+}

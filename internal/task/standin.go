@@ -1,0 +1,45 @@
+package task
+
+import (
+	"net/netip"
+	"sync"
+
+	"github.com/exeat/exeat/rules"
+)
+
+// maxStandIns bounds the names that a wildcard of protocol tcp can add.
+const maxStandIns = 10_000
+
+// standIns gives each name of protocol tcp an address, for as long as the task
+// lasts. They follow the gateway's own, in the range for benchmarks.
+type standIns struct {
+	mu     sync.Mutex
+	byHost map[rules.Host]netip.Addr
+	byAddr map[netip.Addr]rules.Host
+}
+
+// StandIn implements [dns.Task].
+func (t *Task) StandIn(host rules.Host) (netip.Addr, bool) {
+	s := &t.standIns
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if addr, known := s.byHost[host]; known || len(s.byHost) == maxStandIns {
+		return addr, known
+	}
+	if s.byHost == nil {
+		s.byHost, s.byAddr = map[rules.Host]netip.Addr{}, map[netip.Addr]rules.Host{}
+	}
+	// Some programs balk at an address that ends in 0 or 255.
+	n := len(s.byHost)
+	addr := netip.AddrFrom4([4]byte{198, 18, byte(1 + n/250), byte(1 + n%250)})
+	s.byHost[host], s.byAddr[addr] = addr, host
+	return addr, true
+}
+
+// HostAt implements [proxy.Task].
+func (t *Task) HostAt(addr netip.Addr) (rules.Host, bool) {
+	t.standIns.mu.Lock()
+	defer t.standIns.mu.Unlock()
+	host, known := t.standIns.byAddr[addr]
+	return host, known
+}

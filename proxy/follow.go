@@ -1,0 +1,95 @@
+package proxy
+
+import (
+	"fmt"
+	"net/http"
+	"net/http/httptrace"
+	"time"
+
+	"github.com/exeat/exeat/rules"
+)
+
+// maxHops bounds the redirects that the gateway follows for one request.
+const maxHops = 5
+
+// followed are the headers that go along. None of them can be a credential.
+var followed = []string{"Accept", "Accept-Encoding", "Range", "If-Range", "If-None-Match", "If-Modified-Since", "User-Agent"}
+
+// follow fetches, in the client's place, what a refused redirect leads to. The
+// client learns nothing that would let it go there itself.
+func (x *exchange) follow(first *http.Request) (*http.Response, error) {
+	next, verdict := x.event.Redirect, x.event.Verdict
+	verdict.Rule = "redirects: follow"
+	from := x.event.Request
+	for range maxHops {
+		x.event.Redirect = next
+		if err := x.checkHop(from, next); err != nil {
+			return nil, err
+		}
+		response, err := x.hop(first, Event{ID: newID(), Request: next, Verdict: verdict})
+		if err != nil {
+			return nil, err
+		}
+		location := response.Header.Get("Location")
+		if !isRedirect(response) || location == "" {
+			x.event.Redirect = rules.Request{}
+			return response, nil
+		}
+		_ = response.Body.Close()
+		from = next
+		if next, err = redirectTarget(from, response.StatusCode, location); err != nil {
+			return nil, badLocation(from)
+		}
+	}
+	return nil, &rules.Refusal{Reason: rules.RedirectDenied, Message: fmt.Sprintf("%s redirects more than %d times", x.event.Request.Host, maxHops)}
+}
+
+// checkHop lets a hop go where the policy is silent, but not where it denies.
+func (x *exchange) checkHop(from, next rules.Request) error {
+	v := x.session.task.Policy().Decide(next)
+	switch {
+	case from.TLS && !next.TLS:
+		v.Message, v.Hint = "that would leave TLS", ""
+	case v.Allowed() || v.Reason == rules.HostNotAllowed || v.Reason == rules.OperationNotAllowed:
+		return x.session.countWildcard(next.Host)
+	}
+	return redirectDenied(from, next, v)
+}
+
+// hop makes one request as nobody, and records it.
+func (x *exchange) hop(first *http.Request, e Event) (response *http.Response, err error) {
+	began, task := time.Now(), x.session.task
+	defer func() {
+		if e.Duration = time.Since(began); err != nil {
+			f := e.noteFailure(err)
+			if err = f; f.Reason == rules.PrivateAddress {
+				err = redirectDenied(x.event.Request, e.Request, e.Verdict)
+			}
+		}
+		task.Record(e)
+	}()
+	out, err := newRequest(e.Request)
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range followed {
+		if values, set := first.Header[name]; set && x.r.Header.Get(name) == first.Header.Get(name) || name == "Accept-Encoding" && set {
+			out.Header[name] = values
+		}
+	}
+	if err := task.Begin(e); err != nil {
+		return nil, err
+	}
+	var origin addressNoter
+	out = out.WithContext(httptrace.WithClientTrace(x.ctx, origin.trace()))
+	if response, err = x.session.send(e.Verdict.Service.Anonymous(), e.Request, out, false); err != nil {
+		return nil, err
+	}
+	e.Address, e.Status = origin.get(), response.StatusCode
+	if err := x.clean(response); err != nil {
+		_ = response.Body.Close()
+		return nil, err
+	}
+	delete(response.Header, "Set-Cookie") // which the client would take for the first host's
+	return response, nil
+}
