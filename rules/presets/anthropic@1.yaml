@@ -1,0 +1,53 @@
+# Call Claude models, from an SDK or Claude Code.
+version: 1
+
+services:
+  anthropic:
+    hosts: [api.anthropic.com]
+    allow:
+      - POST /v1/messages
+      - POST /v1/messages/count_tokens
+      - GET /v1/models/**
+      # Claude Code checks that it is online, and reads the rules that an organization sets for it.
+      - GET /api/hello
+      - GET /api/claude_code/settings
+      - GET /api/claude_code/policy_limits
+      # It asks whether a site is safe before it fetches a page.
+      - GET /api/web/domain_info
+    deny:
+      # A subscription's token can be traded for another, or for an API key.
+      - ANY /v1/oauth/token
+      - ANY /api/oauth/claude_cli/create_api_key
+      # Administration, which covers keys and invitations.
+      - ANY /v1/organizations/**
+    credential:
+      first_of:
+        - placeholder: {env: ANTHROPIC_API_KEY, prefix: sk-ant-api03-}
+          from: {env: ANTHROPIC_API_KEY}
+          as: [{header: X-Api-Key}, bearer]
+        - placeholder: {env: CLAUDE_CODE_OAUTH_TOKEN, prefix: sk-ant-oat01-}
+          from: {env: CLAUDE_CODE_OAUTH_TOKEN}
+        - placeholder: ANTHROPIC_AUTH_TOKEN
+          from: {env: ANTHROPIC_AUTH_TOKEN}
+      needed: true
+      hint: 'set ANTHROPIC_API_KEY; or, for a subscription, run "claude setup-token" and set CLAUDE_CODE_OAUTH_TOKEN to what it prints'
+    env:
+      ANTHROPIC_BASE_URL: ${mirror}
+      # Telemetry, error reports and updates would only be refused.
+      CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC: "1"
+    files:
+      # In an empty home Claude Code would start with a login, which cannot work here.
+      ~/.claude.json: |
+        {"hasCompletedOnboarding": true}
+
+tests:
+  - {request: "POST https://api.anthropic.com/v1/messages?beta=true", expect: allow}
+  - {request: POST https://api.anthropic.com/v1/messages/count_tokens, expect: allow}
+  - {request: GET https://api.anthropic.com/v1/models, expect: allow}
+  - {request: HEAD https://api.anthropic.com/api/hello, expect: allow}
+  - {request: POST https://api.anthropic.com/v1/files, expect: deny}
+  - {request: POST https://api.anthropic.com/v1/messages/batches, expect: deny}
+  - {request: POST https://api.anthropic.com/api/event_logging/batch, expect: deny}
+  - {request: POST https://api.anthropic.com/api/oauth/claude_cli/create_api_key, expect: denied_by_rule}
+  - {request: GET https://api.anthropic.com/v1/organizations/api_keys, expect: denied_by_rule}
+  - {request: POST https://platform.claude.com/v1/oauth/token, expect: host_not_allowed}

@@ -1,0 +1,42 @@
+# Download and search for Rust crates with Cargo.
+version: 1
+
+services:
+  cargo:
+    hosts: [index.crates.io]
+    # The sparse index is static files. A mirror's config.json says where its crates are.
+    allow: [GET /**]
+    # Some mirrors keep crates on shared storage, which stays closed.
+    redirects: follow
+    files:
+      # Cargo takes source replacement from a file only.
+      ~/.cargo/config.toml: |
+        [source.crates-io]
+        replace-with = "exeat-mirror"
+
+        [source.exeat-mirror]
+        registry = "sparse+${mirror}/"
+
+  cargo.files:
+    hosts: [static.crates.io]
+    allow: [GET /crates/**]
+
+  cargo.api:
+    hosts: [crates.io]
+    # cargo search and cargo info, and the download address that older tools use.
+    allow: [GET /api/v1/crates/**]
+    deny:
+      # API tokens, tokens traded for a CI identity, and login.
+      - ANY /api/v1/me/tokens/**
+      - ANY /api/v1/trusted_publishing/**
+      - ANY /api/private/session/**
+
+tests:
+  - {request: GET https://index.crates.io/config.json, expect: allow}
+  - {request: GET https://index.crates.io/se/rd/serde, expect: allow}
+  - {request: GET https://static.crates.io/crates/serde/1.0.210/download, expect: allow}
+  - {request: "GET https://crates.io/api/v1/crates?q=serde", expect: allow}
+  - {request: PUT https://crates.io/api/v1/crates/new, expect: deny}
+  - {request: DELETE https://crates.io/api/v1/crates/serde/1.0.210/yank, expect: deny}
+  - {request: PUT https://crates.io/api/v1/me/tokens, expect: denied_by_rule}
+  - {request: POST https://crates.io/api/v1/trusted_publishing/tokens, expect: denied_by_rule}

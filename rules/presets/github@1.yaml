@@ -1,0 +1,141 @@
+# Clone, fetch and download from GitHub, and read its API with gh.
+version: 1
+
+services:
+  github:
+    hosts: [api.github.com]
+    allow:
+      - graphql /graphql query
+      # gh auth status reads the token's scopes from the root.
+      - GET /
+      - GET /repos/**
+      - GET /orgs/**
+      - GET /users/**
+      - GET /search/**
+      - GET /gists/**
+      # Later pages of a list, and renamed repositories, are addressed by number.
+      - GET /repositories/**
+      - GET /organizations/**
+      - GET /user/**
+      - GET /notifications
+      - GET /advisories/**
+      - GET /licenses/**
+      - GET /gitignore/**
+      - GET /rate_limit
+      - GET /meta
+    deny:
+      # Tokens for apps, installations and Copilot.
+      - ANY /app/installations/*/access_tokens
+      - ANY /app-manifests/**
+      - ANY /applications/**
+      - ANY /authorizations/**
+      - ANY /copilot_internal/**
+      # Tokens for runners. "/*/*" is an organization or enterprise, or anything named by number.
+      - ANY /repos/*/*/actions/runners/*-token
+      - ANY /repos/*/*/actions/runners/generate-jitconfig
+      - ANY /repos/*/*/actions/runners/downloads
+      - ANY /*/*/actions/runners/*-token
+      - ANY /*/*/actions/runners/generate-jitconfig
+      - ANY /*/*/actions/runners/downloads
+      # An alert quotes the secret that was found.
+      - ANY /repos/*/*/secret-scanning/**
+      - ANY /orgs/*/secret-scanning/**
+      - ANY /enterprises/*/secret-scanning/**
+      - ANY /repositories/*/secret-scanning/**
+      - ANY /organizations/*/secret-scanning/**
+      # A webhook's URL and deliveries often hold a key to another service.
+      - ANY /repos/*/*/hooks/**
+      - ANY /orgs/*/hooks/**
+      - ANY /repositories/*/hooks/**
+      - ANY /organizations/*/hooks/**
+      # A key that the sandbox adds would outlast the task.
+      - POST /user/keys
+      - POST /user/gpg_keys
+      - POST /user/ssh_signing_keys
+      - POST /repos/*/*/keys
+      - POST /repositories/*/keys
+    # The logs and artifacts of a workflow are on shared storage, which stays closed.
+    redirects: follow
+    credential: &token
+      first_of:
+        - {placeholder: GH_TOKEN, from: {env: GH_TOKEN}}
+        - {placeholder: GITHUB_TOKEN, from: {env: GITHUB_TOKEN}}
+      hint: &hint 'gh and private repositories need a token; run "export GH_TOKEN=$(gh auth token)" first'
+    env:
+      GH_NO_UPDATE_NOTIFIER: "1"
+
+  github.git:
+    hosts: [github.com]
+    allow:
+      # A fetch is a POST. A push needs git-receive-pack, which is not here.
+      - GET /*/*/info/refs
+      - POST /*/*/git-upload-pack
+      # LFS asks here where its files are.
+      - POST /*/*/info/lfs/objects/batch
+      # These redirect to the hosts below.
+      - GET /*/*/archive/**
+      - GET /*/*/tarball/**
+      - GET /*/*/zipball/**
+      - GET /*/*/raw/**
+      - GET /*/*/releases/download/**
+      - GET /*/*/releases/latest/**
+      # Install scripts learn the latest version from the redirect to this page.
+      - GET /*/*/releases/tag/**
+    deny:
+      # OAuth and device login, and the pages that make tokens and keys.
+      - ANY /login/**
+      - ANY /session/**
+      - ANY /settings/**
+    credential:
+      # git reads neither variable, so every request gets the token.
+      first_of:
+        - {placeholder: GH_TOKEN, from: {env: GH_TOKEN}, as: [basic, bearer], always: true}
+        - {placeholder: GITHUB_TOKEN, from: {env: GITHUB_TOKEN}, as: [basic, bearer], always: true}
+      hint: *hint
+    git:
+      # The sandbox has no SSH key, so SSH remotes go over HTTPS.
+      url.https://github.com/.insteadOf:
+        - "git@github.com:"
+        - ssh://git@github.com/
+        - ssh://git@github.com:22/
+        - ssh://git@ssh.github.com:443/
+
+  # Files and archives. A client sends its token here for those of a private repository.
+  github.raw:
+    hosts: [raw.githubusercontent.com, media.githubusercontent.com, codeload.github.com]
+    allow: [GET /**]
+    credential: *token
+
+  # Release assets, LFS files and gists. The URL is all that these need, so they get no credential.
+  github.storage:
+    hosts:
+      - release-assets.githubusercontent.com
+      - objects.githubusercontent.com
+      - github-cloud.githubusercontent.com
+      - github-cloud.s3.amazonaws.com
+      - gist.githubusercontent.com
+    allow: [GET /**]
+
+tests:
+  - {request: "GET https://github.com/acme/site.git/info/refs?service=git-upload-pack", expect: allow}
+  - {request: POST https://github.com/acme/site/git-upload-pack, expect: allow}
+  - {request: POST https://github.com/acme/site.git/info/lfs/objects/batch, expect: allow}
+  - {request: GET https://github.com/acme/site/releases/latest/download/site.tar.gz, expect: allow}
+  - {request: GET https://raw.githubusercontent.com/acme/site/main/README.md, expect: allow}
+  - {request: GET https://github-cloud.githubusercontent.com/alambic/media/1/ab/cd/abcd, expect: allow}
+  - {request: GET https://api.github.com/repos/acme/site/pulls/7, expect: allow}
+  - {request: GET https://api.github.com/repos/acme/site/contents/hooks/pre-commit, expect: allow}
+  - {request: "GET https://api.github.com/repositories/42/issues?page=2", expect: allow}
+  - {request: POST https://github.com/acme/site.git/git-receive-pack, expect: deny}
+  - {request: PUT https://github-cloud.s3.amazonaws.com/alambic/media/1/ab/cd/abcd, expect: deny}
+  - {request: POST https://api.github.com/repos/acme/site/issues, expect: deny}
+  - {request: POST https://api.github.com/gists, expect: deny}
+  - {request: POST https://uploads.github.com/repos/acme/site/releases/1/assets, expect: host_not_allowed}
+  - {request: POST https://github.com/login/device/code, expect: denied_by_rule}
+  - {request: POST https://api.github.com/app/installations/1/access_tokens, expect: denied_by_rule}
+  - {request: GET https://api.github.com/copilot_internal/v2/token, expect: denied_by_rule}
+  - {request: POST https://api.github.com/repos/acme/site/actions/runners/registration-token, expect: denied_by_rule}
+  - {request: POST https://api.github.com/orgs/acme/actions/runners/generate-jitconfig, expect: denied_by_rule}
+  - {request: GET https://api.github.com/repos/acme/site/secret-scanning/alerts, expect: denied_by_rule}
+  - {request: GET https://api.github.com/repositories/42/secret-scanning/alerts/1, expect: denied_by_rule}
+  - {request: POST https://api.github.com/user/keys, expect: denied_by_rule}
