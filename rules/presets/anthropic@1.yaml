@@ -16,11 +16,14 @@ services:
       - GET /api/web/domain_info
     deny:
       # A subscription's token can be traded for another, or for an API key.
-      - ANY /v1/oauth/token
+      - ANY /v1/oauth/**
       - ANY /api/oauth/claude_cli/create_api_key
       # Administration, which covers keys and invitations.
       - ANY /v1/organizations/**
+      # These show or replace the token of a tunnel.
+      - ANY /v1/tunnels/*/*_token
     credential:
+      # Some clients tell a key from a subscription's token by its prefix.
       first_of:
         - placeholder: {env: ANTHROPIC_API_KEY, prefix: sk-ant-api03-}
           from: {env: ANTHROPIC_API_KEY}
@@ -50,4 +53,5 @@ tests:
   - {request: POST https://api.anthropic.com/api/event_logging/batch, expect: deny}
   - {request: POST https://api.anthropic.com/api/oauth/claude_cli/create_api_key, expect: denied_by_rule}
   - {request: GET https://api.anthropic.com/v1/organizations/api_keys, expect: denied_by_rule}
+  - {request: POST https://api.anthropic.com/v1/tunnels/7/reveal_token, expect: denied_by_rule}
   - {request: POST https://platform.claude.com/v1/oauth/token, expect: host_not_allowed}

@@ -48,6 +48,10 @@ services:
       - ANY /orgs/*/hooks/**
       - ANY /repositories/*/hooks/**
       - ANY /organizations/*/hooks/**
+      # So does the archive of a migration, which includes webhooks.
+      - ANY /user/migrations/*/archive
+      - ANY /orgs/*/migrations/*/archive
+      - ANY /organizations/*/migrations/*/archive
       # A key that the sandbox adds would outlast the task.
       - POST /user/keys
       - POST /user/gpg_keys

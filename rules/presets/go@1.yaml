@@ -11,7 +11,7 @@ services:
     # A proxy may send a large archive to a signed URL on shared storage, which stays closed.
     redirects: follow
     env:
-      # Without "direct": the modules' own hosts are not allowed.
+      # Without "direct", since the modules' own hosts are not allowed.
       GOPROXY: ${mirrors}
 
 tests:

@@ -20,6 +20,7 @@ services:
       - ANY /v1/organization/**
       # Each of these returns a short-lived key.
       - ANY /v1/realtime/client_secrets
+      - ANY /v1/realtime/*/client_secrets
       - ANY /v1/realtime/sessions
       - ANY /v1/realtime/transcription_sessions
       - ANY /v1/chatkit/sessions
@@ -35,6 +36,12 @@ services:
       # Codex takes its key from this file, and not from OPENAI_API_KEY.
       ~/.codex/auth.json: |
         {"OPENAI_API_KEY": "${placeholder}"}
+      # Analytics and the check for updates would only be refused.
+      ~/.codex/config.toml: |
+        check_for_update_on_startup = false
+
+        [analytics]
+        enabled = false
 
 tests:
   - {request: POST https://api.openai.com/v1/responses, expect: allow}

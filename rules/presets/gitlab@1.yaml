@@ -1,0 +1,133 @@
+# Clone, fetch and download from GitLab, and read its API with glab.
+version: 1
+
+services:
+  # One service for git and the API, so that all of it can be aimed at another instance.
+  gitlab:
+    hosts: [gitlab.com]
+    allow:
+      # A project may be up to four groups deep, so each of these is here four times.
+      # GitLab redirects the first request to the name with .git.
+      - GET /*/*/info/refs
+      - GET /*/*/*/info/refs
+      - GET /*/*/*/*/info/refs
+      - GET /*/*/*/*/*/info/refs
+      # A fetch is a POST. A push needs git-receive-pack, which is not here.
+      - POST /*/*.git/git-upload-pack
+      - POST /*/*/*.git/git-upload-pack
+      - POST /*/*/*/*.git/git-upload-pack
+      - POST /*/*/*/*/*.git/git-upload-pack
+      # LFS asks where its files are, then gets them.
+      - POST /*/*.git/info/lfs/objects/batch
+      - POST /*/*/*.git/info/lfs/objects/batch
+      - POST /*/*/*/*.git/info/lfs/objects/batch
+      - POST /*/*/*/*/*.git/info/lfs/objects/batch
+      - GET /*/*.git/gitlab-lfs/objects/*
+      - GET /*/*/*.git/gitlab-lfs/objects/*
+      - GET /*/*/*/*.git/gitlab-lfs/objects/*
+      - GET /*/*/*/*/*.git/gitlab-lfs/objects/*
+      # Files, archives and release assets.
+      - GET /*/*/-/raw/**
+      - GET /*/*/*/-/raw/**
+      - GET /*/*/*/*/-/raw/**
+      - GET /*/*/*/*/*/-/raw/**
+      - GET /*/*/-/archive/**
+      - GET /*/*/*/-/archive/**
+      - GET /*/*/*/*/-/archive/**
+      - GET /*/*/*/*/*/-/archive/**
+      - GET /*/*/-/releases/**
+      - GET /*/*/*/-/releases/**
+      - GET /*/*/*/*/-/releases/**
+      - GET /*/*/*/*/*/-/releases/**
+      - GET /-/project/*/uploads/**
+      # The API.
+      - graphql /api/graphql query
+      - GET /api/v4/projects/**
+      - GET /api/v4/groups/**
+      - GET /api/v4/namespaces/**
+      - GET /api/v4/users/**
+      - GET /api/v4/user
+      - GET /api/v4/issues
+      - GET /api/v4/merge_requests
+      - GET /api/v4/search
+      - GET /api/v4/version
+      - GET /api/v4/metadata
+    deny:
+      # OAuth, tokens for the container registry, and the pages that make tokens and keys.
+      - ANY /oauth/**
+      - ANY /jwt/**
+      - ANY /-/user_settings/**
+      - ANY /-/profile/**
+      # Tokens of every kind. "/*/*" is a project, a group or a user.
+      - ANY /api/v4/personal_access_tokens/**
+      - ANY /api/v4/user/personal_access_tokens/**
+      - ANY /api/v4/*/*/personal_access_tokens/**
+      - ANY /api/v4/*/*/impersonation_tokens/**
+      - ANY /api/v4/*/*/access_tokens/**
+      - ANY /api/v4/*/*/deploy_tokens/**
+      - ANY /api/v4/*/*/service_accounts/**
+      - ANY /api/v4/projects/*/cluster_agents/*/tokens/**
+      - POST /api/v4/user/runners
+      - POST /api/v4/runners/**
+      - POST /api/v4/*/*/runners/reset_registration_token
+      # A key that the sandbox adds would outlast the task.
+      - POST /api/v4/user/keys
+      - POST /api/v4/user/gpg_keys
+      - POST /api/v4/projects/*/deploy_keys/**
+      # A GET of these shows secrets. The API also answers to a name with a suffix such as .json.
+      - ANY /api/v4/*/*/variables/**
+      - ANY /api/v4/*/*/variables.*
+      - ANY /api/v4/*/*/hooks/**
+      - ANY /api/v4/*/*/hooks.*
+      - ANY /api/v4/projects/*/triggers/**
+      - ANY /api/v4/projects/*/triggers.*
+      - ANY /api/v4/projects/*/pipelines/*/variables*
+      - ANY /api/v4/projects/*/pipeline_schedules/*/**
+      - ANY /api/v4/projects/*/secure_files/**
+      - ANY /api/v4/projects/*/terraform/state/**
+      - ANY /api/v4/projects/*/error_tracking/client_keys*/**
+      - ANY /api/v4/*/*/export/download*
+      - ANY /api/v4/*/*/export_relations/download*
+    # LFS files, artifacts and packages may be on shared storage, which stays closed.
+    redirects: follow
+    credential:
+      # git reads neither variable, so a request with no placeholder gets the token as a password.
+      first_of:
+        - placeholder: GITLAB_TOKEN
+          from: {env: GITLAB_TOKEN}
+          as: &slots [{basic: oauth2}, {header: Private-Token}, bearer]
+          always: true
+        - {placeholder: GITLAB_TOKEN, from: {env: GITLAB_ACCESS_TOKEN}, as: *slots, always: true}
+      hint: glab and private projects need a token; set GITLAB_TOKEN to one with the scopes read_api and read_repository
+    env:
+      GITLAB_HOST: ${mirror}
+      GLAB_CHECK_UPDATE: "false"
+      GLAB_SEND_TELEMETRY: "false"
+    git:
+      # The sandbox has no SSH key, so SSH remotes go over HTTPS.
+      url.https://gitlab.com/.insteadOf:
+        - "git@gitlab.com:"
+        - ssh://git@gitlab.com/
+        - ssh://git@gitlab.com:22/
+        - ssh://git@altssh.gitlab.com:443/
+
+tests:
+  - {request: "GET https://gitlab.com/acme/site/info/refs?service=git-upload-pack", expect: allow}
+  - {request: POST https://gitlab.com/acme/site.git/git-upload-pack, expect: allow}
+  - {request: POST https://gitlab.com/acme/web/shop/eu/site.git/git-upload-pack, expect: allow}
+  - {request: POST https://gitlab.com/acme/web/site.git/info/lfs/objects/batch, expect: allow}
+  - {request: GET https://gitlab.com/acme/site.git/gitlab-lfs/objects/0a1b, expect: allow}
+  - {request: GET https://gitlab.com/acme/site/-/raw/main/README.md, expect: allow}
+  - {request: GET https://gitlab.com/acme/site/-/releases/v1.0/downloads/site.tar.gz, expect: allow}
+  - {request: GET https://gitlab.com/api/v4/projects/acme%2Fsite/merge_requests/7, expect: allow}
+  - {request: GET https://gitlab.com/api/v4/projects/42/repository/files/src%2Fmain.go/raw, expect: allow}
+  - {request: POST https://gitlab.com/acme/site.git/git-receive-pack, expect: deny}
+  - {request: PUT https://gitlab.com/acme/site.git/gitlab-lfs/objects/0a1b/12, expect: deny}
+  - {request: POST https://gitlab.com/api/v4/projects/42/issues, expect: deny}
+  - {request: POST https://gitlab.com/api/v4/projects/42/repository/files/git-upload-pack, expect: deny}
+  - {request: GET https://gitlab.com/api/v4/projects/acme%2Fsite/variables, expect: denied_by_rule}
+  - {request: GET https://gitlab.com/api/v4/groups/7/variables.json, expect: denied_by_rule}
+  - {request: GET https://gitlab.com/api/v4/projects/42/terraform/state/prod, expect: denied_by_rule}
+  - {request: POST https://gitlab.com/api/v4/personal_access_tokens/self/rotate, expect: denied_by_rule}
+  - {request: POST https://gitlab.com/api/v4/projects/42/access_tokens, expect: denied_by_rule}
+  - {request: "GET https://gitlab.com/jwt/auth?service=container_registry", expect: denied_by_rule}
