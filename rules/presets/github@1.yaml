@@ -130,6 +130,8 @@ tests:
   - {request: GET https://api.github.com/repos/acme/site/pulls/7, expect: allow}
   - {request: GET https://api.github.com/repos/acme/site/contents/hooks/pre-commit, expect: allow}
   - {request: "GET https://api.github.com/repositories/42/issues?page=2", expect: allow}
+  - {request: graphql https://api.github.com/graphql query, expect: allow}
+  - {request: POST https://api.github.com/graphql, expect: deny}
   - {request: POST https://github.com/acme/site.git/git-receive-pack, expect: deny}
   - {request: PUT https://github-cloud.s3.amazonaws.com/alambic/media/1/ab/cd/abcd, expect: deny}
   - {request: POST https://api.github.com/repos/acme/site/issues, expect: deny}

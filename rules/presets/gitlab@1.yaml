@@ -121,6 +121,8 @@ tests:
   - {request: GET https://gitlab.com/acme/site/-/releases/v1.0/downloads/site.tar.gz, expect: allow}
   - {request: GET https://gitlab.com/api/v4/projects/acme%2Fsite/merge_requests/7, expect: allow}
   - {request: GET https://gitlab.com/api/v4/projects/42/repository/files/src%2Fmain.go/raw, expect: allow}
+  - {request: graphql https://gitlab.com/api/graphql query, expect: allow}
+  - {request: POST https://gitlab.com/api/graphql, expect: deny}
   - {request: POST https://gitlab.com/acme/site.git/git-receive-pack, expect: deny}
   - {request: PUT https://gitlab.com/acme/site.git/gitlab-lfs/objects/0a1b/12, expect: deny}
   - {request: POST https://gitlab.com/api/v4/projects/42/issues, expect: deny}

@@ -45,6 +45,7 @@ services:
 
 tests:
   - {request: POST https://api.openai.com/v1/responses, expect: allow}
+  - {request: WS https://api.openai.com/v1/responses, expect: allow}
   - {request: POST https://api.openai.com/v1/chat/completions, expect: allow}
   - {request: GET https://api.openai.com/v1/models, expect: allow}
   - {request: GET https://api.openai.com/v1/chat/completions, expect: deny}
