@@ -20,10 +20,6 @@ import (
 // not the web's, where the client is probably waiting for the server to speak.
 const greetingTimeout = 10 * time.Second
 
-// hangUpWindow tells a client that dislikes our certificate from one that keeps a
-// connection in reserve.
-const hangUpWindow = 100 * time.Millisecond
-
 // A client is one TCP connection from a sandbox, and what it has said so far
 // about where it is going.
 type client struct {
@@ -40,7 +36,6 @@ type client struct {
 	host     rules.Host // from CONNECT or SNI
 	port     uint16
 	tls      bool
-	secured  time.Time // when the handshake ended
 	tunnel   bool
 	mismatch error // between CONNECT and SNI
 }
@@ -127,7 +122,7 @@ func (c *client) handshake(conn net.Conn) net.Conn {
 		SessionTicketsDisabled: true,
 	})
 	err := server.Handshake()
-	if c.secured = time.Now(); err == nil {
+	if err == nil {
 		return server
 	}
 	verdict := c.judge()
@@ -177,13 +172,8 @@ func (c *client) recordSilence() {
 		return
 	}
 	v := c.judge()
-	switch {
-	case !v.Allowed():
-	case v.Service.Protocol() == rules.TLS:
+	if v.Allowed() && v.Service.Protocol() == rules.TLS {
 		v = rules.Refuse(rules.ProtocolNotAllowed, "the connection carried no TLS handshake", "")
-	case c.tls && time.Since(c.secured) < hangUpWindow && c.session.Load().ctx.Err() == nil:
-		// Node, among others, finishes the handshake before it looks at the certificate.
-		v = rules.Refuse(rules.ClientTLS, "the client hung up right after the TLS handshake; if it does not trust the gateway's CA, "+trustRemedy, "")
 	}
 	c.record(c.event(v))
 }

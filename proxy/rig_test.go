@@ -58,6 +58,7 @@ type rig struct {
 	policy    *rules.Policy
 	session   *proxy.Session
 	roots     *x509.CertPool // the sandbox's
+	public    *x509.CertPool // the origin's
 	client    *http.Client
 	listeners map[string]net.Listener // transparent ones by port, and "explicit"
 	events    chan proxy.Event
@@ -74,13 +75,16 @@ const standardPolicy = `version: 1
 services:
   api:
     hosts: [api.test, other.test]
-    allow: ["GET /**", "POST,PUT /open/**"]
+    allow: ["GET /**", "POST,PUT /open/**", WS /socket, POST /grpc.*/*]
     deny: [ANY /private/**]
     dial: ORIGIN
     #credential: {placeholder: TOKEN, from: {env: RIG_KEY}}
   plain: {hosts: [plain.test], allow: ["GET,POST /**"], dial: PLAIN}
   untrusted: {hosts: [untrusted.test, misnamed.test], allow: [GET /**], dial: ORIGIN}
   loopback: {hosts: ["localhost:PLAINPORT"], allow: [GET /**]}
+  live: {hosts: [live.test], allow: [WS /socket, graphql /graphql query], dial: ORIGIN}
+  passer: {hosts: [pass.test], allow: [GET /**], redirects: pass, dial: ORIGIN}
+  unopened: {hosts: [pinned.test], protocol: tls, dial: ORIGIN}
   self: {hosts: [self.test], allow: [GET /**], dial: SELF}
 `
 
@@ -114,7 +118,7 @@ func newRig(t *testing.T, w way, origin http.HandlerFunc) *rig {
 	r.Broker = must(broker.New(r.policy, func(broker.Event) {}))
 
 	p := proxy.New(proxy.Config{Certificate: own.Leaf, RecordStray: r.Record, Roots: poolOf(public)})
-	r.session, r.roots = p.Open(r), poolOf(own)
+	r.session, r.roots, r.public = p.Open(r), poolOf(own), poolOf(public)
 	var serving sync.WaitGroup
 	serving.Go(func() { r.session.ServeTransparent(t.Context(), redirected{r.listeners["443"], 443}) })
 	serving.Go(func() { r.session.ServeTransparent(t.Context(), redirected{r.listeners["80"], 80}) })
@@ -168,7 +172,10 @@ func (r *rig) startOrigin(public *ca.Authority, handler http.HandlerFunc) {
 			return public.Leaf(must(rules.ParseHost(hello.ServerName)))
 		}},
 	}
-	plain := &http.Server{Handler: server.Handler, ErrorLog: server.ErrorLog}
+	var cleartext http.Protocols
+	cleartext.SetHTTP1(true)
+	cleartext.SetUnencryptedHTTP2(true)
+	plain := &http.Server{Protocols: &cleartext, Handler: server.Handler, ErrorLog: server.ErrorLog}
 	go func() { _ = server.ServeTLS(r.listeners["origin"], "", "") }()
 	go func() { _ = plain.Serve(r.listeners["plain"]) }()
 	r.t.Cleanup(func() { _, _ = server.Close(), plain.Close() })

@@ -57,7 +57,10 @@ func (c *client) splice(e *Event, near net.Conn, fromOrigin io.Reader, origin io
 	if c.session.Load().ctx.Err() != nil {
 		e.Verdict.Refusal = *taskEnded()
 	} else if watched.err != nil && !errors.Is(watched.err, net.ErrClosed) {
-		e.Verdict.Refusal = rules.Refusal{Reason: rules.UpstreamUnreachable, Message: e.Request.Host.String() + " cut the connection off"}
+		// Many servers end a good session with a reset, and only the client can tell.
+		if e.Verdict.Message = e.Request.Host.String() + " reset the connection"; e.Received == 0 {
+			e.Verdict.Reason = rules.UpstreamUnreachable
+		}
 	}
 }
 

@@ -50,7 +50,6 @@ func (c *client) serveHTTP(conn *replayConn) net.Conn {
 	case !w.multiplexed.Load() && w.unfinished.Load():
 		w.recordMalformed("the headers of a request were never finished")
 	case w.accounted.Load() == 0:
-		c.secured = time.Time{} // it has spoken, and so trusts us
 		c.recordSilence()
 	}
 	return nil

@@ -17,6 +17,7 @@ type Credential struct {
 type Placeholder struct {
 	Env    string // the sandbox's variable; empty if it gets none
 	Prefix string // for clients that check how a key starts
+	Suffix string // for clients that remember a key by its end
 	JWT    bool   // for clients that parse it
 }
 

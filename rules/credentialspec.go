@@ -79,16 +79,19 @@ func (d *decoder) credential(n *yaml.Node, what string, besidePreset bool) *cred
 func (d *decoder) placeholder(n *yaml.Node) Placeholder {
 	var p Placeholder
 	if n != nil && n.Kind == yaml.MappingNode {
-		o := d.object(n, "placeholder", shape{keys: []string{"env", "prefix", "format"}})
-		prefix, ok := d.text(o.fields["prefix"], "prefix")
-		if ok && !unreserved.MatchString(prefix.value) {
-			d.fail(prefix.at, "a prefix may hold only letters, digits and _ . ~ -")
+		o := d.object(n, "placeholder", shape{keys: []string{"env", "prefix", "suffix", "format"}})
+		affix := func(key string) string {
+			t, ok := d.text(o.fields[key], key)
+			if ok && !unreserved.MatchString(t.value) {
+				d.fail(t.at, "a "+key+" may hold only letters, digits and _ . ~ -")
+			}
+			return t.value
 		}
 		format, ok := d.text(o.fields["format"], "format")
 		if ok && !strings.EqualFold(format.value, "jwt") {
 			d.fail(format.at, `the only format is "jwt"`)
 		}
-		p = Placeholder{Prefix: prefix.value, JWT: ok}
+		p = Placeholder{Prefix: affix("prefix"), Suffix: affix("suffix"), JWT: ok}
 		n = d.require(o, "env", "placeholder", `"env: API_TOKEN"`)
 	}
 	env := d.variable(n, "placeholder")

@@ -58,7 +58,9 @@ func (p *Policy) Connect(host Host, port uint16) Verdict {
 			return Verdict{Action: Allow, Service: c.service, Wildcard: c.wildcard()}
 		}
 	}
-	return p.refuseHost(d)
+	v := p.refuseHost(d)
+	v.Message = "no service allows " + d.HostPort()
+	return v
 }
 
 const askOperator = "the gateway's operator can add the host to the policy"

@@ -30,7 +30,7 @@ type Trust struct {
 
 // Files gives the trust in each form, by the file's name.
 func (t Trust) Files() map[string][]byte {
-	return map[string][]byte{CAFile: t.CA, BundleFile: t.Bundle, JavaFile: t.JavaStore()}
+	return map[string][]byte{CAFile: t.CA, BundleFile: t.Bundle, JavaFile: t.JavaStore(nil)}
 }
 
 // FilesIn is where in dir the files of a policy go.

@@ -3,6 +3,7 @@ package gateway
 import (
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/exeat/exeat/internal/ca"
 	"github.com/exeat/exeat/internal/export"
@@ -14,20 +15,20 @@ import (
 // adds the policy's files.
 func contents(trust export.Trust, t *task.Task) sandbox.Contents {
 	c := sandbox.Contents{Files: map[string][]byte{}, IPv6: t.Policy().IPv6Hosts()}
-	own := trust.Files()
-	for name, data := range own {
+	for name, data := range trust.Files() {
 		c.Files[filepath.Join(sandbox.FilesDir, name)] = data
 	}
 	for _, path := range existing(ca.SystemBundles()...) {
 		c.Files[path] = trust.Bundle
 	}
 	for _, path := range javaStores() {
-		c.Files[path] = own[export.JavaFile]
+		store, _ := os.ReadFile(path)
+		c.Files[path] = trust.JavaStore(store)
 	}
-	for settings, installed := range map[string]string{"/etc/chromium": "/etc/chromium", "/etc/opt/chrome": "/opt/google/chrome"} {
-		if existing(installed) != nil {
-			c.Files[settings+"/policies/managed/exeat.json"] = trust.ChromiumPolicy()
-		}
+	// The browser may be one that the command downloads.
+	browser := trust.ChromiumPolicy()
+	for _, settings := range []string{"/etc/chromium", "/etc/opt/chrome", "/etc/opt/chrome_for_testing"} {
+		c.Files[settings+"/policies/managed/exeat.json"] = browser
 	}
 	dir := export.FilesIn(sandbox.FilesDir)
 	for _, file := range t.Setup(dir).Files {
@@ -56,11 +57,15 @@ func javaStores() []string {
 	return existing(patterns...)
 }
 
+// maxStoreSize is ten times that of any real one.
+const maxStoreSize = 4 << 20
+
 func existing(patterns ...string) (paths []string) {
 	for _, pattern := range patterns {
 		matches, _ := filepath.Glob(pattern)
 		for _, path := range matches {
-			if _, err := os.Stat(path); err == nil {
+			path, _ = filepath.EvalSymlinks(path)
+			if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && info.Size() < maxStoreSize && !slices.Contains(paths, path) {
 				paths = append(paths, path)
 			}
 		}

@@ -44,7 +44,7 @@ type Lab struct {
 	// Env is the environment of every command, and may be added to.
 	Env []string
 
-	t    *testing.T
+	t    testing.TB
 	site *Site
 }
 
@@ -57,7 +57,7 @@ func (s *Site) EachUser(t *testing.T, test func(*testing.T, *Lab)) {
 }
 
 // New gives a test fresh directories, and a world that has seen nothing.
-func (s *Site) New(t *testing.T, user User) *Lab {
+func (s *Site) New(t testing.TB, user User) *Lab {
 	t.Helper()
 	if s.missing != "" {
 		Skip(t, s.missing)

@@ -20,7 +20,7 @@ func Root() string {
 
 // Skip ends a test that this machine cannot run. Under CI=true that is a failure.
 // The reason is added to the file LAB_SKIPS, which make test prints.
-func Skip(t *testing.T, reason string) {
+func Skip(t testing.TB, reason string) {
 	t.Helper()
 	if os.Getenv("CI") == "true" {
 		t.Fatalf("a skip is a failure under CI=true: %s", reason)
@@ -33,7 +33,7 @@ func Skip(t *testing.T, reason string) {
 }
 
 // Need returns the path of a program, or skips the test.
-func Need(t *testing.T, program string) string {
+func Need(t testing.TB, program string) string {
 	t.Helper()
 	for _, name := range []string{filepath.Join(Root(), ".tools", "bin", program), program, "/usr/sbin/" + program} {
 		if path, err := exec.LookPath(name); err == nil {

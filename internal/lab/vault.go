@@ -20,11 +20,11 @@ type Vault struct {
 	*api.Client
 	// Stop kills the server.
 	Stop func()
-	t    *testing.T
+	t    testing.TB
 }
 
 // StartVault returns once the server answers. It ends with the test.
-func StartVault(t *testing.T) *Vault {
+func StartVault(t testing.TB) *Vault {
 	t.Helper()
 	address := FreeAddress(t)
 	server := exec.CommandContext(t.Context(), Need(t, "vault"), "server", "-dev", "-dev-no-store-token", "-dev-root-token-id="+VaultToken, "-dev-listen-address="+address)
@@ -75,7 +75,7 @@ func (v *Vault) Leases(prefix string) int {
 }
 
 // FreeAddress is a port on loopback that nothing listens on.
-func FreeAddress(t *testing.T) string {
+func FreeAddress(t testing.TB) string {
 	t.Helper()
 	l, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	if err != nil {
@@ -89,7 +89,7 @@ func FreeAddress(t *testing.T) string {
 const patience = time.Minute
 
 // Await fails the test unless done comes true.
-func Await(t *testing.T, what string, done func() bool) {
+func Await(t testing.TB, what string, done func() bool) {
 	t.Helper()
 	for deadline := time.Now().Add(patience); !done(); time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/exeat/exeat/internal/audit"
 	"github.com/exeat/exeat/internal/plain"
@@ -20,6 +21,8 @@ const (
 	// maxShown keeps the summary short. The rest is counted, and is in the log.
 	maxShown = 10
 	maxLine  = 300
+	// guessTime is how soon a resolver comes to the bare name after its search list.
+	guessTime = time.Second
 )
 
 // A Summary collects refusals and failures. Its zero value is ready for use.
@@ -36,12 +39,21 @@ type entry struct {
 	count  uint64
 	record audit.Record
 	wanted rules.Request
+	last   time.Time
 }
 
-// Add takes a record that has a reason or the status 401, with its text made printable.
+// Add takes a look-up, or a record that has a reason or the status 401, with its text made printable.
 func (s *Summary) Add(r audit.Record, wanted rules.Request) {
+	if r.Reason == "" && r.Kind == audit.DNS {
+		s.dropGuesses(r.Host)
+		return
+	}
 	if r.Reason == "" {
 		s.unauthorized.Store(r.Service, true)
+		return
+	}
+	// A browser opens connections that it never uses.
+	if r.Kind == audit.TCP && r.Host == "" && r.Status == 0 && r.Reason == rules.ProtocolNotAllowed && (r.Port == 80 || r.Port == 443) {
 		return
 	}
 	// What the end of the command cut short was not refused, and a credential's
@@ -54,12 +66,21 @@ func (s *Summary) Add(r audit.Record, wanted rules.Request) {
 	defer s.mu.Unlock()
 	switch i := slices.IndexFunc(s.entries, func(e *entry) bool { return e.what == what && e.record.Reason == r.Reason }); {
 	case i >= 0:
-		s.entries[i].count += max(r.Count, 1)
+		s.entries[i].count, s.entries[i].last = s.entries[i].count+max(r.Count, 1), time.Now()
 	case len(s.entries) < maxShown:
-		s.entries = append(s.entries, &entry{what, max(r.Count, 1), r, wanted})
+		s.entries = append(s.entries, &entry{what, max(r.Count, 1), r, wanted, time.Now()})
 	default:
 		s.more++
 	}
+}
+
+// dropGuesses forgets the names that a search list made of one that was then found.
+func (s *Summary) dropGuesses(found string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.entries = slices.DeleteFunc(s.entries, func(e *entry) bool {
+		return e.record.Kind == audit.DNS && strings.HasPrefix(e.record.Host, found+".") && time.Since(e.last) < guessTime
+	})
 }
 
 func describe(r audit.Record) string {

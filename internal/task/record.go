@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/exeat/exeat/broker"
-	"github.com/exeat/exeat/dns"
 	"github.com/exeat/exeat/internal/audit"
 	"github.com/exeat/exeat/proxy"
 	"github.com/exeat/exeat/rules"
@@ -83,13 +82,6 @@ func (t *Task) RecordPublished(port uint16, sent, received int64, took time.Dura
 	_ = t.write(audit.Record{Kind: audit.TCP, Operation: "publish", Protocol: "tcp", Port: port, Verdict: rules.Allow.String(), Sent: sent, Received: received, MS: milliseconds(took)})
 }
 
-// RecordLookup implements [dns.Task].
-func (t *Task) RecordLookup(l dns.Lookup) {
-	r := audit.Record{Kind: audit.DNS, Host: l.Name, Operation: l.Type}
-	r.SetVerdict(l.Verdict)
-	t.report(r, rules.Request{})
-}
-
 // RecordPacket notes a packet that the firewall rejected.
 func (t *Task) RecordPacket(protocol string, to netip.AddrPort) {
 	r := audit.Record{Kind: audit.Packet, Protocol: protocol, Address: to.Addr().String(), Port: to.Port()}
@@ -115,7 +107,7 @@ func (t *Task) recordLease(e broker.Event) {
 // report has nobody to give an error to. The log keeps it, and Begin acts on it.
 func (t *Task) report(r audit.Record, wanted rules.Request) {
 	_ = t.write(r)
-	if (r.Reason != "" || r.Status == http.StatusUnauthorized) && t.config.Observe != nil {
+	if (r.Reason != "" || r.Status == http.StatusUnauthorized || r.Kind == audit.DNS) && t.config.Observe != nil {
 		t.config.Observe(t.Masked(r).Printable(), wanted)
 	}
 }

@@ -40,7 +40,7 @@ type Config struct {
 
 	Log   *audit.Log
 	Proxy *proxy.Proxy
-	// Observe, if set, gets each record that has a reason or the status 401. For a
+	// Observe, if set, gets each look-up, and each record with a reason or the status 401. For a
 	// request it also gets what a rule would have to allow.
 	Observe func(r audit.Record, wanted rules.Request)
 }
@@ -53,6 +53,7 @@ type Task struct {
 	broker   *broker.Broker
 	session  *proxy.Session
 	standIns standIns
+	guesses  guesses
 
 	ctx    context.Context
 	cancel context.CancelCauseFunc
@@ -115,6 +116,7 @@ func (t *Task) windUp(timeUp <-chan time.Time) {
 	defer cancel()
 	t.err = t.broker.Close(ctx)
 	closing.Wait()
+	t.flushGuesses()
 	_ = t.write(audit.Record{Kind: audit.Task, Operation: "end", Message: context.Cause(t.ctx).Error(), MS: milliseconds(time.Since(t.info.Started))})
 }
 

@@ -25,7 +25,7 @@ services:
     credential:
       # Some clients tell a key from a subscription's token by its prefix.
       first_of:
-        - placeholder: {env: ANTHROPIC_API_KEY, prefix: sk-ant-api03-}
+        - placeholder: {env: ANTHROPIC_API_KEY, prefix: sk-ant-api03-, suffix: -placeholder-of-exeat}
           from: {env: ANTHROPIC_API_KEY}
           as: [{header: X-Api-Key}, bearer]
         - placeholder: {env: CLAUDE_CODE_OAUTH_TOKEN, prefix: sk-ant-oat01-}
@@ -38,10 +38,12 @@ services:
       ANTHROPIC_BASE_URL: ${mirror}
       # Telemetry, error reports and updates would only be refused.
       CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC: "1"
+      CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL: "1"
     files:
       # In an empty home Claude Code would start with a login, which cannot work here.
+      # It would then ask whether to use the key, which it knows by its last 20 characters.
       ~/.claude.json: |
-        {"hasCompletedOnboarding": true}
+        {"hasCompletedOnboarding": true, "customApiKeyResponses": {"approved": ["placeholder-of-exeat"], "rejected": []}}
 
 tests:
   - {request: "POST https://api.anthropic.com/v1/messages?beta=true", expect: allow}

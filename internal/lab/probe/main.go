@@ -6,10 +6,13 @@ package main
 
 import (
 	"fmt"
+	"io"
+	"net"
 	"net/netip"
 	"os"
 	"strconv"
 	"strings"
+	"sync"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -24,6 +27,7 @@ func main() {
 		}
 		fmt.Printf("%s: %s\n", argument, outcome)
 	}
+	servers.Wait()
 }
 
 func try(kind, target string) error {
@@ -34,6 +38,10 @@ func try(kind, target string) error {
 		return send(unix.SOCK_DGRAM, 0, netip.MustParseAddrPort(target), []byte("probe"))
 	case "icmp":
 		return send(unix.SOCK_DGRAM, unix.IPPROTO_ICMP, netip.AddrPortFrom(netip.MustParseAddr(target), 0), []byte{8, 0, 0, 0, 0, 0, 0, 0})
+	case "talk":
+		return talk(target)
+	case "serve":
+		return serve(target)
 	case "flood":
 		for range 1000 {
 			_ = try("udp", target)
@@ -65,6 +73,39 @@ func try(kind, target string) error {
 		return unix.PtraceSeize(1)
 	}
 	return fmt.Errorf("there is no try called %s", kind)
+}
+
+// talk says a word, closes its half, and prints what comes back.
+func talk(address string) error {
+	conn, err := net.Dial("tcp", address)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	_, _ = io.WriteString(conn, "probe")
+	if tcp, ok := conn.(*net.TCPConn); ok {
+		_ = tcp.CloseWrite()
+	}
+	_, err = io.Copy(os.Stdout, conn)
+	return err
+}
+
+var servers sync.WaitGroup
+
+// serve answers talk until the probe is killed.
+func serve(address string) error {
+	l, err := net.Listen("tcp", address)
+	if err != nil {
+		return err
+	}
+	servers.Go(func() {
+		for conn, err := l.Accept(); err == nil; conn, err = l.Accept() {
+			heard, _ := io.ReadAll(conn)
+			fmt.Fprintf(conn, "inside %s heard %s\n", address, heard)
+			_ = conn.Close()
+		}
+	})
+	return nil
 }
 
 func send(kind, protocol int, to netip.AddrPort, data []byte) error {

@@ -1,0 +1,61 @@
+package rules
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/exeat/exeat/internal/golden"
+)
+
+func everySet(string) bool { return true }
+
+// A released preset must never allow more, so its meaning is pinned by its digest.
+func TestPresetsPassTheirTestsAndKeepTheirMeaning(t *testing.T) {
+	var digests strings.Builder
+	var names []string
+	for _, preset := range Presets() {
+		file, err := Parse(preset.String(), []byte(preset.Text))
+		if err != nil {
+			t.Fatal(err)
+		}
+		results, err := file.Test(Options{IsSet: everySet})
+		if err != nil || len(results) == 0 {
+			t.Fatalf("%s has %d tests: %v", preset, len(results), err)
+		}
+		for _, r := range results {
+			if !r.Passed() {
+				t.Errorf("%s:%d: got %+v", preset, r.Line, r.Verdict)
+			}
+		}
+		policy, _ := file.Bind(Options{IsSet: everySet})
+		fmt.Fprintln(&digests, preset, policy.Digest())
+		names = append(names, preset.Name)
+	}
+	golden.Check(t, "../testdata/formats/presets.txt", digests.String())
+	if _, err := new(File).Bind(Options{Allow: names, IsSet: everySet, FindMirror: sampleMirror}); err != nil {
+		t.Errorf("all together: %v", err)
+	}
+}
+
+func TestACredentialBesideAPresetKeepsItsSlots(t *testing.T) {
+	file, err := Parse("p.yaml", []byte("version: 1\nservices: {code: {preset: github, credential: {from: {vault: secret/gh, field: token}}}}"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	policy, _ := file.Bind(Options{})
+	got := map[string]string{}
+	for _, s := range policy.Services() {
+		c, _ := s.Credential()
+		got[s.Name()] = fmt.Sprintf("%s %s %v %t", c.Source.Location, c.Placeholder.Env, c.Slots, c.Always)
+	}
+	for name, want := range map[string]string{
+		"code":         "secret/gh GH_TOKEN [{bearer }] false",
+		"code.git":     "secret/gh GH_TOKEN [{basic } {bearer }] true",
+		"code.storage": "  [] false",
+	} {
+		if got[name] != want {
+			t.Errorf("%s has %q, want %q", name, got[name], want)
+		}
+	}
+}
