@@ -1,0 +1,85 @@
+#!/bin/sh
+# Puts the clients and servers for the tests of protocols, trust, names and agents
+# into .tools/clients. Wants micromamba, a C compiler, and Debian's apt-get.
+set -eu
+cd "$(dirname "$0")/.."
+tools=$PWD/.tools/clients
+mkdir -p "$tools"
+
+# once DIR COMMAND... has the command fill $dir, unless the same one has done so.
+once() {
+	dir=$tools/$1
+	shift
+	[ "$(cat "$dir/.installed" 2>/dev/null)" != "$*" ] || return 0
+	echo "Installing $* into .tools"
+	rm -rf "$dir"
+	"$@"
+	echo "$*" >"$dir/.installed"
+}
+
+from_conda_forge() {
+	micromamba create --yes --quiet --prefix "$dir" --override-channels --channel conda-forge "$@"
+}
+
+from_npm() {
+	PATH=$tools/node-runtime/bin:$PATH npm install --prefix "$dir" --no-package-lock --no-audit --no-fund --save-exact "$@"
+}
+
+# Debian keeps only a package's newest version, so its release is the pin.
+from_debian() {
+	mkdir -p "$dir/debs" "$dir/bin"
+	(cd "$dir/debs" && apt-get download -qq "$@")
+	for deb in "$dir"/debs/*.deb; do
+		dpkg -x "$deb" "$dir"
+	done
+	rm -r "$dir/debs"
+}
+
+musl() {
+	from_debian musl musl-dev
+	set -- "$dir"/usr/include/*-musl "$dir"/usr/lib/*-musl
+	cc -static -nostdinc -nostdlib -isystem "$1" -o "$dir/bin/musl-lookup" -x c - -x none "$2/crt1.o" "$2/libc.a" -lgcc <<-EOF
+		#include <netdb.h>
+		#include <stdio.h>
+		extern const char __libc_version[];
+		int main(int argc, char **argv) {
+			if (argc < 2) return puts(__libc_version) < 0;
+			struct addrinfo *found;
+			char address[64];
+			int err = getaddrinfo(argv[1], 0, 0, &found);
+			if (!err) err = getnameinfo(found->ai_addr, found->ai_addrlen, address, sizeof address, 0, 0, NI_NUMERICHOST);
+			puts(err ? gai_strerror(err) : address);
+			return err != 0;
+		}
+	EOF
+}
+
+chromium_and_libraries() {
+	# shellcheck disable=SC2046 # One word for each package that the machine lacks.
+	from_debian $(apt-get install --simulate --no-install-recommends chromium | awk '$1 == "Inst" { print $2 }')
+	# All that it needs goes under lib, which a sandbox sees beside bin.
+	mkdir -p "$dir/lib"
+	cp -a "$dir"/usr/lib/. "$dir/lib"
+	rm -r "${dir:?}/usr"
+	cat >"$dir/bin/chromium" <<-'EOF'
+		#!/bin/sh
+		lib=$(dirname "$0")/../lib
+		arch=$lib/$(uname -m)-linux-gnu
+		LD_LIBRARY_PATH=$arch:$arch/pulseaudio exec "$lib/chromium/chromium" "$@"
+	EOF
+	chmod +x "$dir/bin/chromium"
+}
+
+once node-runtime from_conda_forge nodejs=26.10.0
+once openssh from_conda_forge openssh=10.5p1
+once postgresql from_conda_forge postgresql=18.6
+once awscli from_conda_forge awscli=2.36.47 requests=2.34.2
+once openjdk from_conda_forge openjdk=25.0.2
+once agents from_npm @anthropic-ai/sdk@1.25.0 openai@7.79.0 @anthropic-ai/claude-code@2.1.358
+once musl musl
+if command -v chromium >/dev/null; then
+	mkdir -p "$tools/chromium/bin"
+	ln -sf "$(command -v chromium)" "$tools/chromium/bin/chromium"
+else
+	once chromium chromium_and_libraries
+fi
