@@ -132,8 +132,8 @@ func TestARejectedCertificateIsOnRecord(t *testing.T) {
 				t.Fatalf("the records are %+v, after:\n%s", records, out)
 			}
 			t.Log(records[0].Message)
-			has(t, records[0].Message, "trust", "/run/exeat/")
-			has(t, out, "/run/exeat/")
+			has(t, records[0].Message, "trust", "SSL_CERT_FILE")
+			has(t, out, records[0].Message)
 		})
 	}
 }
