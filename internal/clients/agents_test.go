@@ -51,21 +51,21 @@ func anthropicText(text string) []string {
 func TestModelSDKsStream(t *testing.T) {
 	const text = "your key is " + madeUpModelKey + "."
 	for name, c := range map[string]struct {
-		preset, module, variable, header, request, script string
-		events                                            []string
+		preset, module, variable, request, script string
+		events                                    []string
 	}{
 		"Anthropic": {
-			"anthropic", "@anthropic-ai/sdk", "ANTHROPIC_API_KEY", "X-Api-Key", "POST api.anthropic.com/v1/messages",
+			"anthropic", "@anthropic-ai/sdk", "ANTHROPIC_API_KEY", "POST api.anthropic.com/v1/messages",
 			`await client.messages.stream({model: "mock", max_tokens: 9, messages: []}).on("text", got).finalMessage()`,
 			anthropicText(text),
 		},
 		"OpenAI chat": {
-			"openai", "openai", "OPENAI_API_KEY", "Authorization", "POST api.openai.com/v1/chat/completions",
+			"openai", "openai", "OPENAI_API_KEY", "POST api.openai.com/v1/chat/completions",
 			`for await (const chunk of await client.chat.completions.create({model: "mock", messages: [], stream: true})) got(chunk.choices[0].delta.content)`,
 			[]string{`{"choices":[{"delta":{"role":"assistant"}}]}`, `{"choices":[{"delta":{}}]}`, `{"choices":[{"delta":{"content":"` + text + `"}}]}`, "[DONE]"},
 		},
 		"OpenAI responses": {
-			"openai", "openai", "OPENAI_API_KEY", "Authorization", "POST api.openai.com/v1/responses",
+			"openai", "openai", "OPENAI_API_KEY", "POST api.openai.com/v1/responses",
 			`for await (const event of await client.responses.create({model: "mock", input: "", stream: true})) got(event.delta)`,
 			[]string{`{"type":"response.created"}`, `{"type":"response.in_progress"}`, `{"type":"response.output_text.delta","delta":"` + text + `"}`, `{"type":"response.completed"}`},
 		},
@@ -94,7 +94,7 @@ func TestModelSDKsStream(t *testing.T) {
 			if len(seen) != 1 || seen[0].String() != c.request {
 				t.Fatalf("the origin saw %v", seen)
 			}
-			has(t, seen[0].Header.Get(c.header), madeUpModelKey)
+			has(t, seen[0].Header.Get("Authorization"), "Bearer "+madeUpModelKey)
 			nothingRefused(t, l)
 		})
 	}
@@ -130,12 +130,7 @@ func TestClaudeCode(t *testing.T) {
 				t.Errorf("the sandbox saw a key:\n%s", all)
 			}
 			t.Log("the origins saw", l.Seen().Requests)
-			// The agent does its work without these, so they are noted and are no failure.
-			for _, r := range l.Records() {
-				if r.Reason != "" {
-					t.Logf("refused: %s %s %s%s: %s", r.Kind, r.Method, r.Host, r.Path, r.Reason)
-				}
-			}
+			nothingRefused(t, l)
 		})
 	}
 }

@@ -99,11 +99,31 @@ func TestJavaTrusts(t *testing.T) {
 	})
 }
 
+func TestJavaKeepsTheRootsOfItsOwnStore(t *testing.T) {
+	l := newLab(t, "openjdk/bin")
+	noteVersion(t, l, "java --version")
+	l.Write("Get.java", javaGet)
+	l.Write("policy.yaml", "{version: 1, services: {pinned: {hosts: [pinned.test], protocol: tls}}}")
+	l.Write("cacerts", l.Read(toolsDir+"/openjdk/lib/jvm/lib/security/cacerts"))
+	l.Sh(0, `keytool -importcert -noprompt -file "$SSL_CERT_FILE" -keystore cacerts -storepass changeit`)
+	// As after keytool -cacerts, the JDK alone knows the lab's CA.
+	const machine = `unset SSL_CERT_FILE; unshare --mount sh -ec 'mount --bind cacerts "$0"; $1 java Get.java https://pinned.test/' "$@"`
+	for _, prefix := range []string{"", "exeat run --policy policy.yaml --"} {
+		has(t, l.Sh(0, machine, toolsDir+"/openjdk/lib/jvm/lib/security/cacerts", prefix), "hello from pinned.test")
+	}
+}
+
 func TestChromiumTrusts(t *testing.T) {
 	l := newLab(t, "chromium/bin")
 	noteVersion(t, l, "chromium --version 2>/dev/null")
 	// Chromium's own sandbox is made of user namespaces, which a command that root started cannot have.
 	trustsOpenedAndUnopened(t, l, "chromium --headless --no-sandbox --disable-gpu --disable-background-networking --disable-component-update --dump-dom")
+	// It looks its maker's hosts up, and opens connections that it never uses.
+	for _, r := range l.Records() {
+		if r.Reason != "" && r.Kind != audit.DNS && r.Host != "untrusted.test" {
+			t.Errorf("%s %s:%d: %s", r.Kind, r.Host, r.Port, r.Message)
+		}
+	}
 }
 
 func TestARejectedCertificateIsOnRecord(t *testing.T) {
