@@ -92,13 +92,27 @@ func (s *Server) resolve(ctx context.Context, query *wire.Msg) (*wire.Msg, Looku
 		reply.Rcode, lookup.Verdict = wire.RcodeNameError, rules.Refuse(rules.HostNotAllowed, "not a host name: "+err.Error(), "")
 	default:
 		lookup.Name, lookup.Verdict = host.String(), s.Task.Policy().Resolve(host)
-		if !lookup.Verdict.Allowed() {
+		if v := s.serviceOf(q); !lookup.Verdict.Allowed() && v.Allowed() {
+			lookup.Verdict = v
+		} else if !lookup.Verdict.Allowed() {
 			reply.Rcode = wire.RcodeNameError
 		} else if reply.Answer = s.records(ctx, q, host, &lookup); lookup.Verdict.Reason != "" {
 			reply.Rcode = wire.RcodeServerFailure
 		}
 	}
 	return reply, lookup
+}
+
+// serviceOf judges the host in an SRV question about its web server. apt asks one
+// before each download, and the empty answer is no refusal.
+func (s *Server) serviceOf(q wire.Question) rules.Verdict {
+	for _, prefix := range []string{"_http._tcp.", "_https._tcp."} {
+		if name, ok := strings.CutPrefix(q.Name, prefix); ok && q.Qtype == wire.TypeSRV {
+			host, _ := rules.ParseHost(name)
+			return s.Task.Policy().Resolve(host)
+		}
+	}
+	return rules.Verdict{}
 }
 
 // records answers for an allowed name, or gives the lookup a reason.

@@ -88,9 +88,9 @@ func (a asker) apt() (rules.Mirror, error) {
 }
 
 func (a asker) conda() (rules.Mirror, error) {
-	var out string
+	var out, tool string
 	var err error
-	for _, tool := range []string{"conda", "mamba", "micromamba"} {
+	for _, tool = range []string{"conda", "mamba", "micromamba"} {
 		if out, err = a.ask(tool, "info", "--json"); err == nil {
 			break
 		}
@@ -102,7 +102,19 @@ func (a asker) conda() (rules.Mirror, error) {
 		channel = strings.TrimRight(channel, "/")
 		info.Channels[i] = condaToken.ReplaceAllString(channel[:max(0, strings.LastIndex(channel, "/"))], "$1")
 	}
-	return rules.Mirror{URLs: webURLs(info.Channels)}, err
+	found := rules.Mirror{URLs: webURLs(info.Channels)}
+	// A channel that is given by name is sought below the alias.
+	if tool != "conda" {
+		out, _ = a.ask(tool, "config", "list", "channel_alias", "--json")
+	}
+	var config struct {
+		Alias string `json:"channel_alias"`
+	}
+	_ = json.Unmarshal([]byte(out), &config)
+	for _, alias := range webURLs([]string{condaToken.ReplaceAllString(config.Alias, "$1")}) {
+		found.Env = map[string]string{"CONDA_CHANNEL_ALIAS": alias, "MAMBA_CHANNEL_ALIAS": alias}
+	}
+	return found, err
 }
 
 var condaToken = regexp.MustCompile(`^(\w+://[^/]+)/t/[^/]+`)

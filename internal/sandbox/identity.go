@@ -86,8 +86,9 @@ func (l *Layout) etcFiles() map[string][]byte {
 	return files
 }
 
-// gitConfig carries the user's name and e-mail address into the sandbox, at the
-// level that any other setting overrides. It is nil if there are none.
+// gitConfig carries the user's name and e-mail address into the sandbox, and the
+// filter without which a clone silently lacks its LFS files. They are at the level
+// that any other setting overrides. It is nil if there are none.
 func (l *Layout) gitConfig() []byte {
 	// This runs unconfined, so not from a directory that a sandbox could write.
 	git, err := exec.LookPath("git")
@@ -96,15 +97,19 @@ func (l *Layout) gitConfig() []byte {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
 	defer cancel()
-	out, err := exec.CommandContext(ctx, git, "config", "--null", "--get-regexp", `^user\.(name|email)$`).Output()
+	out, err := exec.CommandContext(ctx, git, "config", "--null", "--get-regexp", `^(user\.(name|email)|filter\.lfs\.(clean|smudge|process|required))$`).Output()
 	if err != nil {
 		return nil
 	}
-	config := "[include]\n\tpath = /etc/gitconfig\n[user]\n"
+	config := "[include]\n\tpath = /etc/gitconfig\n"
 	escape := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
 	for entry := range strings.SplitSeq(string(out), "\x00") {
 		if key, value, ok := strings.Cut(entry, "\n"); ok {
-			config += fmt.Sprintf("\t%s = \"%s\"\n", strings.TrimPrefix(key, "user."), escape.Replace(value))
+			section, name := "user", key[strings.LastIndexByte(key, '.')+1:]
+			if strings.HasPrefix(key, "filter.") {
+				section = `filter "lfs"`
+			}
+			config += fmt.Sprintf("[%s]\n\t%s = \"%s\"\n", section, name, escape.Replace(value))
 		}
 	}
 	return []byte(config)
