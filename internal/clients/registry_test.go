@@ -1,4 +1,4 @@
-//go:build linux && clients
+//go:build linux
 
 package clients
 
