@@ -46,7 +46,7 @@ func (r *realRecords) get(ctx context.Context, host rules.Host, qtype uint16) ([
 	if time.Now().After(entry.expires) {
 		ctx, cancel := context.WithTimeout(ctx, lookUpTimeout)
 		defer cancel()
-		entry.records, entry.err = lookUp(ctx, host.String(), qtype)
+		entry.records, entry.err = lookUp(ctx, host.String()+".", qtype)
 		if entry.expires = time.Now().Add(recordsTTL); entry.err != nil {
 			entry.expires = time.Now().Add(time.Second)
 		}

@@ -48,7 +48,7 @@ func explain(err error, dest rules.Destination) failure {
 		return f
 	}
 	if parent, ok := errors.AsType[*dial.ParentError](err); ok {
-		return explainParent(parent.Status, dest)
+		return explainParent(parent, dest)
 	}
 	switch {
 	case errors.As(err, &refusal):
@@ -82,9 +82,12 @@ func failureOf(r rules.Refusal) failure {
 	return failure{r, http.StatusForbidden, "http_request_denied"}
 }
 
-func explainParent(status int, dest rules.Destination) failure {
-	message := fmt.Sprintf("the gateway's upstream proxy answered %d for %s", status, dest.HostPort())
-	switch status {
+func explainParent(parent *dial.ParentError, dest rules.Destination) failure {
+	if parent.Untrusted {
+		return failure{rules.Refusal{Reason: rules.UpstreamTLS, Message: "the gateway does not trust its upstream proxy's certificate; its operator can add the CA with --upstream-ca"}, http.StatusBadGateway, "tls_certificate_error"}
+	}
+	message := fmt.Sprintf("the gateway's upstream proxy answered %d for %s", parent.Status, dest.HostPort())
+	switch parent.Status {
 	case 0:
 		message = "the gateway cannot reach its upstream proxy"
 	case http.StatusProxyAuthRequired:

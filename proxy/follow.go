@@ -44,13 +44,14 @@ func (x *exchange) follow(first *http.Request) (*http.Response, error) {
 	return nil, &rules.Refusal{Reason: rules.RedirectDenied, Message: fmt.Sprintf("%s redirects more than %d times", x.event.Request.Host, maxHops)}
 }
 
-// checkHop lets a hop go where the policy is silent, but not where it denies.
+// checkHop lets a hop go to a host of which the policy is silent. One that it
+// names keeps its rules.
 func (x *exchange) checkHop(from, next rules.Request) error {
 	v := x.session.task.Policy().Decide(next)
 	switch {
 	case from.TLS && !next.TLS:
 		v.Message, v.Hint = "that would leave TLS", ""
-	case v.Allowed() || v.Reason == rules.HostNotAllowed || v.Reason == rules.OperationNotAllowed:
+	case v.Allowed() || v.Reason == rules.HostNotAllowed:
 		return x.session.countWildcard(next.Host)
 	}
 	return redirectDenied(from, next, v)

@@ -242,24 +242,25 @@ func TestGraphQL(t *testing.T) {
 		post := func(target, contentType, body string) *http.Response {
 			return r.send(request("POST", "https://live.test"+target, io.MultiReader(strings.NewReader(body)), "Content-Type", contentType))
 		}
-		const json, query = "application/json; charset=utf-8", `{"query": "query A($n: Int) { a(n: $n, s: \"mutation {\") { ...F } } fragment F on A { b }", "variables": {"n": 1}, "operationName": "A"}`
+		const json, query = "application/json; charset=utf-8", `{"query": "query A($n: Int) { a(n: $n, s: \"} {\") { subscription ...F } } fragment F on A { b }", "variables": {"n": 1}, "operationName": "A"}`
 		for _, body := range []string{query, `[{"query": "{ a }", "operationName": null}]`} {
 			if got := r.passes(post("/graphql", json, body), 200); got != body {
 				t.Errorf("the origin got %s", got)
 			}
 		}
 		for body, reason := range map[string]rules.Reason{
-			`{"query": "mutation { a }"}`:                                       rules.OperationNotAllowed,
-			`{"query": "subscription { a }"}`:                                   rules.OperationNotAllowed,
-			`{"query": "query A { a } #\r mutation B { b }"}`:                   rules.OperationNotAllowed,
-			`[{"query": "{ a }"}, {"query": "\u006dutation { a }"}]`:            rules.OperationNotAllowed,
-			`{"query": "mutation { a }", "query": "{ a }"}`:                     rules.AmbiguousRequest,
-			`{"query": "{ a }", "Query": "mutation { a }"}`:                     rules.AmbiguousRequest,
-			`{"query": "{ a }", "extensions": {"persistedQuery": {}}}`:          rules.AmbiguousRequest,
-			`{"query": "{ a } #\u2028 mutation B { b }", "operationName": "B"}`: rules.AmbiguousRequest,
-			`{"query": "{ a }"} {"query": "mutation { a }"}`:                    rules.AmbiguousRequest,
-			`{"query": "` + strings.Repeat("{ a ", 100_000) + `"}`:              rules.AmbiguousRequest,
-			`{"query": "{ a }"}` + strings.Repeat(" ", 1<<20):                   rules.LimitExceeded,
+			`{"query": "mutation { a }"}`:                                                                       rules.OperationNotAllowed,
+			`{"query": "subscription { a }"}`:                                                                   rules.OperationNotAllowed,
+			`{"query": "query A { a } #\r mutation B { b }"}`:                                                   rules.OperationNotAllowed,
+			`[{"query": "{ a }"}, {"query": "\u006dutation { a }"}]`:                                            rules.OperationNotAllowed,
+			`{"query": "mutation { a }", "query": "{ a }"}`:                                                     rules.AmbiguousRequest,
+			`{"query": "{ a }", "Query": "mutation { a }"}`:                                                     rules.AmbiguousRequest,
+			`{"query": "{ a }", "extensions": {"persistedQuery": {}}}`:                                          rules.AmbiguousRequest,
+			`{"query": "{ a } #\u2028 mutation B { b }", "operationName": "B"}`:                                 rules.AmbiguousRequest,
+			`{"query": "{ a }"} {"query": "mutation { a }"}`:                                                    rules.AmbiguousRequest,
+			`{"query": "` + strings.Repeat("{ a ", 100_000) + `"}`:                                              rules.AmbiguousRequest,
+			`{"query": "{ a }"}` + strings.Repeat(" ", 1<<20):                                                   rules.LimitExceeded,
+			`{"query": "fragment F on M { x(a:[\"\"\"a\"\"\"\" \"]) } mutation { ...F } # \"]) } query { a }"}`: rules.AmbiguousRequest,
 			`[]`: rules.AmbiguousRequest,
 		} {
 			r.refused(post("/graphql", json, body), 403, reason)

@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/exeat/exeat/rules"
@@ -24,39 +25,33 @@ func closeWrite(conn io.Closer) error {
 	return conn.Close()
 }
 
-// reset closes the client's socket so that it cannot pass for an orderly end.
-func (c *client) reset() {
-	if tcp, ok := c.socket.(interface{ SetLinger(int) error }); ok {
-		_ = tcp.SetLinger(0)
-	}
-	_ = c.socket.Close()
-}
-
-// splice copies both ways until both have ended, and notes in e how it went.
+// splice copies both ways until both have ended, and notes in e how it went. An
+// orderly end is passed on as one, and so is a reset.
 func (c *client) splice(e *Event, near net.Conn, fromOrigin io.Reader, origin io.WriteCloser) {
 	defer origin.Close()
 	_ = near.SetDeadline(time.Time{})
-	var upErr, downErr error
+	far := &farEnd{from: fromOrigin, to: origin, writing: make(chan struct{}, 1)}
 	var up sync.WaitGroup
 	up.Go(func() {
-		if e.Sent, upErr = io.Copy(origin, near); upErr == nil {
+		var err error
+		// After a failed write, what the origin said last is still to be read.
+		if e.Sent, err = io.Copy(far, near); err == nil {
 			_ = closeWrite(origin)
-		} else if op, ok := errors.AsType[*net.OpError](upErr); !ok || op.Op != "write" {
-			// After a failed write, what the origin said last is still to be read.
-			_ = origin.Close()
+		} else if !far.broken.Load() {
+			abort(origin)
 		}
 	})
-	watched := &errorNoter{Reader: fromOrigin}
-	if e.Received, downErr = io.Copy(near, watched); downErr == nil {
+	var err error
+	if e.Received, err = io.Copy(near, far); err == nil && !far.wasReset() {
 		_ = closeWrite(near)
 	} else {
-		c.reset()
-		_ = origin.Close()
+		abort(c.socket)
+		abort(origin)
 	}
 	up.Wait()
 	if c.session.Load().ctx.Err() != nil {
 		e.Verdict.Refusal = *taskEnded()
-	} else if watched.err != nil && !errors.Is(watched.err, net.ErrClosed) {
+	} else if far.broken.Load() {
 		// Many servers end a good session with a reset, and only the client can tell.
 		if e.Verdict.Message = e.Request.Host.String() + " reset the connection"; e.Received == 0 {
 			e.Verdict.Reason = rules.UpstreamUnreachable
@@ -64,17 +59,38 @@ func (c *client) splice(e *Event, near net.Conn, fromOrigin io.Reader, origin io
 	}
 }
 
-type errorNoter struct {
-	io.Reader
-	err error
+// A farEnd notes when the origin breaks a connection.
+type farEnd struct {
+	from    io.Reader
+	to      io.Writer
+	writing chan struct{}
+	broken  atomic.Bool
 }
 
-func (n *errorNoter) Read(p []byte) (int, error) {
-	count, err := n.Reader.Read(p)
-	if err != io.EOF {
-		n.err = err
+func (f *farEnd) note(n int, err error) (int, error) {
+	if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, net.ErrClosed) {
+		f.broken.Store(true)
 	}
-	return count, err
+	return n, err
+}
+
+func (f *farEnd) Read(p []byte) (int, error) { return f.note(f.from.Read(p)) }
+
+func (f *farEnd) Write(p []byte) (int, error) {
+	f.writing <- struct{}{}
+	defer func() { <-f.writing }()
+	return f.note(f.to.Write(p))
+}
+
+// wasReset is for when Read has ended. The kernel tells of a reset only once, so a
+// Write may have had the news, unless it is merely waiting for the origin to read.
+func (f *farEnd) wasReset() bool {
+	select {
+	case f.writing <- struct{}{}:
+		<-f.writing
+	case <-time.After(100 * time.Millisecond):
+	}
+	return f.broken.Load()
 }
 
 // upgrade carries a WebSocket whose handshake the origin has accepted.
@@ -121,7 +137,7 @@ func (c *client) relay(v rules.Verdict, near net.Conn) {
 	s, e := c.session.Load(), c.event(v)
 	if origin, err := s.dialOpaque(s.ctx, &e); err != nil {
 		e.noteFailure(err)
-		defer c.reset()
+		defer abort(c.socket)
 	} else {
 		c.splice(&e, near, origin, origin)
 	}
@@ -154,7 +170,8 @@ func (c *client) serveTransparent() {
 		named = rules.HostOf(c.address)
 	}
 	v := task.Policy().Connect(named, c.port)
-	opaque := v.Allowed() && v.Service.Protocol() == rules.TCP
+	opaque := v.Allowed() && v.Service.Protocol() == rules.TCP &&
+		c.address != addrPortOf(c.socket.LocalAddr()).Addr() // which stands for every other name
 	if isStandIn || opaque {
 		c.host = named
 	}
@@ -163,7 +180,7 @@ func (c *client) serveTransparent() {
 		c.relay(v, c.socket)
 	case isStandIn && !v.Allowed() && c.port != 80 && c.port != 443:
 		c.record(c.event(v))
-		c.reset()
+		abort(c.socket)
 	default:
 		c.serve(c.socket)
 		return

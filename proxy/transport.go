@@ -1,11 +1,17 @@
 package proxy
 
 import (
+	"bytes"
 	"context"
 	"crypto/tls"
+	"encoding/base64"
+	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/exeat/exeat/proxy/internal/dial"
@@ -39,6 +45,9 @@ func (s *Session) send(service *rules.Service, to rules.Request, out *http.Reque
 	case to.TLS || to.WebSocket || dialer.ParentFor(service, to.Destination) == nil:
 		return s.transport(pool{service, usual}).RoundTrip(out)
 	}
+	if to.Method == http.MethodTrace {
+		return nil, &rules.Refusal{Reason: rules.ProtocolNotAllowed, Message: "TRACE is not sent to the upstream proxy, which would repeat the gateway's password"}
+	}
 	if err := dialer.CheckForParent(out.Context(), service, to.Destination); err != nil {
 		return nil, err
 	}
@@ -46,12 +55,29 @@ func (s *Session) send(service *rules.Service, to rules.Request, out *http.Reque
 		out.URL.Opaque = "//" + out.Host + out.URL.Opaque
 	}
 	response, err := s.transport(pool{service, absolute}).RoundTrip(out)
-	// Squid's error pages repeat the request's headers, with our password.
-	if err == nil && (response.StatusCode == http.StatusProxyAuthRequired || response.Header["X-Squid-Error"] != nil) {
+	if err == nil && (response.StatusCode == http.StatusProxyAuthRequired || repeatsPassword(response, s.proxy.config.Upstream.User)) {
 		_ = response.Body.Close()
 		return nil, &dial.ParentError{Status: response.StatusCode}
 	}
 	return response, err
+}
+
+// repeatsPassword looks at an error page, in which a proxy may quote the request's
+// headers. It leaves the body to be read again.
+func repeatsPassword(response *http.Response, user *url.Userinfo) bool {
+	password, _ := user.Password()
+	if password == "" || response.StatusCode < http.StatusBadRequest {
+		return false
+	}
+	page, err := io.ReadAll(io.LimitReader(response.Body, maxHeaderBytes))
+	response.Body = struct {
+		io.Reader
+		io.Closer
+	}{io.MultiReader(bytes.NewReader(page), response.Body), response.Body}
+	// Its longest run of letters and digits survives any escaping.
+	runs := strings.FieldsFunc(base64.StdEncoding.EncodeToString([]byte(user.Username()+":"+password)), func(c rune) bool { return strings.ContainsRune("+/=", c) })
+	longest := slices.MaxFunc(runs, func(a, b string) int { return len(a) - len(b) })
+	return err != nil || strings.Contains(fmt.Sprint(response.Header, string(page)), longest)
 }
 
 func (s *Session) transport(p pool) *http.Transport {
@@ -115,6 +141,18 @@ type originConn struct {
 func (c originConn) Close() error {
 	c.forget()
 	return c.Conn.Close()
+}
+
+// abort closes the connection so that it cannot pass for an orderly end.
+func abort(conn io.Closer) {
+	socket := conn
+	if origin, ok := conn.(originConn); ok {
+		socket = origin.Conn
+	}
+	if tcp, ok := socket.(interface{ SetLinger(int) error }); ok {
+		_ = tcp.SetLinger(0)
+	}
+	_ = conn.Close()
 }
 
 func (c originConn) CloseWrite() error { return closeWrite(c.Conn) }

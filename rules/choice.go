@@ -36,7 +36,7 @@ type absence struct {
 // choices lists the credentials that c may turn out to be.
 func (c *credentialSpec) choices() []*credentialSpec {
 	switch {
-	case c == nil:
+	case c == nil || c.none:
 		return nil
 	case c.alternatives != nil:
 		return c.alternatives
@@ -61,6 +61,9 @@ func (c *credentialSpec) choose(isSet func(variable string) bool) *credentialSpe
 func (c *credentialSpec) over(preset *credentialSpec, isMain bool) *credentialSpec {
 	if c == nil {
 		return preset
+	}
+	if c.none {
+		return nil
 	}
 	merged := *c
 	if c.alternatives != nil {

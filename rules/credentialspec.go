@@ -21,6 +21,8 @@ type credentialSpec struct {
 	hasSlots, besidePreset bool
 	at, sourceAt           position
 
+	// none takes a preset's credential away.
+	none bool
 	// With first_of, only these are set.
 	alternatives []*credentialSpec
 	absence
@@ -44,6 +46,9 @@ var transportHeaders = []string{
 func (d *decoder) credential(n *yaml.Node, what string, besidePreset bool) *credentialSpec {
 	if n == nil {
 		return nil
+	}
+	if besidePreset && n.Kind == yaml.ScalarNode && strings.EqualFold(n.Value, "none") {
+		return &credentialSpec{none: true}
 	}
 	for pair := range slices.Chunk(n.Content, 2) {
 		if n.Kind == yaml.MappingNode && pair[0].Value == "first_of" {

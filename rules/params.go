@@ -22,6 +22,8 @@ func (d *decoder) params(n *yaml.Node) []text {
 			d.fail(t.at, fmt.Sprintf("parameter %q may hold only letters, digits and _", clip(t.value)))
 		case slices.Contains(identityParams, t.value):
 			d.fail(t.at, fmt.Sprintf("${%s} comes from the task's identity; remove it from params", t.value))
+		case slices.Contains([]string{"placeholder", "files", "mirror", "mirrors"}, t.value):
+			d.fail(t.at, fmt.Sprintf("${%s} has a meaning of its own under env and files; choose another name", t.value))
 		case seen[t.value]:
 			d.fail(t.at, fmt.Sprintf("parameter %q is listed twice; remove one", t.value))
 		default:

@@ -104,8 +104,21 @@ func (b binder) expandPreset(spec serviceSpec) []serviceSpec {
 		}
 		part.dial, part.redirects = spec.dial, cmp.Or(spec.redirects, part.redirects)
 		part.settings = overlay(overlay(part.settings, envSettings(found.Env, spec.name.at)), spec.settings)
-		for _, main := range b.aim(part, aims) {
-			main.allow, main.deny = slices.Concat(main.allow, spec.allow), slices.Concat(main.deny, spec.deny)
+		if len(spec.hosts) > 0 && spec.credential == nil && part.credential != nil {
+			b.warn(spec.name.at, fmt.Sprintf(`the preset's key, such as %s, goes to this host too; say so with a credential, or add "credential: none"`, part.credential.choices()[0].Source.Location))
+		}
+		// A denial holds whether its author counted from the mirror's path or the host's.
+		part.deny = slices.Concat(part.deny, spec.deny)
+		aimed := b.aim(part, aims)
+		for _, main := range aimed {
+			main.allow = slices.Concat(main.allow, spec.allow)
+			if len(aims) > 0 {
+				main.deny = slices.Concat(main.deny, spec.deny)
+			}
+			// The others may be a fallback or a checksum database, run by someone else.
+			if len(aims) > 0 && main.hosts[0].value != aimed[0].hosts[0].value {
+				main.credential = nil
+			}
 			specs = append(specs, main)
 		}
 	}

@@ -38,6 +38,23 @@ func TestPresetsPassTheirTestsAndKeepTheirMeaning(t *testing.T) {
 	}
 }
 
+func TestACredentialGoesOnlyToTheFirstMirror(t *testing.T) {
+	file, err := Parse("p.yaml", []byte(`version: 1
+services:
+  go: {preset: go, hosts: [proxy.test, sums.test], credential: {from: {env: KEY}, always: true}}
+  hub: {preset: huggingface, hosts: [hub.test], credential: none}
+  code: {preset: gitlab, hosts: [code.test]}`))
+	if err != nil || len(file.Warnings()) != 1 || !strings.Contains(file.Warnings().Error(), "GITLAB_TOKEN") {
+		t.Fatal(err, file.Warnings())
+	}
+	policy, _ := file.Bind(Options{IsSet: everySet})
+	for host, want := range map[string]bool{"proxy.test": true, "sums.test": false, "hub.test": false, "code.test": true} {
+		if got := policy.Resolve(Host{name: host}).Service.HasCredential(); got != want {
+			t.Errorf("%s has a credential: %t", host, got)
+		}
+	}
+}
+
 func TestACredentialBesideAPresetKeepsItsSlots(t *testing.T) {
 	file, err := Parse("p.yaml", []byte("version: 1\nservices: {code: {preset: github, credential: {from: {vault: secret/gh, field: token}}}}"))
 	if err != nil {

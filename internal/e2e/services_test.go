@@ -4,11 +4,14 @@ package e2e
 
 import (
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/exeat/exeat/internal/audit"
@@ -34,7 +37,7 @@ func TestTCPServices(t *testing.T) {
 		l.Zone("other.db.test. A "+lab.Attacker, "inner.db.test. A "+lab.Private)
 		l.Write("policy.yaml", `version: 1
 services:
-  names: {hosts: ["*.db.test:5432", "api.test:5432"], protocol: tcp}
+  names: {hosts: ["*.db.test:5432", "api.test:5432", "198.18.0.0/15:443"], protocol: tcp}
   web: {hosts: [api.test], allow: [GET /**]}
   ranges: {hosts: ["10.77.0.0/24:5433", "[2001:db8::/120]:5433"], protocol: tcp}
 `)
@@ -50,6 +53,26 @@ services:
 		has(t, out, "api.test:5433 (host_not_allowed)", "inner.db.test:5432 (private_address)")
 		same(t, "packets", l.Seen().Packets, "udp "+lab.Nameserver+":53")
 	})
+}
+
+func TestAResetStaysAReset(t *testing.T) {
+	l := site.New(t, lab.Ordinary)
+	l.Write("policy.yaml", "version: 1\nservices: {db: {hosts: ['db.test:5432'], protocol: tcp}}\n")
+	listener := l.Listen(5432)
+	p := l.Start("exeat run --policy policy.yaml -- probe 'talk db.test:5432' 'cut db.test:5432'")
+	first, _ := listener.Accept()
+	_, _ = io.ReadAll(first)
+	fmt.Fprint(first, "half")
+	_, _ = first.(*net.TCPConn).SetLinger(0), first.Close()
+
+	second, _ := listener.Accept()
+	defer second.Close()
+	fmt.Fprint(second, "go on")
+	if _, err := io.ReadAll(second); !errors.Is(err, syscall.ECONNRESET) {
+		t.Errorf("the origin saw the end as %v", err)
+	}
+	p.Finish()
+	has(t, p.Output(), "connection reset by peer")
 }
 
 func TestTCPThroughCONNECT(t *testing.T) {
@@ -115,7 +138,7 @@ func TestFollowedRedirects(t *testing.T) {
 	l.Write("policy.yaml", `version: 1
 services:
   registry: {hosts: [api.test], allow: ["GET,POST /**"], redirects: follow, networks: [10.0.0.0/8], credential: {from: {env: API_KEY}, always: true}}
-  listed: {hosts: [cdn.test], allow: [GET /**], deny: [ANY /never]}
+  listed: {hosts: [cdn.test], allow: [GET /b]}
 `)
 	l.Handle(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if to := r.URL.Query().Get("to"); to != "" || r.URL.Path == "/loop" {
@@ -152,6 +175,6 @@ func TestPublish(t *testing.T) {
 		lacks(t, l.Sh(0, "probe 'talk 127.0.0.1:3002' 'talk 127.0.0.1:3003' 'talk 203.0.113.1:3000'"), "inside")
 		has(t, l.Sh(125, "exeat run --publish 3000 -- true"), "address already in use")
 		resume(l, p)
-		same(t, "records", logged(l, audit.TCP), "tcp publish allow", "tcp publish allow")
+		same(t, "records", slices.Sorted(slices.Values(logged(l, audit.TCP))), append(slices.Repeat([]string{"tcp attempt publish allow"}, 3), slices.Repeat([]string{"tcp done publish allow"}, 3)...)...)
 	})
 }

@@ -34,6 +34,10 @@ func (p *corporateProxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	p.mu.Lock()
 	p.seen = append(p.seen, r.Method+" "+r.RequestURI)
 	p.mu.Unlock()
+	if r.URL.Path == "/blocked" {
+		http.Error(w, fmt.Sprint("blocked: ", r.Header), http.StatusForbidden)
+		return
+	}
 	if r.Method != http.MethodConnect {
 		fmt.Fprintln(w, "plain by proxy")
 		return
@@ -79,7 +83,7 @@ func TestUpstreamProxy(t *testing.T) {
 	l.Write("policy.yaml", l.Read("policy.yaml")+"  pinned: {hosts: [pinned.test], protocol: tls}\n  ssh: {hosts: ['git.test:22'], protocol: tcp}\n")
 
 	for _, address := range []string{"http://robot:p%40ssword@private.test:3128", "https://robot:p%40ssword@private.test:3129"} {
-		l.Env = append(l.Env, "EXEAT_UPSTREAM_PROXY="+address)
+		l.Env = append(l.Env, "EXEAT_UPSTREAM_PROXY="+address, "COPY="+address)
 		out := l.Run(flags+" --upstream-ca ../corporate.pem", call+"https://api.test/v1/a; curl -sS https://pinned.test/ 'http://outside.test/a%2fb|c' https://direct.test/; probe 'talk git.test:22'; env")
 		has(t, out, "api.test by proxy, with the secret: true", "pinned.test by proxy", "plain by proxy", "hello from direct.test", "SSH by proxy")
 		lacks(t, out, "ssword")
@@ -89,6 +93,9 @@ func TestUpstreamProxy(t *testing.T) {
 	has(t, l.Run(flags, "curl -sS -X DELETE https://api.test/v1/a; curl -sS https://private.test/ http://private.test/"), "operation_not_allowed", "private_address")
 	same(t, "the parent", parent.take())
 	has(t, l.Run(flags, "curl -sS https://api.test/v1/a https://odd.test:8443/"), "--upstream-ca", "upstream proxy answered 403")
+	echoes := l.Run(flags+" --allow 'TRACE outside.test'", "curl -sS http://outside.test/blocked; curl -sS -X TRACE http://outside.test/")
+	has(t, echoes, "upstream proxy answered 403 for outside.test:80", "TRACE is not sent")
+	lacks(t, echoes, "Basic")
 	out := l.Run(flags+" --upstream-proxy robot:wrong@private.test:3128", "curl -sS https://api.test/v1/a http://outside.test/")
 	has(t, out, "https://api.test/v1/a (upstream_unreachable)", "http://outside.test/ (upstream_unreachable)", "does not accept the gateway's user name and password")
 	lacks(t, l.Sh(125, "exeat run --upstream-proxy 'socks5://a:wrong@b' -- true")+l.Read(l.State+"/audit.jsonl"), "wrong", "p@ssword", "p%40ssword")

@@ -3,6 +3,7 @@ package gateway
 import (
 	"fmt"
 	"maps"
+	"net/url"
 	"os"
 	"path"
 	"slices"
@@ -20,8 +21,14 @@ func environment(o RunOptions, layout *sandbox.Layout, t *task.Task) (map[string
 	// A development Vault's token may be a word as common as "root".
 	const distinctLength = 12
 	holdsSecret := func(text string) bool {
-		token := os.Getenv("VAULT_TOKEN")
-		return t.HoldsSecret(text) || len(token) >= distinctLength && strings.Contains(text, token)
+		token, password := os.Getenv("VAULT_TOKEN"), ""
+		if o.Upstream != nil {
+			password, _ = o.Upstream.User.Password()
+		}
+		if decoded, err := url.PathUnescape(text); password != "" && (strings.Contains(text, ":"+password+"@") || err == nil && strings.Contains(decoded, ":"+password+"@")) {
+			return true
+		}
+		return t.HoldsSecret(text) || slices.ContainsFunc([]string{token, password}, func(s string) bool { return len(s) >= distinctLength && strings.Contains(text, s) })
 	}
 	isSecret := func(name, value string) bool {
 		return slices.Contains(sources, name) && value == os.Getenv(name) || holdsSecret(value)

@@ -44,27 +44,42 @@ func publish(ctx context.Context, l *net.TCPListener, box *sandbox.Sandbox, port
 			time.Sleep(settleTime)
 			continue
 		}
-		joined.Go(func() {
-			defer outside.Close()
-			began := time.Now()
-			inside, err := box.Dial(port)
-			if err != nil {
-				_ = outside.SetLinger(0)
-				return
-			}
-			defer inside.Close()
-			defer context.AfterFunc(ctx, func() { _, _ = inside.Close(), outside.Close() })()
-			received := make(chan int64)
-			go func() { received <- pour(inside, outside) }()
-			t.RecordPublished(port, pour(outside, inside), <-received, time.Since(began))
-		})
+		joined.Go(func() { join(ctx, outside, box, port, t) })
 	}
+}
+
+func join(ctx context.Context, outside *net.TCPConn, box *sandbox.Sandbox, port uint16, t *task.Task) {
+	defer outside.Close()
+	done, err := t.BeginPublished(port)
+	if err != nil {
+		reset(outside)
+		return
+	}
+	inside, err := box.Dial(port)
+	if err != nil {
+		done(0, 0, err)
+		reset(outside)
+		return
+	}
+	defer inside.Close()
+	defer context.AfterFunc(ctx, func() { reset(inside, outside) })()
+	received := make(chan int64)
+	go func() { received <- pour(inside, outside) }()
+	done(pour(outside, inside), <-received, nil)
 }
 
 func pour(to, from *net.TCPConn) int64 {
 	n, err := io.Copy(to, from)
-	if _ = to.CloseWrite(); err != nil {
-		_, _ = to.Close(), from.Close()
+	if err != nil {
+		reset(to, from)
 	}
+	_ = to.CloseWrite()
 	return n
+}
+
+// reset keeps a cut from looking like an end.
+func reset(conns ...*net.TCPConn) {
+	for _, conn := range conns {
+		_, _ = conn.SetLinger(0), conn.Close()
+	}
 }

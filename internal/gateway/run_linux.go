@@ -82,7 +82,7 @@ func Run(o RunOptions) (result RunResult, err error) {
 	defer signal.Stop(signals)
 	var refused summary.Summary
 	config := task.Config{Identity: o.Identity, TTL: o.TTL, File: file, Allow: o.Allow, PublicNets: o.PublicNets, Observe: refused.Add}
-	config.FindMirror = mirror.Finder(append([]string{"."}, o.Write...)...)
+	config.FindMirror = mirror.Remote(mirror.Finder(append([]string{"."}, o.Write...)...))
 	t, err := g.start(config)
 	if err != nil {
 		return result, err

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/netip"
 	"net/url"
 	"os"
 	"os/exec"
@@ -36,6 +37,20 @@ func Finder(writable ...string) func(preset string) (rules.Mirror, error) {
 			return rules.Mirror{}, errors.New("no tool is known for it")
 		}
 		return answers[preset]()
+	}
+}
+
+// Remote has find refuse a mirror on loopback, where a sandbox would meet only itself.
+func Remote(find func(string) (rules.Mirror, error)) func(string) (rules.Mirror, error) {
+	return func(preset string) (rules.Mirror, error) {
+		found, err := find(preset)
+		if len(found.URLs) > 0 {
+			u, _ := url.Parse(found.URLs[0])
+			if addr, _ := netip.ParseAddr(u.Hostname()); addr.IsLoopback() || u.Hostname() == "localhost" {
+				err = fmt.Errorf(`they name %s, and a sandbox has a loopback of its own, so the host needs a made-up name and "dial: %[1]s"`, u.Host)
+			}
+		}
+		return found, err
 	}
 }
 
@@ -70,7 +85,9 @@ func (a asker) golang() (rules.Mirror, error) {
 	// The setting is NAME, NAME+KEY, or that and a URL.
 	if database := strings.Fields(env["GOSUMDB"]); len(database) > 0 && database[0] != "off" {
 		name, _, _ := strings.Cut(database[0], "+")
-		found.URLs = webURLs(append(found.URLs, append(database[1:], "https://"+name)[0]))
+		address := webURLs(database[1:])
+		env["GOSUMDB"] = strings.Join(append(database[:1:1], address...), " ")
+		found.URLs = webURLs(append(found.URLs, append(address, "https://"+name)[0]))
 	}
 	return found, nil
 }
@@ -155,6 +172,10 @@ func (a asker) ask(tool string, args ...string) (string, error) {
 	cmd := exec.CommandContext(ctx, filepath.Join(dirs[i], tool), args...)
 	cmd.Dir, cmd.WaitDelay = empty, time.Second
 	cmd.Env = append(cmd.Environ(), "PATH="+strings.Join(dirs, string(filepath.ListSeparator)), "GOTOOLCHAIN=local", "GOWORK=off")
+	// Under npm run, this one comes from the project's settings.
+	if os.Getenv("npm_execpath") != "" {
+		cmd.Env = slices.DeleteFunc(cmd.Env, func(variable string) bool { return strings.HasPrefix(variable, "npm_config_registry=") })
+	}
 	out, err := cmd.Output()
 	if err != nil {
 		return "", fmt.Errorf("%s %s failed: %w", tool, args[0], err)

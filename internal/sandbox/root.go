@@ -44,7 +44,7 @@ func buildRoot(steps []step, byRoot bool) error {
 	defer nesting.Close()
 	for _, s := range append(steps, kernelGuards()...) {
 		if err := s.apply(); errors.Is(err, unix.ELOOP) {
-			return fmt.Errorf("cannot set up %s in the sandbox: a symbolic link is in its way; if --keep-home kept that, remove it", s.Path)
+			return fmt.Errorf("cannot set up %s in the sandbox: a symbolic link is in its way; if --keep-home kept that, remove it from the copy under homes in the state directory", s.Path)
 		} else if err != nil {
 			return fmt.Errorf("cannot set up %s in the sandbox: %w", s.Path, err)
 		}
@@ -140,6 +140,9 @@ func (s step) apply() error {
 
 func (s step) plant() error {
 	parent, err := reach(filepath.Dir(s.Path), true)
+	if errors.Is(err, unix.ELOOP) || errors.Is(err, unix.ENOTDIR) {
+		return nil // an earlier command has rearranged its kept home
+	}
 	if err != nil {
 		return err
 	}

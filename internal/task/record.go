@@ -77,9 +77,17 @@ func operationOf(r rules.Request) string {
 	return strings.Join(words, ",")
 }
 
-// RecordPublished notes a connection from outside to a published port.
-func (t *Task) RecordPublished(port uint16, sent, received int64, took time.Duration) {
-	_ = t.write(audit.Record{Kind: audit.TCP, Operation: "publish", Protocol: "tcp", Port: port, Verdict: rules.Allow.String(), Sent: sent, Received: received, MS: milliseconds(took)})
+// BeginPublished records a connection from outside to a published port, and returns
+// the function that records its end. One that cannot be recorded must be closed.
+func (t *Task) BeginPublished(port uint16) (done func(sent, received int64, err error), err error) {
+	began := time.Now()
+	r := audit.Record{ID: audit.NewID(), Kind: audit.TCP, Phase: audit.Attempt, Operation: "publish", Protocol: "tcp", Port: port, Verdict: rules.Allow.String()}
+	return func(sent, received int64, err error) {
+		if r.Phase, r.Sent, r.Received, r.MS = audit.Done, sent, received, milliseconds(time.Since(began)); err != nil {
+			r.Message = err.Error()
+		}
+		_ = t.write(r)
+	}, t.write(r)
 }
 
 // RecordPacket notes a packet that the firewall rejected.

@@ -40,6 +40,8 @@ func try(kind, target string) error {
 		return send(unix.SOCK_DGRAM, unix.IPPROTO_ICMP, netip.AddrPortFrom(netip.MustParseAddr(target), 0), []byte{8, 0, 0, 0, 0, 0, 0, 0})
 	case "talk":
 		return talk(target)
+	case "cut":
+		return cut(target)
 	case "serve":
 		return serve(target)
 	case "flood":
@@ -87,6 +89,16 @@ func talk(address string) error {
 		_ = tcp.CloseWrite()
 	}
 	_, err = io.Copy(os.Stdout, conn)
+	return err
+}
+
+// cut resets the connection once the other side has spoken.
+func cut(address string) error {
+	conn, err := net.Dial("tcp", address)
+	if tcp, ok := conn.(*net.TCPConn); ok {
+		_, _ = tcp.Read(make([]byte, 64))
+		_, _ = tcp.SetLinger(0), tcp.Close()
+	}
 	return err
 }
 

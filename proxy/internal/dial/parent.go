@@ -7,6 +7,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -39,6 +40,8 @@ type parent struct {
 // A ParentError says that the parent proxy did not get us through.
 type ParentError struct {
 	Status int // zero if it did not answer
+	// Untrusted says that its certificate could not be verified.
+	Untrusted bool
 }
 
 func (e *ParentError) Error() string { return fmt.Sprintf("the upstream proxy answered %d", e.Status) }
@@ -93,7 +96,7 @@ func (d *Dialer) DialParent(ctx context.Context) (conn net.Conn, err error) {
 		conn, err = dialer.DialContext(ctx, "tcp", net.JoinHostPort(p.url.Hostname(), cmp.Or(p.url.Port(), "80")))
 	}
 	if err != nil {
-		return nil, &ParentError{}
+		return nil, &ParentError{Untrusted: errors.As(err, new(*tls.CertificateVerificationError))}
 	}
 	return conn, nil
 }
@@ -119,7 +122,7 @@ func (d *Dialer) tunnel(ctx context.Context, dest rules.Destination) (net.Conn, 
 	if err != nil {
 		return nil, &ParentError{}
 	}
-	return nil, &ParentError{response.StatusCode}
+	return nil, &ParentError{Status: response.StatusCode}
 }
 
 type byteWise struct{ io.Reader }

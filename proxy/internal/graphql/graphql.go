@@ -13,6 +13,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/vektah/gqlparser/v2/ast"
+	"github.com/vektah/gqlparser/v2/lexer"
 	"github.com/vektah/gqlparser/v2/parser"
 
 	"github.com/exeat/exeat/rules"
@@ -62,11 +63,27 @@ func operationOf(request []byte) (string, error) {
 			return string(operation.Operation), nil
 		}
 	}
+	if hidesKeyword(text) {
+		return "", errors.New("a string or comment in the query has the word mutation or subscription; pass such text in variables")
+	}
 	// Were there an operation that we failed to see, it would have to be named.
 	if name != "" && document.Operations.ForName(name) == nil {
 		return "", errors.New("operationName is not that of an operation in the query")
 	}
 	return rules.GraphQLQuery, nil
+}
+
+// hidesKeyword closes every disagreement on where a string or comment ends, such
+// as at a run of four quotes: what we take for one cannot hold an operation.
+func hidesKeyword(text string) bool {
+	count := func(s string) int { return strings.Count(s, "mutation") + strings.Count(s, "subscription") }
+	hidden, tokens := count(text), lexer.New(&ast.Source{Input: text})
+	for token, err := tokens.ReadToken(); err == nil && token.Kind != lexer.EOF; token, err = tokens.ReadToken() {
+		if token.Kind == lexer.Name {
+			hidden -= count(token.Value)
+		}
+	}
+	return hidden > 0
 }
 
 // members refuses a repeated key, and any that could name a stored query.

@@ -5,7 +5,7 @@ services:
     preset: npm
     hosts: [https://mirror.test/npm/, second.test]
     allow: [POST /extra]
-    deny: [GET /npm/banned/**]
+    deny: [GET /npm/banned/**, GET /evil/**]
   code: {preset: github@1, redirects: pass}
   live:
     hosts: [live.test]
@@ -31,6 +31,7 @@ tests:
   - {request: GET https://mirror.test/other/left-pad, expect: operation_not_allowed}
   - {request: GET https://mirror.test/npm/-/npm/v1/tokens, expect: denied_by_rule}
   - {request: GET https://mirror.test/npm/banned, expect: denied_by_rule}
+  - {request: GET https://mirror.test/npm/evil, expect: denied_by_rule}
   - {request: POST https://github.com/a/b/git-upload-pack, expect: allow}
   - {request: WS wss://live.test/socket/1, expect: allow}
   - {request: GET https://live.test/socket/1, expect: operation_not_allowed}
