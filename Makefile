@@ -11,12 +11,13 @@ demo: build
 test:
 	@sh scripts/test.sh
 
-# Every real client, with several GB of tools. Needs micromamba and Debian's apt-get.
+# Every real client, the quick ones too, with 4 GB of tools. Needs micromamba and Debian's apt-get.
 test-clients:
 	@sh scripts/packages.sh
 	@sh scripts/clients-packages.sh
 	@sh scripts/clients-protocols.sh
 	go test -tags clients -count=1 -timeout=30m -v ./internal/clients
+	@$(MAKE) test
 
 lint:
 	@sh scripts/tool.sh golangci-lint

@@ -116,6 +116,7 @@ func (b binder) service(spec serviceSpec) *Service {
 		b.checkHost(spec, pattern, t.at)
 		s.hosts = append(s.hosts, pattern)
 	}
+	b.checkShadows(spec, s)
 	return s
 }
 

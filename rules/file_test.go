@@ -110,6 +110,28 @@ func TestPoliciesAsPeopleSaveThemMeanTheSame(t *testing.T) {
 	}
 }
 
+func TestAnAllowThatIsWhollyDeniedGetsAWarning(t *testing.T) {
+	for rules, warned := range map[[2]string]bool{
+		{"GET /a/b", "ANY /A/**"}:        true,
+		{"GET,PUT /a/*/**", "ANY /a/**"}: true,
+		{"HEAD /a/x*", "GET /a/*"}:       true,
+		{"GET /a/**", "GET /a/**"}:       true,
+		{"GET /a/**", "GET /a/*/**"}:     false,
+		{"GET /a/**", "GET /a"}:          false,
+		{"GET /a/*", "GET /a/x*"}:        false,
+		{"GET,PUT /a", "GET /a"}:         false,
+		{"ANY /a", "GET /a"}:             false,
+	} {
+		file, err := Parse("p.yaml", []byte("version: 1\nservices: {s: {hosts: a.test, allow: '"+rules[0]+"', deny: '"+rules[1]+"'}}"))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if text := file.Warnings().Error(); (strings.Contains(text, rules[0]) && strings.Contains(text, rules[1])) != warned {
+			t.Errorf("%q: the warnings are %q", rules, text)
+		}
+	}
+}
+
 func TestOversizedPoliciesAreRefused(t *testing.T) {
 	bomb := "version: 1\nparams:\n  - &a0 [x, x, x, x, x, x, x, x]\n"
 	for i := range 12 {

@@ -157,6 +157,18 @@ func TestSecretsInSystemDirectories(t *testing.T) {
 	})
 }
 
+func TestAHostWithoutIPv6AndWithALinkForResolvConf(t *testing.T) {
+	lab.Need(t, "unshare")
+	l := site.New(t, lab.Contained)
+	has(t, l.Sh(0, `unshare -nm sh -ec "$1"`, `
+		echo 1 >/proc/sys/net/ipv6/conf/all/disable_ipv6
+		mount -t tmpfs lab /etc
+		ln -s ../run/systemd/resolve/stub-resolv.conf /etc/resolv.conf
+		before=$(cat /proc/self/mountinfo; ls -l /etc)
+		exeat run --allow api.test --allow 2001:db8::10 -- getent hosts api.test localhost
+		test "$before" = "$(cat /proc/self/mountinfo; ls -l /etc)"`), "198.18.0.1", "localhost")
+}
+
 func TestToolchains(t *testing.T) {
 	site.EachUser(t, func(t *testing.T, l *lab.Lab) {
 		const node = "/.nvm/versions/node/v22"

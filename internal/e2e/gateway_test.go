@@ -173,7 +173,7 @@ func TestProxyMode(t *testing.T) {
 	if err := json.Unmarshal([]byte(l.Sh(0, "exeat task start --policy api --id one --export one --json")), &started); err != nil || started.ID != "one" {
 		t.Fatalf("%+v, %v", started, err)
 	}
-	has(t, l.Read("one/env"), "TOKEN="+started.Env["TOKEN"]+"\n", "SSL_CERT_FILE="+l.Dir+"/one/bundle.pem\n")
+	has(t, l.Read("one/env"), "NO_PROXY=localhost,127.0.0.1,::1\n", "TOKEN="+started.Env["TOKEN"]+"\n", "SSL_CERT_FILE="+l.Dir+"/one/bundle.pem\n")
 	l.Sh(0, "exeat task start --policy api --id two --parent one --export two; cmp one/ca.pem shared/ca.pem")
 	has(t, l.Sh(1, "exeat task start --policy api --id one"), "is running")
 	has(t, l.Sh(0, "exeat task list"), "one  api", "two  api")

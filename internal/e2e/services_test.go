@@ -38,12 +38,12 @@ func TestTCPServices(t *testing.T) {
 		l.Write("policy.yaml", `version: 1
 services:
   names: {hosts: ["*.db.test:5432", "api.test:5432", "198.18.0.0/15:443"], protocol: tcp}
-  web: {hosts: [api.test], allow: [GET /**]}
+  web: {hosts: [api.test, web.test], allow: [GET /**]}
   ranges: {hosts: ["10.77.0.0/24:5433", "[2001:db8::/120]:5433"], protocol: tcp}
 `)
 		const flags = "--policy policy.yaml"
-		out := l.Run(flags, "probe 'talk api.test:5432' 'talk other.db.test:5432' 'talk "+lab.Private+":5433' 'talk ["+lab.Origin6+"]:5433'; curl -sS https://api.test/")
-		has(t, out, "welcome to "+lab.Origin+":5432\nheard \"probe\"", "to "+lab.Attacker+":5432", "to "+lab.Private+":5433", "to ["+lab.Origin6+"]:5433", "hello from api.test")
+		out := l.Run(flags, "probe 'talk api.test:5432' 'talk other.db.test:5432' 'talk "+lab.Private+":5433' 'talk ["+lab.Origin6+"]:5433'; curl -sS https://api.test/ https://web.test/")
+		has(t, out, "hello from web.test", "welcome to "+lab.Origin+":5432\nheard \"probe\"", "to "+lab.Attacker+":5432", "to "+lab.Private+":5433", "to ["+lab.Origin6+"]:5433", "hello from api.test")
 		lacks(t, out, "exeat:")
 		has(t, strings.Join(logged(l, audit.TCP), "\n"), "tcp attempt api.test allow", "tcp done api.test allow")
 		l.Seen()
