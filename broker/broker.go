@@ -41,7 +41,7 @@ type Broker struct {
 	credentials  map[*rules.Service]*credential
 	holders      map[rules.Source]*holder
 	placeholders map[string]string // by variable
-	vault        *source.Vault     // nil unless the policy names Vault
+	vault        *taskVault
 
 	mu      sync.Mutex
 	seen    map[*holder][]source.Secret
@@ -51,20 +51,24 @@ type Broker struct {
 	trusted sync.Map
 }
 
-// A credential is a service's, with what the task has for it.
-type credential struct {
-	rules.Credential
-	name        string
-	placeholder string
-	holder      *holder
+// Config is what a Broker is made from.
+type Config struct {
+	Policy *rules.Policy
+	// Record gets each event.
+	Record func(Event)
+	// Vault may be nil, for a login by VAULT_TOKEN that is this task's alone.
+	Vault *Vault
+	// Task and User name the task to Vault.
+	Task, User string
 }
 
 // New makes the placeholders for a policy. It reads secrets in variables and
 // files at once, so that a missing one stops a task before it starts; Vault is
-// first asked when a request needs it. Record gets each event.
-func New(policy *rules.Policy, record func(Event)) (*Broker, error) {
+// first asked when a request needs it.
+func New(config Config) (*Broker, error) {
 	b := &Broker{
-		record:       record,
+		record:       config.Record,
+		vault:        newTaskVault(config),
 		credentials:  map[*rules.Service]*credential{},
 		holders:      map[rules.Source]*holder{},
 		placeholders: map[string]string{},
@@ -72,7 +76,7 @@ func New(policy *rules.Policy, record func(Event)) (*Broker, error) {
 	}
 	b.secrets.Store(new(scrub.Set))
 	faults := map[string]error{}
-	for _, service := range policy.Services() {
+	for _, service := range config.Policy.Services() {
 		if spec, ok := service.Credential(); ok {
 			if err := b.add(service, spec); err != nil {
 				faults[service.Name()] = fmt.Errorf("the credential of service %s: %w", service.Name(), err)
@@ -90,49 +94,6 @@ func New(policy *rules.Policy, record func(Event)) (*Broker, error) {
 	return b, nil
 }
 
-func (b *Broker) add(service *rules.Service, spec rules.Credential) error {
-	c := &credential{Credential: spec, name: service.Name()}
-	if env := spec.Placeholder.Env; env != "" {
-		if b.placeholders[env] == "" {
-			b.placeholders[env] = newPlaceholder(spec.Placeholder)
-		}
-		c.name, c.placeholder = env, b.placeholders[env]
-	}
-	if c.holder = b.holders[spec.Source]; c.holder == nil {
-		fetch, err := b.open(spec.Source)
-		if err != nil {
-			return err
-		}
-		c.holder = &holder{broker: b, name: c.name, fetch: fetch}
-		if spec.Source.Kind != rules.FromVault {
-			if c.holder.current, err = fetch(context.Background()); err != nil {
-				return err
-			}
-			b.remember(c.holder, c.holder.current.Secret)
-		}
-		b.holders[spec.Source] = c.holder
-	}
-	b.credentials[service] = c
-	return nil
-}
-
-func (b *Broker) open(s rules.Source) (fetch source.Fetch, err error) {
-	switch s.Kind {
-	case rules.FromEnv:
-		return source.Env(s.Location), nil
-	case rules.FromFile:
-		return source.File(s.Location, s.Field), nil
-	case rules.FromVault:
-		if b.vault == nil {
-			if b.vault, err = source.NewVault(); err != nil {
-				return nil, err
-			}
-		}
-		return b.vault.Secret(s.Location, s.Field, s.Write), nil
-	}
-	return nil, fmt.Errorf("no source is called %q", s.Kind)
-}
-
 // Placeholders returns the variables that the sandbox gets.
 func (b *Broker) Placeholders() map[string]string { return maps.Clone(b.placeholders) }
 
@@ -146,8 +107,5 @@ func (b *Broker) Close(ctx context.Context) error {
 		closing.Go(func() { errs[i] = h.close(ctx) })
 	}
 	closing.Wait()
-	if b.vault != nil {
-		b.vault.Close()
-	}
-	return errors.Join(errs...)
+	return errors.Join(append(errs, b.vault.close(ctx))...)
 }

@@ -39,11 +39,11 @@ func tryFixture(t *testing.T, credential string) (*fixture, error) {
 	}
 	policy, _ := file.Bind(rules.Options{})
 	f := &fixture{service: policy.Services()[0]}
-	f.Broker, err = broker.New(policy, func(e broker.Event) {
+	f.Broker, err = broker.New(broker.Config{Policy: policy, Record: func(e broker.Event) {
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		f.events = append(f.events, e)
-	})
+	}})
 	return f, err
 }
 

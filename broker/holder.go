@@ -45,24 +45,21 @@ type flight struct {
 	ended time.Time // zero while under way
 }
 
-// secret returns a live secret, and fetches one if need be.
-func (h *holder) secret(ctx context.Context) (source.Secret, error) {
+// lease returns a live one, and fetches it if need be.
+func (h *holder) lease(ctx context.Context) (*source.Lease, error) {
 	lease, f, err := h.liveOrFlight()
-	if err != nil {
-		return source.Secret{}, err
-	}
-	if lease != nil {
-		return lease.Secret, nil
+	if err != nil || lease != nil {
+		return lease, err
 	}
 	select {
 	case <-ctx.Done():
-		return source.Secret{}, ctx.Err()
+		return nil, ctx.Err()
 	case <-f.done:
 	}
 	if f.err != nil {
-		return source.Secret{}, f.err
+		return nil, f.err
 	}
-	return f.lease.Secret, nil
+	return f.lease, nil
 }
 
 func (h *holder) liveOrFlight() (*source.Lease, *flight, error) {

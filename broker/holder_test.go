@@ -27,7 +27,7 @@ func TestALeaseServesThroughAnOutageButNotPastItsEnd(t *testing.T) {
 		use := func(after time.Duration, works bool, wantFetches int) {
 			t.Helper()
 			time.Sleep(after)
-			_, err := h.secret(t.Context())
+			_, err := h.lease(t.Context())
 			if synctest.Wait(); (err == nil) != works || fetches != wantFetches {
 				t.Errorf("%d fetches, want %d; %v", fetches, wantFetches, err)
 			}

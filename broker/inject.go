@@ -16,14 +16,9 @@ import (
 // A filling puts a secret into one place of a request.
 type filling func(secret string)
 
-// Inject readies an outgoing request that service allowed to dest. It swaps the
-// placeholder for the secret in the service's slots and nowhere else, and
-// returns the credential's name if it did. The error is a *rules.Refusal.
-func (b *Broker) Inject(service *rules.Service, dest rules.Destination, r *http.Request) (string, error) {
-	if b.watches(service, dest) {
-		r.Header.Set("Accept-Encoding", "identity")
-		r.Header.Del("Sec-Websocket-Extensions")
-	}
+// fill swaps the placeholder for the secret in the service's slots and nowhere
+// else, and returns the credential's name if it did.
+func (b *Broker) fill(service *rules.Service, dest rules.Destination, r *http.Request) (string, error) {
 	c := b.credentials[service]
 	if c == nil {
 		return "", nil
@@ -42,7 +37,7 @@ func (b *Broker) Inject(service *rules.Service, dest rules.Destination, r *http.
 	case len(fillings) == 0:
 		return "", nil
 	}
-	secret, err := c.holder.secret(r.Context())
+	lease, err := c.holder.lease(r.Context())
 	if errors.Is(err, errClosed) {
 		return "", &rules.Refusal{Reason: rules.TaskEnded, Message: err.Error()}
 	}
@@ -55,7 +50,7 @@ func (b *Broker) Inject(service *rules.Service, dest rules.Destination, r *http.
 	}
 	b.trusted.LoadOrStore(dest.Host, true)
 	for _, fill := range fillings {
-		fill(secret.Reveal())
+		fill(lease.Secret.Reveal())
 	}
 	return c.name, nil
 }

@@ -115,7 +115,7 @@ func newRig(t *testing.T, w way, origin http.HandlerFunc) *rig {
 		text = strings.Replace(text, "#", "", 1)
 	}
 	r.policy = must(must(rules.Parse("policy.yaml", []byte(text))).Bind(rules.Options{}))
-	r.Broker = must(broker.New(r.policy, func(broker.Event) {}))
+	r.Broker = must(broker.New(broker.Config{Policy: r.policy, Record: func(broker.Event) {}}))
 
 	p := proxy.New(proxy.Config{Certificate: own.Leaf, RecordStray: r.Record, Roots: poolOf(public)})
 	r.session, r.roots, r.public = p.Open(r), poolOf(own), poolOf(public)

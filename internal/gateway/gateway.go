@@ -16,6 +16,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/exeat/exeat/broker"
 	"github.com/exeat/exeat/internal/admin"
 	"github.com/exeat/exeat/internal/audit"
 	"github.com/exeat/exeat/internal/ca"
@@ -29,6 +30,7 @@ type Options struct {
 	State      string
 	Audit      string // empty for the default
 	PublicNets []netip.Prefix
+	Vault      broker.VaultLogin
 	// Upstream, if set, is the proxy through which all but Bypass is reached.
 	Upstream *url.URL
 	Bypass   string
@@ -62,6 +64,8 @@ type gateway struct {
 	trust     export.Trust
 	proxy     *proxy.Proxy
 
+	vault *broker.Vault
+
 	mu      sync.Mutex
 	tasks   map[string]*task.Task
 	closed  bool
@@ -72,7 +76,7 @@ func open(o Options, makeAuthority func() (*ca.Authority, error)) (*gateway, err
 	if err := os.MkdirAll(o.State, 0o700); err != nil {
 		return nil, fmt.Errorf("cannot make the state directory: %w; give --state a directory that you can write", err)
 	}
-	g := &gateway{options: o, tasks: map[string]*task.Task{}}
+	g := &gateway{options: o, vault: broker.NewVault(o.Vault), tasks: map[string]*task.Task{}}
 	roots, added, err := o.roots()
 	if err != nil {
 		return nil, err
@@ -107,6 +111,7 @@ func (g *gateway) recordStray(e proxy.Event) {
 // start fills in the gateway's part of config, and starts the task.
 func (g *gateway) start(config task.Config) (*task.Task, error) {
 	config.Log, config.Proxy, config.PublicNets = g.log, g.proxy, g.options.PublicNets
+	config.Vault = g.vault
 	following, stopFollowing := context.WithCancel(context.Background())
 	var parentEnded <-chan struct{}
 	var err error
@@ -178,5 +183,6 @@ func (g *gateway) endTasks(cause error) error {
 	}
 	ending.Wait()
 	g.tending.Wait()
+	g.vault.Close()
 	return errors.Join(errs...)
 }

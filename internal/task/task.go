@@ -40,6 +40,7 @@ type Config struct {
 
 	Log   *audit.Log
 	Proxy *proxy.Proxy
+	Vault *broker.Vault
 	// Observe, if set, gets each look-up, and each record with a reason or the status 401. For a
 	// request it also gets what a rule would have to allow.
 	Observe func(r audit.Record, wanted rules.Request)
@@ -74,7 +75,7 @@ func Start(config Config) (*Task, error) {
 	}
 	t := &Task{config: config, policy: policy, over: make(chan struct{})}
 	t.info = Info{Identity: config.Identity, Policy: config.File.Name(), Digest: policy.Digest(), Started: time.Now()}
-	if t.broker, err = broker.New(policy, t.recordLease); err != nil {
+	if t.broker, err = broker.New(broker.Config{Policy: policy, Record: t.recordLease, Vault: config.Vault, Task: config.Identity.ID, User: config.Identity.User}); err != nil {
 		return nil, err
 	}
 	if err := t.write(audit.Record{Kind: audit.Task, Operation: "start"}); err != nil {
@@ -149,7 +150,7 @@ func (t *Task) Session() *proxy.Session { return t.session }
 // holds neither its policy nor its secrets.
 func (t *Task) Remains() *proxy.Session {
 	name := &Task{config: Config{Log: t.config.Log}, info: t.info, policy: new(rules.Policy)}
-	name.broker, _ = broker.New(name.policy, nil)
+	name.broker, _ = broker.New(broker.Config{Policy: name.policy})
 	session := t.config.Proxy.Open(name)
 	session.Close()
 	return session

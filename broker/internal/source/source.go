@@ -38,6 +38,8 @@ func (s Secret) Reveal() string { return s.reveal() }
 // A Lease is a secret and the terms on which it may be used.
 type Lease struct {
 	Secret Secret
+	// Field, if set, gives another member of the reply or file that Secret is from.
+	Field func(name string) (Secret, error)
 	// Refresh is when to fetch a successor, and Expires when to stop using this
 	// one. The zero time is never.
 	Refresh, Expires time.Time

@@ -88,6 +88,7 @@ func (v *Vault) Secret(path, field, write string) Fetch {
 			return nil, fmt.Errorf("vault path %s: %w", path, err)
 		}
 		lease := v.terms(r, asked)
+		lease.Field = r.field
 		if lease.Secret, err = r.field(field); err != nil {
 			return lease, fmt.Errorf("vault path %s: %w", path, err)
 		}
