@@ -6,12 +6,15 @@ package broker
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
+
+	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/exeat/exeat/broker/internal/scrub"
 	"github.com/exeat/exeat/broker/internal/source"
@@ -25,6 +28,8 @@ type Operation string
 const (
 	Fetch  Operation = "fetch"
 	Revoke Operation = "revoke"
+	// Keep is for a token that an origin issued in exchange for a credential.
+	Keep Operation = "keep"
 )
 
 // An Event reports one operation on a lease. Its error is for the operator, and
@@ -37,6 +42,7 @@ type Event struct {
 
 // A Broker serves one task.
 type Broker struct {
+	policy       *rules.Policy
 	record       func(Event)
 	credentials  map[*rules.Service]*credential
 	holders      map[rules.Source]*holder
@@ -49,6 +55,10 @@ type Broker struct {
 	masked  scrub.Set // the placeholders
 	// trusted has each rules.Host that was sent a secret.
 	trusted sync.Map
+	issued  *lru.Cache[string, issuedToken] // by placeholder
+	// granted has digests of the cookies, signed URLs and realms that brokered hosts gave.
+	granted *lru.Cache[[sha256.Size]byte, struct{}]
+	leaks   leaks
 }
 
 // Config is what a Broker is made from.
@@ -74,6 +84,9 @@ func New(config Config) (*Broker, error) {
 		placeholders: map[string]string{},
 		seen:         map[*holder][]source.Secret{},
 	}
+	b.policy = config.Policy
+	b.issued, _ = lru.New[string, issuedToken](maxIssued)
+	b.granted, _ = lru.New[[sha256.Size]byte, struct{}](maxGranted)
 	b.secrets.Store(new(scrub.Set))
 	faults := map[string]error{}
 	for _, service := range config.Policy.Services() {
@@ -91,6 +104,7 @@ func New(config Config) (*Broker, error) {
 		return nil, err
 	}
 	b.masked = scrub.NewSet(slices.Collect(maps.Values(b.placeholders))...)
+	b.plantCanaries()
 	return b, nil
 }
 
@@ -100,6 +114,7 @@ func (b *Broker) Placeholders() map[string]string { return maps.Clone(b.placehol
 // Close revokes every lease, and refuses all requests from then on. It reports
 // the leases that it could not revoke.
 func (b *Broker) Close(ctx context.Context) error {
+	b.issued.Purge()
 	holders := slices.Collect(maps.Values(b.holders))
 	errs := make([]error, len(holders))
 	var closing sync.WaitGroup

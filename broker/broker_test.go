@@ -99,10 +99,11 @@ func TestSlots(t *testing.T) {
 		{"as: {header: x-key}", "", "X-Key: Key @", "Key $"},
 		{"as: {query: key}", "a=1;b&key=@&z=@", "", "a=1;b&key=s3cr3t%2F%2Bvalue&z=@"},
 		{"as: [bearer, {header: X-Key}]", "", "X-Key: @", "$"},
-		{"always: true", "", "Authorization: Bearer mine", "Bearer $"},
+		{"always: true", "", "Authorization: Bearer ", "Bearer $"},
+		{"always: true", "", "Authorization: Bearer XXXXXXXXXXXXX", "Bearer $"},
 		{"always: true, as: basic", "", "", "x-access-token:$"},
 		{"always: true, as: {basic: ci}", "", "", "ci:$"},
-		{"always: true, as: {query: key}", "k%65y=mine&a=1", "", "a=1&key=s3cr3t%2F%2Bvalue"},
+		{"always: true, as: {query: key}", "k%65y=&a=1", "", "a=1&key=s3cr3t%2F%2Bvalue"},
 	} {
 		f := newFixture(t, "from: {env: KEY}, "+c.credential)
 		r, err := f.inject("https://api.test/?"+c.query, c.header)
@@ -181,7 +182,7 @@ func TestABadSourceStopsTheStartWithoutQuotingIt(t *testing.T) {
 
 func TestAnEchoIsOverwritten(t *testing.T) {
 	f := newFixture(t, "from: {env: KEY}, as: {query: key}")
-	request, _ := f.inject("https://api.test/", "Accept-Encoding: gzip")
+	request, _ := f.inject("https://api.test/", "Accept-Encoding: lzma")
 	dest, _ := rules.ParseDestination("api.test", true)
 	respond := func(status int, header http.Header) *http.Response {
 		body := io.NopCloser(iotest.OneByteReader(strings.NewReader("<" + secret + ">")))
@@ -203,7 +204,7 @@ func TestAnEchoIsOverwritten(t *testing.T) {
 		t.Errorf("the origin is asked for %q", got)
 	}
 	for status, want := range map[int]rules.Reason{http.StatusNotModified: "", http.StatusOK: rules.ProtocolNotAllowed} {
-		if err := f.Scrub(f.service, dest, respond(status, http.Header{"Content-Encoding": {"gzip"}})); reasonOf(err) != want {
+		if err := f.Scrub(f.service, dest, respond(status, http.Header{"Content-Encoding": {"lzma"}})); reasonOf(err) != want {
 			t.Errorf("a compressed %d: %v", status, err)
 		}
 	}

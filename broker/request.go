@@ -2,17 +2,46 @@ package broker
 
 import (
 	"net/http"
+	"slices"
+	"strings"
 
+	"github.com/exeat/exeat/broker/internal/scrub"
 	"github.com/exeat/exeat/rules"
 )
 
-// Inject readies an outgoing request that service allowed to dest. It swaps the
-// placeholder for the secret in the service's slots and nowhere else, and
-// returns the credential's name if it did. The error is a *rules.Refusal.
+// Inject readies an outgoing request that service allowed to dest. It refuses a
+// credential that is not the task's, swaps a placeholder for its secret, and returns
+// the credential's name if it did. The error is a *rules.Refusal.
 func (b *Broker) Inject(service *rules.Service, dest rules.Destination, r *http.Request) (string, error) {
-	if b.watches(service, dest) {
-		r.Header.Set("Accept-Encoding", "identity")
+	if err := b.checkForeign(service, dest, r); err != nil {
+		return "", err
+	}
+	_, screens := b.leaksFor(service)
+	if watches := b.watches(service, dest); watches || screens {
 		r.Header.Del("Sec-Websocket-Extensions")
+		if watches {
+			b.askForSearchable(service, r)
+		}
+	}
+	if name, swapped := b.swapIssued(service, dest, r); swapped {
+		return name, nil
 	}
 	return b.fill(service, dest, r)
+}
+
+// askForSearchable leaves the origin only the compression that we can undo.
+func (b *Broker) askForSearchable(service *rules.Service, r *http.Request) {
+	r.Header.Del("Grpc-Accept-Encoding")
+	if _, asks := r.Header["Accept-Encoding"]; !asks {
+		return
+	}
+	offers := slices.DeleteFunc(strings.Split(strings.Join(r.Header["Accept-Encoding"], ","), ","), func(offer string) bool {
+		coding, _, _ := strings.Cut(offer, ";")
+		return !scrub.CanDecode(strings.ToLower(strings.TrimSpace(coding)))
+	})
+	// A range of compressed data cannot be decoded, and a token's reply is rewritten.
+	if len(offers) == 0 || r.Header["Range"] != nil || b.issues(service, r) {
+		offers = []string{"identity"}
+	}
+	r.Header.Set("Accept-Encoding", strings.TrimSpace(strings.Join(offers, ",")))
 }

@@ -26,14 +26,24 @@ func (b *Broker) remember(h *holder, secret source.Secret) bool {
 		return false
 	}
 	b.seen[h] = append(past[max(0, len(past)-maxRemembered+1):], secret)
+	b.rebuildSecrets()
+	return true
+}
+
+// rebuildSecrets needs b.mu.
+func (b *Broker) rebuildSecrets() {
 	var all []string
+	if b.issued != nil {
+		for _, token := range b.issued.Values() {
+			all = append(all, token.reveal())
+		}
+	}
 	for _, secrets := range b.seen {
 		for _, s := range secrets {
 			all = append(all, s.Reveal())
 		}
 	}
 	b.secrets.Store(new(scrub.NewSet(all...)))
-	return true
 }
 
 func (b *Broker) scrubSet() scrub.Set { return *b.secrets.Load() }
@@ -42,27 +52,53 @@ func (b *Broker) scrubSet() scrub.Set { return *b.secrets.Load() }
 // was sent one can echo it through any of its services.
 func (b *Broker) watches(service *rules.Service, dest rules.Destination) bool {
 	_, trusted := b.trusted.Load(dest.Host)
-	return trusted || service.HasCredential()
+	return trusted || service.HasCredential() || b.policy.Brokers(dest)
 }
 
 // Scrub overwrites secrets in a response's headers, and wraps its body to do the
-// same there and in the trailers. The error is a *rules.Refusal.
+// same there and in the trailers. The body's error, and this one unless reading
+// failed, is a *rules.Refusal if the response must be withheld.
 func (b *Broker) Scrub(service *rules.Service, dest rules.Destination, r *http.Response) error {
 	if !b.watches(service, dest) {
 		return nil
 	}
-	for _, coding := range r.Header.Values("Content-Encoding") {
-		if hasBody(r) && coding != "" && !strings.EqualFold(coding, "identity") {
-			return &rules.Refusal{
-				Reason:  rules.ProtocolNotAllowed,
-				Message: fmt.Sprintf("%s compressed its response though asked not to, so it cannot be searched for secrets", dest.Host),
-			}
+	if b.noteRealm(r); r.StatusCode/100 == 2 && hasBody(r) && b.issues(service, r.Request) {
+		if err := b.keepTokens(b.credentials[service], r); err != nil {
+			return err
 		}
+	}
+	withheld := func(why string) error {
+		return &rules.Refusal{Reason: rules.ProtocolNotAllowed, Message: fmt.Sprintf("the response of %s %s", dest.Host, why)}
+	}
+	var scrubbed io.ReadCloser
+	switch coding := codings(r.Header); {
+	case r.StatusCode == http.StatusSwitchingProtocols:
+		scrubbed = io.NopCloser(&scrub.Frames{From: r.Body, Set: b.scrubSet})
+	case !hasBody(r) || len(coding) == 0 && !compressesMessages(r.Header):
+		scrubbed = io.NopCloser(&scrub.Reader{From: r.Body, Set: b.scrubSet})
+	case len(coding) == 1 && scrub.CanDecode(coding[0]):
+		scrubbed = scrub.Compressed(r.Body, coding[0], b.scrubSet)
+	default:
+		return withheld("is compressed in a way that cannot be searched for secrets")
 	}
 	b.restorePlaceholder(service, r.Header)
 	b.scrubHeader(r.Header)
-	r.Body = &scrubbedBody{Reader: scrub.Reader{From: r.Body, Set: b.scrubSet}, body: r.Body, broker: b, response: r}
+	b.noteGrants(dest, r)
+	scrubbed = explained{scrubbed, withheld("holds a secret in compressed data"), withheld("cannot be searched for secrets")}
+	r.Body = &scrubbedBody{scrubbed: scrubbed, body: r.Body, broker: b, response: r}
 	return nil
+}
+
+// codings lists, in lower case, how a body has been compressed.
+func codings(header http.Header) []string {
+	list := strings.FieldsFunc(strings.ToLower(strings.Join(header["Content-Encoding"], ",")), func(c rune) bool { return c == ',' || c == ' ' })
+	// The second is S3's framing, which leaves the data readable.
+	return slices.DeleteFunc(list, func(coding string) bool { return coding == "identity" || coding == "aws-chunked" })
+}
+
+func compressesMessages(header http.Header) bool {
+	coding := header.Get("Grpc-Encoding")
+	return coding != "" && coding != "identity"
 }
 
 // restorePlaceholder keeps a redirect or a next page working when the origin
@@ -103,15 +139,20 @@ func (b *Broker) scrubHeader(header http.Header) {
 	}
 }
 
+type readCloser struct {
+	io.Reader
+	io.Closer
+}
+
 type scrubbedBody struct {
-	scrub.Reader
+	scrubbed io.ReadCloser
 	body     io.Closer
 	broker   *Broker
 	response *http.Response
 }
 
 func (s *scrubbedBody) Read(p []byte) (int, error) {
-	n, err := s.Reader.Read(p)
+	n, err := s.scrubbed.Read(p)
 	if err != nil {
 		s.broker.scrubHeader(s.response.Trailer)
 	}
@@ -121,8 +162,12 @@ func (s *scrubbedBody) Read(p []byte) (int, error) {
 // Close scrubs the trailers too, since closing can read on to them.
 func (s *scrubbedBody) Close() error {
 	defer func() { s.broker.scrubHeader(s.response.Trailer) }()
+	_ = s.scrubbed.Close()
 	return s.body.Close()
 }
+
+// MaskLeaks overwrites canaries and the shapes of keys, in text that may have one.
+func (b *Broker) MaskLeaks(text string) string { return b.leaks.withKeys.String(text) }
 
 // Mask overwrites the task's secrets and placeholders in text for a log.
 func (b *Broker) Mask(text string) string { return b.masked.String(b.scrubSet().String(text)) }

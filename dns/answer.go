@@ -6,6 +6,7 @@ package dns
 import (
 	"context"
 	"encoding/binary"
+	"errors"
 	"net/netip"
 	"strings"
 
@@ -20,6 +21,8 @@ type Task interface {
 	// StandIn returns the address that stands for a name of protocol tcp. It is
 	// false if the task may have no more.
 	StandIn(rules.Host) (netip.Addr, bool)
+	// ScreenName refuses, with a *rules.Refusal, a name for what it holds.
+	ScreenName(string) error
 	// RecordLookup is called once for each message, before it is answered.
 	RecordLookup(Lookup)
 }
@@ -82,12 +85,15 @@ func (s *Server) resolve(ctx context.Context, query *wire.Msg) (*wire.Msg, Looku
 	reply.Authoritative, reply.RecursionAvailable = true, true
 	lookup := Lookup{Name: strings.TrimSuffix(q.Name, "."), Type: wire.Type(q.Qtype).String()}
 
+	var refusal *rules.Refusal
 	host, err := rules.ParseHost(q.Name)
 	switch opt := query.IsEdns0(); {
 	case query.Opcode != wire.OpcodeQuery || q.Qclass != wire.ClassINET:
 		reply.Rcode, lookup.Verdict = wire.RcodeNotImplemented, malformed("only plain queries of class IN are answered")
 	case opt != nil && opt.Version() != 0:
 		reply.Rcode, lookup.Verdict = wire.RcodeBadVers, malformed("only EDNS version 0 is spoken")
+	case errors.As(s.Task.ScreenName(lookup.Name), &refusal):
+		reply.Rcode, lookup.Verdict.Refusal = wire.RcodeNameError, *refusal
 	case err != nil:
 		reply.Rcode, lookup.Verdict = wire.RcodeNameError, rules.Refuse(rules.HostNotAllowed, "not a host name: "+err.Error(), "")
 	default:

@@ -1,7 +1,10 @@
 package proxy
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"slices"
 
@@ -30,13 +33,23 @@ func (x *exchange) judge() error {
 		}
 		request.HasBody = !x.upload.empty()
 	}
-	if x.event.Verdict = policy.Decide(*request); x.event.Verdict.WantsGraphQL {
+	x.event.Verdict = policy.Decide(*request)
+	if err := x.screen(); err != nil {
+		return err
+	}
+	if x.event.Verdict.WantsGraphQL {
 		if err := x.readGraphQL(); err != nil {
 			return err
 		}
 		x.event.Verdict = policy.Decide(*request)
 	}
 	if !x.event.Verdict.Allowed() {
+		// Where a secret was headed matters even if it could not get there.
+		if length := x.r.ContentLength; x.upload.screen != nil && !x.upload.held && 0 < length && length <= maxHeldBody && x.r.Header.Get("Expect") == "" {
+			if refusal, ok := errors.AsType[*rules.Refusal](x.upload.hold(length + 1)); ok && refusal.Reason == rules.SecretInRequest {
+				return refusal
+			}
+		}
 		return &x.event.Verdict.Refusal
 	}
 	if x.upload.whole != nil {
@@ -55,6 +68,33 @@ func (x *exchange) judge() error {
 	}
 	defer func() { request.Overrides = overridden.Overrides }()
 	return x.upload.hold(x.r.ContentLength + 1)
+}
+
+// screen looks for secrets in the request's head, and has its body and trailers
+// looked through as they are read.
+func (x *exchange) screen() (err error) {
+	task, service, request, u := x.session.task, x.event.Verdict.Service, x.event.Request, x.upload
+	if err := task.Screen(service, request, x.r.Header); err != nil || !request.HasBody {
+		return err
+	}
+	if u.screen, err = task.ScreenBody(service, request, x.r.Header, u.from); u.screen != nil {
+		u.from = &finalCheck{u.screen, func() error { return task.Screen(service, request, x.r.Trailer) }}
+	}
+	return err
+}
+
+// A finalCheck can turn the end of a body into an error.
+type finalCheck struct {
+	io.Reader
+	check func() error
+}
+
+func (f *finalCheck) Read(p []byte) (int, error) {
+	n, err := f.Reader.Read(p)
+	if err == io.EOF {
+		err = cmp.Or(f.check(), err)
+	}
+	return n, err
 }
 
 // readGraphQL holds the body, and sets the request's operation from it.

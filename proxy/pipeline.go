@@ -85,6 +85,9 @@ func (x *exchange) identify() error {
 
 func (x *exchange) tunnel() error {
 	c, dest := x.conn.client, x.event.Request.Destination
+	if err := x.session.task.Screen(nil, x.event.Request, nil); err != nil {
+		return err
+	}
 	if x.event.Verdict = x.session.task.Policy().Connect(dest.Host, dest.Port); !x.event.Verdict.Allowed() {
 		return &x.event.Verdict.Refusal
 	}

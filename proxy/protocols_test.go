@@ -102,6 +102,39 @@ func TestWebSocketLosesNoEarlyByteAndEndsFromEitherSide(t *testing.T) {
 	}
 }
 
+func TestACanaryEndsAWebSocketOrABodyWithItInItsTrailer(t *testing.T) {
+	heard := make(chan string, 3)
+	r := newRig(t, way{brokered: true}, func(w http.ResponseWriter, r *http.Request) {
+		defer func() { heard <- "end" + r.Trailer.Get("Note") }()
+		if r.Method == http.MethodPost {
+			_, _ = io.Copy(io.Discard, r.Body)
+			return
+		}
+		socket := must(websocket.Accept(w, r, nil))
+		for _, message, err := socket.Read(r.Context()); err == nil; _, message, err = socket.Read(r.Context()) {
+			heard <- string(message)
+		}
+	})
+	socket, _, err := websocket.Dial(t.Context(), "wss://api.test/socket", &websocket.DialOptions{HTTPClient: r.client})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer socket.CloseNow() //nolint:errcheck // The gateway has closed it.
+	for _, c := range [][2]string{{"harmless", "harmless"}, {r.Canaries()["BAIT"], "end"}} {
+		if _ = socket.Write(t.Context(), websocket.MessageText, []byte(c[0])); <-heard != c[1] {
+			t.Errorf("after %q the origin did not hear %q", c[0], c[1])
+		}
+	}
+	if e := r.event(); e.Verdict.Reason != rules.SecretInRequest {
+		t.Errorf("recorded as %+v", e)
+	}
+	post := request("POST", "https://api.test/open/", io.MultiReader(strings.NewReader("text")), "Content-Type", "text/plain")
+	post.Trailer = http.Header{"Note": {r.Canaries()["BAIT"]}}
+	if r.refused(r.send(post), 403, rules.SecretInRequest); <-heard != "end" {
+		t.Error("the trailer arrived")
+	}
+}
+
 type grpcService struct {
 	grpc_testing.UnimplementedTestServiceServer
 }

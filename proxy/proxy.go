@@ -29,6 +29,12 @@ type Task interface {
 	Policy() *rules.Policy
 	// HostAt returns the name for which the resolver gave out an address of its own.
 	HostAt(netip.Addr) (rules.Host, bool)
+	// Screen refuses a request for what its name, URL or headers hold. The service
+	// is nil if none has the host.
+	Screen(*rules.Service, rules.Request, http.Header) error
+	// ScreenBody returns a reader that does the same for the body, or for what the
+	// client sends on a WebSocket. It may be nil. Closing it leaves the body open.
+	ScreenBody(*rules.Service, rules.Request, http.Header, io.Reader) (io.ReadCloser, error)
 	// Begin is called before an allowed request is forwarded, or a connection relayed. An error stops it.
 	Begin(Event) error
 	// Inject adds the service's credential, if it has one, and returns its name.

@@ -74,10 +74,12 @@ func (e *Event) noteFailure(err error) failure {
 
 // noteCut puts into the event why a response's body ended early.
 func (x *exchange) noteCut(ctx context.Context, readErr error) {
-	if x.interruption(ctx) == nil && readErr != nil {
+	if refusal := refusalIn(readErr); refusal != nil {
+		_ = x.fail(ctx, refusal)
+	} else if x.interruption(ctx) == nil && readErr != nil {
 		x.event.Verdict.Refusal = rules.Refusal{Reason: rules.UpstreamUnreachable, Message: x.event.Request.Host.String() + " cut its response off"}
 	} else {
-		x.fail(ctx, context.Canceled)
+		_ = x.fail(ctx, context.Canceled)
 	}
 }
 

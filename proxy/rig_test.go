@@ -112,7 +112,7 @@ func newRig(t *testing.T, w way, origin http.HandlerFunc) *rig {
 	_, plainPort, _ := net.SplitHostPort(r.addr("plain"))
 	text := strings.NewReplacer("ORIGIN", r.addr("origin"), "PLAINPORT", plainPort, "PLAIN", r.addr("plain"), "SELF", r.addr("explicit")).Replace(standardPolicy)
 	if w.brokered {
-		text = strings.Replace(text, "#", "", 1)
+		text = strings.Replace(text, "#", "", 1) + "canaries: [BAIT]\n"
 	}
 	r.policy = must(must(rules.Parse("policy.yaml", []byte(text))).Bind(rules.Options{}))
 	r.Broker = must(broker.New(broker.Config{Policy: r.policy, Record: func(broker.Event) {}}))

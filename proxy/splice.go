@@ -32,10 +32,10 @@ func (c *client) splice(e *Event, near net.Conn, fromOrigin io.Reader, origin io
 	_ = near.SetDeadline(time.Time{})
 	far := &farEnd{from: fromOrigin, to: origin, writing: make(chan struct{}, 1)}
 	var up sync.WaitGroup
+	var upErr error
 	up.Go(func() {
-		var err error
 		// After a failed write, what the origin said last is still to be read.
-		if e.Sent, err = io.Copy(far, near); err == nil {
+		if e.Sent, upErr = io.Copy(far, near); upErr == nil {
 			_ = closeWrite(origin)
 		} else if !far.broken.Load() {
 			abort(origin)
@@ -49,7 +49,9 @@ func (c *client) splice(e *Event, near net.Conn, fromOrigin io.Reader, origin io
 		abort(origin)
 	}
 	up.Wait()
-	if c.session.Load().ctx.Err() != nil {
+	if refusal := refusalIn(upErr, err); refusal != nil {
+		e.Verdict.Action, e.Verdict.Refusal = rules.Deny, *refusal
+	} else if c.session.Load().ctx.Err() != nil {
 		e.Verdict.Refusal = *taskEnded()
 	} else if far.broken.Load() {
 		// Many servers end a good session with a reset, and only the client can tell.
@@ -108,11 +110,36 @@ func (x *exchange) upgrade(response *http.Response) {
 	_ = response.Header.Write(buffered)
 	_, _ = buffered.WriteString("\r\n")
 	_ = buffered.Flush()
-	x.conn.client.splice(&x.event, &replayConn{x.conn.replayConn, early}, response.Body, x.socket)
+	var near net.Conn = &replayConn{x.conn.replayConn, early}
+	screened, err := x.session.task.ScreenBody(x.event.Verdict.Service, x.event.Request, x.r.Header, near)
+	if err != nil {
+		return
+	}
+	if screened != nil {
+		defer screened.Close()
+		near = screenedConn{near, screened}
+	}
+	x.conn.client.splice(&x.event, near, response.Body, x.socket)
+}
+
+type screenedConn struct {
+	net.Conn
+	screened io.Reader
+}
+
+func (c screenedConn) Read(p []byte) (int, error) { return c.screened.Read(p) }
+func (c screenedConn) CloseWrite() error          { return closeWrite(c.Conn) }
+
+func refusalIn(errs ...error) *rules.Refusal {
+	refusal, _ := errors.AsType[*rules.Refusal](errors.Join(errs...))
+	return refusal
 }
 
 // dialOpaque connects for a verdict of protocol tls or tcp, once that is on record.
 func (s *Session) dialOpaque(ctx context.Context, e *Event) (net.Conn, error) {
+	if err := s.task.Screen(nil, e.Request, nil); err != nil {
+		return nil, err
+	}
 	if e.Verdict.Wildcard {
 		if err := s.countWildcard(e.Request.Host); err != nil {
 			return nil, err
@@ -136,7 +163,7 @@ func (s *Session) dialOpaque(ctx context.Context, e *Event) (net.Conn, error) {
 func (c *client) relay(v rules.Verdict, near net.Conn) {
 	s, e := c.session.Load(), c.event(v)
 	if origin, err := s.dialOpaque(s.ctx, &e); err != nil {
-		e.noteFailure(err)
+		_ = e.noteFailure(err)
 		defer abort(c.socket)
 	} else {
 		c.splice(&e, near, origin, origin)

@@ -25,6 +25,7 @@ type upload struct {
 	from    io.Reader
 	trailer http.Header // only those that were announced
 	silence *time.Timer
+	screen  io.ReadCloser // nil unless the body is searched for secrets
 	held    bool
 	whole   []byte // the body, if all of it is held
 	linger  bool
@@ -113,6 +114,13 @@ func (u *upload) answered(response *http.Response) {
 // handler.
 func (u *upload) finish() {
 	_ = u.Close()
+	if u.screen != nil {
+		defer func() {
+			u.reading.Lock()
+			defer u.reading.Unlock()
+			_ = u.screen.Close()
+		}()
+	}
 	if u.r.ProtoMajor > 1 || u.ended.Load() || u.r.Method == http.MethodConnect {
 		return
 	}

@@ -75,9 +75,10 @@ func (f *File) bind(r *report, o Options) *Policy {
 	for _, s := range services {
 		s.compile(o.PublicNets)
 	}
-	meaning := strings.Join(sortedStrings(services, (*Service).describe), "")
+	meaning := strings.Join(sortedStrings(services, (*Service).describe), "") + strings.Join(sortedStrings(f.canaries, func(t text) string { return t.value }), " ")
 	p := &Policy{services: services, index: newHostIndex(services), digest: fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(meaning)))}
 	p.settings, p.variables = b.mergeSettings(settings), variables
+	b.plant(f.canaries, p)
 	b.checkProtocols(p.index)
 	b.checkRoutes(p.index)
 	return p
@@ -96,6 +97,7 @@ func (b binder) service(spec serviceSpec) *Service {
 		allow:     b.rules(spec.allow),
 		deny:      b.rules(spec.deny),
 		redirects: spec.redirects,
+		guards:    spec.guards,
 		dnsTypes:  spec.dnsTypes,
 		route:     route{protocol: spec.protocol, networks: spec.networks, dial: spec.dial, credential: b.credential(spec.credential)},
 	}

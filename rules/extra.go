@@ -119,7 +119,7 @@ func (e extra) service(services []*Service) (*Service, error) {
 	}
 	if len(owners) > 0 {
 		twin.name, twin.at, twin.route = owners[0].name, owners[0].at, owners[0].route
-		twin.redirects = owners[0].redirects
+		twin.redirects, twin.guards = owners[0].redirects, owners[0].guards
 	}
 	return twin, nil
 }

@@ -24,6 +24,7 @@ type File struct {
 	params   []text
 	services []serviceSpec
 	tests    []testSpec
+	canaries []text
 	warnings Problems
 }
 
@@ -100,13 +101,13 @@ func (f *File) Sources() []Source {
 
 func (d *decoder) policy(root *yaml.Node) *File {
 	o := d.object(root, "the policy", shape{
-		keys:     []string{"version", "params", "services", "tests"},
-		reserved: []string{"limits", "flows", "canaries", "prices"},
+		keys:     []string{"version", "params", "services", "tests", "canaries"},
+		reserved: []string{"limits", "flows", "prices"},
 	})
 	if v, ok := d.text(d.require(o, "version", "the policy", `"version: 1"`), "version"); ok && v.value != "1" {
 		d.fail(v.at, fmt.Sprintf(`version %q is not one that this Exeat reads; write "version: 1", or upgrade`, clip(v.value)))
 	}
-	f := &File{path: d.file, params: d.params(o.fields["params"]), tests: d.tests(o.fields["tests"])}
+	f := &File{path: d.file, params: d.params(o.fields["params"]), tests: d.tests(o.fields["tests"]), canaries: d.canaries(o)}
 	count := 0
 	for _, entry := range d.entries(o.fields["services"], "services") {
 		s := d.service(entry)

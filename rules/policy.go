@@ -14,6 +14,7 @@ type Policy struct {
 	digest    string
 	settings  []setting
 	variables []string
+	canaries  []string
 }
 
 // Digest identifies the policy by its meaning, with parameters and extra rules

@@ -94,6 +94,7 @@ func (b binder) expandPreset(spec serviceSpec) []serviceSpec {
 			continue
 		}
 		part.name.value = spec.name.value + suffix
+		part.guards = part.guards.with(spec.guards)
 		part.networks = slices.Concat(part.networks, spec.networks)
 		if suffix == "" || part.credential != nil {
 			part.credential = spec.credential.over(part.credential, suffix == "")

@@ -18,10 +18,12 @@ type Service struct {
 	route
 	redirects Redirects
 	dnsTypes  []string
+	guards    guards
 	absence   absence
 
 	// Set by compile.
 	allowed, denied *trie
+	tokenPaths      *trie          // nil if there are none
 	reach           []netip.Prefix // networks, and the ranges counted as public
 	routeKey        string
 	anonymous       *Service
@@ -108,6 +110,9 @@ func (s *Service) compile(public []netip.Prefix) {
 	byText := func(a, b *rule) int { return cmp.Compare(a.text, b.text) }
 	s.allowed = newTrie(slices.SortedFunc(slices.Values(s.allow), byText), func(form string) string { return form })
 	s.denied = newTrie(slices.SortedFunc(slices.Values(s.deny), byText), loosen)
+	if len(s.guards.tokenPaths) > 0 {
+		s.tokenPaths = newTrie(s.guards.tokenPaths, loosen)
+	}
 	s.reach = slices.Concat(s.networks, public)
 	s.routeKey, s.anonymous = s.key(), &Service{name: s.name, reach: public}
 }
@@ -124,7 +129,7 @@ func (r route) key() string {
 func (s *Service) describe() string {
 	text := func(r *rule) string { return r.text }
 	return fmt.Sprintf("%q %q %q %q %s %s %q\n", s.name, sortedStrings(s.hosts, hostPattern.String),
-		sortedStrings(s.allow, text), sortedStrings(s.deny, text), s.routeKey, s.Redirects(), slices.Sorted(slices.Values(s.dnsTypes)))
+		sortedStrings(s.allow, text), sortedStrings(s.deny, text), s.routeKey, s.Redirects(), slices.Sorted(slices.Values(s.dnsTypes))) + s.guards.describe()
 }
 
 func sortedStrings[T comparable](items []T, spell func(T) string) []string {

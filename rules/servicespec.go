@@ -20,6 +20,7 @@ type serviceSpec struct {
 	redirects          Redirects
 	dnsTypes           []string
 	settings           []setting
+	guards             guards
 	fromPreset         bool
 	mirrors            []string // the base URLs at which its preset is aimed
 }
@@ -30,7 +31,7 @@ func (d *decoder) service(entry field) serviceSpec {
 		d.fail(entry.key.at, fmt.Sprintf("service name %q may hold only letters, digits, dots, - and _", clip(entry.key.value)))
 	}
 	o := d.object(entry.node, what, shape{
-		keys:     []string{"hosts", "allow", "deny", "credential", "networks", "dial", "protocol", "preset", "redirects", "dns_types", "env", "files", "git"},
+		keys:     []string{"hosts", "allow", "deny", "credential", "networks", "dial", "protocol", "preset", "redirects", "dns_types", "env", "files", "git", "foreign_credentials", "refuse_keys", "token_paths"},
 		reserved: []string{"ask", "limits", "meter", "repos", "push"},
 	})
 	o.at = entry.key.at
@@ -52,6 +53,7 @@ func (d *decoder) service(entry field) serviceSpec {
 		credential: d.credential(o.fields["credential"], "the credential of "+what, hasPreset),
 		redirects:  choice(d, o.fields["redirects"], "redirects", CheckRedirects, PassRedirects, FollowRedirects),
 		settings:   d.settings(o),
+		guards:     d.guards(o),
 	}
 	for _, item := range items(o.fields["dns_types"]) {
 		s.dnsTypes = append(s.dnsTypes, choice(d, item, "an entry of dns_types", "SRV", "TXT", "MX"))

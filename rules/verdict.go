@@ -39,6 +39,8 @@ const (
 	AmbiguousRequest    Reason = "ambiguous_request"
 	RedirectDenied      Reason = "redirect_denied"
 	ProtocolNotAllowed  Reason = "protocol_not_allowed"
+	ForeignCredential   Reason = "foreign_credential"
+	SecretInRequest     Reason = "secret_in_request"
 	LimitExceeded       Reason = "limit_exceeded"
 	UnknownTask         Reason = "unknown_task"
 	TaskEnded           Reason = "task_ended"

@@ -24,6 +24,7 @@ const (
 	Packet Kind = "packet"
 	Lease  Kind = "lease"
 	Task   Kind = "task"
+	Alert  Kind = "alert"
 )
 
 // A Phase tells apart the two records of a request that can change something.

@@ -182,10 +182,10 @@ func TestProxyMode(t *testing.T) {
 	}
 
 	as("one", call+"https://api.test/v1/things; curl -sS http://api.test/v1/plain")
-	as("two", "TOKEN="+started.Env["TOKEN"]+"; "+call+"https://api.test/v1/borrowed")
+	has(t, as("two", "TOKEN="+started.Env["TOKEN"]+"; "+call+"https://api.test/v1/borrowed"), `"reason":"foreign_credential"`)
 	seen := l.Seen().Requests
-	same(t, "requests", seen, "GET api.test/v1/things", "GET api.test/v1/plain", "GET api.test/v1/borrowed")
-	same(t, "credentials", append(seen[0].Header["Authorization"], seen[2].Header["Authorization"]...), "Bearer "+secret, "Bearer "+started.Env["TOKEN"])
+	same(t, "requests", seen, "GET api.test/v1/things", "GET api.test/v1/plain")
+	same(t, "credentials", seen[0].Header["Authorization"], "Bearer "+secret)
 	lacks(t, strings.Join(seen[1].Header["Proxy-Authorization"], ""), "Basic")
 
 	has(t, l.Sh(0, "curl -sS -x 127.0.0.1:3128 http://api.test/v1/things"), `"reason":"unknown_task"`)

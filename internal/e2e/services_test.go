@@ -137,7 +137,7 @@ func TestFollowedRedirects(t *testing.T) {
 	l.Env = append(l.Env, "API_KEY="+secret)
 	l.Write("policy.yaml", `version: 1
 services:
-  registry: {hosts: [api.test], allow: ["GET,POST /**"], redirects: follow, networks: [10.0.0.0/8], credential: {from: {env: API_KEY}, always: true}}
+  registry: {hosts: [api.test], allow: ["GET,POST /**"], redirects: follow, foreign_credentials: allow, networks: [10.0.0.0/8], credential: {from: {env: API_KEY}, always: true}}
   listed: {hosts: [cdn.test], allow: [GET /b]}
 `)
 	l.Handle(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

@@ -114,6 +114,12 @@ func (t *Task) recordLease(e broker.Event) {
 
 // report has nobody to give an error to. The log keeps it, and Begin acts on it.
 func (t *Task) report(r audit.Record, wanted rules.Request) {
+	if r.Reason == rules.SecretInRequest {
+		r.Path = t.broker.MaskLeaks(r.Path)
+		defer func() {
+			_ = t.write(audit.Record{ID: r.ID, Kind: audit.Alert, Host: r.Host, Port: r.Port, Method: r.Method, Path: r.Path, Reason: r.Reason, Message: r.Message, Service: r.Service})
+		}()
+	}
 	_ = t.write(r)
 	if (r.Reason != "" || r.Status == http.StatusUnauthorized || r.Kind == audit.DNS) && t.config.Observe != nil {
 		t.config.Observe(t.Masked(r).Printable(), wanted)

@@ -8,6 +8,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"maps"
 	"net/http"
 	"net/netip"
 	"os"
@@ -160,7 +162,11 @@ func (t *Task) Remains() *proxy.Session {
 func (t *Task) Policy() *rules.Policy { return t.policy }
 
 // Setup is the variables and files for a sandbox that finds the files in dir.
-func (t *Task) Setup(dir string) rules.Setup { return t.policy.Setup(t.Placeholders(), dir) }
+func (t *Task) Setup(dir string) rules.Setup {
+	setup := t.policy.Setup(t.Placeholders(), dir)
+	maps.Copy(setup.Env, t.broker.Canaries())
+	return setup
+}
 
 // Notices say how to supply the credentials without which services are of no use.
 func (t *Task) Notices() (notices []string) {
@@ -177,6 +183,19 @@ func (t *Task) Placeholders() map[string]string { return t.broker.Placeholders()
 
 // HoldsSecret reports whether text has a secret in it that the task has read.
 func (t *Task) HoldsSecret(text string) bool { return t.broker.Mask(text) != text }
+
+// ScreenName implements [dns.Task].
+func (t *Task) ScreenName(name string) error { return t.broker.ScreenName(name) }
+
+// Screen implements [proxy.Task].
+func (t *Task) Screen(service *rules.Service, r rules.Request, header http.Header) error {
+	return t.broker.Screen(service, r, header)
+}
+
+// ScreenBody implements [proxy.Task].
+func (t *Task) ScreenBody(service *rules.Service, r rules.Request, header http.Header, body io.Reader) (io.ReadCloser, error) {
+	return t.broker.ScreenBody(service, r, header, body)
+}
 
 // Inject implements [proxy.Task].
 func (t *Task) Inject(service *rules.Service, dest rules.Destination, r *http.Request) (string, error) {

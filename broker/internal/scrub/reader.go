@@ -16,6 +16,8 @@ type Reader struct {
 	From io.Reader
 	// Set is asked at every read, since a stream can outlast a secret's successor.
 	Set func() Set
+	// Refuse ends the stream at a match, in place of overwriting it.
+	Refuse bool
 
 	tail   []byte // the end of what was read, if it could begin a match
 	passed int    // how much of tail has gone on already
@@ -50,7 +52,12 @@ func (r *Reader) Read(p []byte) (int, error) {
 // After a broken stream, what is held never does: it may be most of a secret.
 func (r *Reader) settle(data []byte, err error) []byte {
 	set := r.Set()
-	set.Overwrite(data)
+	if !r.Refuse {
+		set.Overwrite(data)
+	} else if set.Contains(data) {
+		r.err = ErrFound
+		return nil
+	}
 	r.err = err
 	decided := len(data) - set.undecided(data)
 	from, to := r.passed, max(r.passed, decided)

@@ -3,7 +3,6 @@ package scrub
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
@@ -24,8 +23,8 @@ const minPattern = 6
 // A Set is the byte strings to overwrite. It never changes, and the zero Set is
 // empty.
 type Set struct {
-	// patterns is a function so that printing a Set shows nothing.
-	patterns func() [][]byte
+	// index is a function so that printing a Set shows nothing.
+	index func() *index
 }
 
 // NewSet returns the set of every known encoding of the secrets.
@@ -38,15 +37,18 @@ func NewSet(secrets ...string) Set {
 			}
 		}
 	}
-	// Longest first, so that a match inside a longer one leaves none of it.
-	slices.SortFunc(forms, func(a, b string) int { return cmp.Or(len(b)-len(a), cmp.Compare(a, b)) })
+	slices.Sort(forms)
 	var patterns [][]byte
 	for _, form := range slices.Compact(forms) {
 		if len(form) >= minPattern {
 			patterns = append(patterns, []byte(form))
 		}
 	}
-	return Set{func() [][]byte { return patterns }}
+	if len(patterns) == 0 {
+		return Set{}
+	}
+	x := newIndex(patterns)
+	return Set{func() *index { return x }}
 }
 
 // secretParts adds what gives a secret away by itself: all but the padding, and of
@@ -71,7 +73,7 @@ func escapeJSON(quoted, characters, format string) string {
 var percentEscape = regexp.MustCompile(`%[0-9A-F]{2}`)
 
 func encodings(secret string) []string {
-	forms := []string{secret, html.EscapeString(secret)}
+	forms := []string{secret, html.EscapeString(secret), fmt.Sprintf("%x", secret), fmt.Sprintf("%X", secret)}
 	query := url.QueryEscape(secret)
 	strict := strings.ReplaceAll(query, "+", "%20")
 	for _, escaped := range []string{query, strict, strings.ReplaceAll(strict, "%2F", "/"), url.PathEscape(secret), url.QueryEscape(query)} {
@@ -100,28 +102,45 @@ func base64Core(secret string, offset int) string {
 	return encoded[(offset*8+5)/6 : (offset+len(secret))*8/6]
 }
 
-func (s Set) all() [][]byte {
-	if s.patterns == nil {
-		return nil
+// WithKeys also matches what has the shape of a well-known key, but for ours.
+func (s Set) WithKeys(ours ...string) Set {
+	x := *s.get()
+	x.keys = &keyFinder{ours}
+	return Set{func() *index { return &x }}
+}
+
+var emptyIndex = newIndex(nil)
+
+func (s Set) get() *index {
+	if s.index == nil {
+		return emptyIndex
 	}
-	return s.patterns()
+	return s.index()
+}
+
+// Contains reports whether data has a match.
+func (s Set) Contains(data []byte) bool {
+	for range s.get().matches(data) {
+		return true
+	}
+	return false
 }
 
 // Overwrite replaces each match in data with filler of the same length.
 func (s Set) Overwrite(data []byte) {
-	for _, pattern := range s.all() {
-		for rest := data; ; {
-			i := bytes.Index(rest, pattern)
-			if i < 0 {
-				break
-			}
-			for j := range pattern {
-				rest[i+j] = filler
-			}
-			rest = rest[i+len(pattern):]
+	// All are found first, since filler would hide one that overlaps.
+	var found [][]byte
+	for start, end := range s.get().matches(data) {
+		found = append(found, data[start:end])
+	}
+	for _, match := range found {
+		for i := range match {
+			match[i] = filler
 		}
 	}
 }
+
+func (s Set) undecided(data []byte) int { return s.get().undecided(data) }
 
 // String returns text with each match overwritten.
 func (s Set) String(text string) string {
@@ -137,20 +156,7 @@ func (s Set) String(text string) string {
 
 // InName reports a match in a name whose letter case has been lost.
 func (s Set) InName(name string) bool {
-	return slices.ContainsFunc(s.all(), func(pattern []byte) bool {
+	return slices.ContainsFunc(s.get().patterns, func(pattern []byte) bool {
 		return len(pattern) <= len(name) && strings.Contains(strings.ToLower(name), string(bytes.ToLower(pattern)))
 	})
-}
-
-// undecided is the length of the longest end of data that could begin a match.
-func (s Set) undecided(data []byte) int {
-	longest := 0
-	for _, pattern := range s.all() {
-		for tail := data[max(0, len(data)-len(pattern)+1):]; len(tail) > longest; tail = tail[1:] {
-			if tail[0] == pattern[0] && bytes.HasPrefix(pattern, tail) {
-				longest = len(tail)
-			}
-		}
-	}
-	return longest
 }

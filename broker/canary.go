@@ -1,0 +1,156 @@
+package broker
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/exeat/exeat/broker/internal/scrub"
+	"github.com/exeat/exeat/rules"
+)
+
+const (
+	upperAlphabet = "ABCDEFGHIJKLMNOPQRSTUVWXYZ234567"
+	mixedAlphabet = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789"
+)
+
+// newCanary looks like what a variable of that name would hold.
+func newCanary(variable string) string {
+	prefix, alphabet, length := "", mixedAlphabet, 40
+	switch name := strings.ToUpper(variable); {
+	case strings.HasSuffix(name, "ACCESS_KEY_ID"):
+		prefix, alphabet, length = "AKIA", upperAlphabet, 16
+	case strings.HasPrefix(name, "GITHUB") || strings.HasPrefix(name, "GH_"):
+		prefix, length = "ghp_", 36
+	case strings.HasPrefix(name, "GITLAB"):
+		prefix, length = "glpat-", 20
+	case strings.HasPrefix(name, "NPM"):
+		prefix, length = "npm_", 36
+	case strings.HasPrefix(name, "ANTHROPIC"):
+		prefix, length = "sk-ant-api03-", 95
+	case strings.HasPrefix(name, "OPENAI"):
+		prefix, length = "sk-proj-", 156
+	case strings.HasPrefix(name, "STRIPE"):
+		prefix, length = "sk_live_", 99
+	case strings.HasPrefix(name, "GOOGLE") || strings.HasPrefix(name, "GEMINI"):
+		prefix, length = "AIza", 35
+	case strings.HasPrefix(name, "HF_"):
+		prefix, length = "hf_", 34
+	}
+	random := make([]byte, length)
+	_, _ = rand.Read(random)
+	for i, n := range random {
+		random[i] = alphabet[int(n)%len(alphabet)]
+	}
+	return prefix + string(random)
+}
+
+// leaks are what no request may carry.
+type leaks struct {
+	canaries map[string]string // by variable
+	// planted finds the canaries, and withKeys the shapes of keys as well.
+	planted, withKeys scrub.Set
+}
+
+func (b *Broker) plantCanaries() {
+	b.leaks.canaries = map[string]string{}
+	for _, variable := range b.policy.Canaries() {
+		b.leaks.canaries[variable] = newCanary(variable)
+	}
+	b.leaks.planted = scrub.NewSet(slices.Collect(maps.Values(b.leaks.canaries))...)
+	b.leaks.withKeys = b.leaks.planted.WithKeys(slices.Collect(maps.Values(b.placeholders))...)
+}
+
+// Canaries returns the variables with fake secrets that the sandbox gets.
+func (b *Broker) Canaries() map[string]string { return maps.Clone(b.leaks.canaries) }
+
+// leaksFor is false if there is nothing to look for. Service may be nil.
+func (b *Broker) leaksFor(service *rules.Service) (scrub.Set, bool) {
+	if service.RefusesKeys() {
+		return b.leaks.withKeys, true
+	}
+	return b.leaks.planted, len(b.leaks.canaries) > 0
+}
+
+// The message does not say that the secret is a canary.
+func leaked(where string) error {
+	return &rules.Refusal{Reason: rules.SecretInRequest, Message: fmt.Sprintf("%s holds a secret, which may not leave the sandbox", where)}
+}
+
+// ScreenName refuses a name with a canary in it, also across its dots.
+func (b *Broker) ScreenName(name string) error {
+	if len(b.leaks.canaries) > 0 && b.leaks.planted.InName(strings.ReplaceAll(name, ".", "")) {
+		return leaked("the host's name")
+	}
+	return nil
+}
+
+// Screen refuses a request with a canary in its name, URL or headers, or with the
+// shape of a key if service asks for that. Service is nil if none has the host.
+func (b *Broker) Screen(service *rules.Service, r rules.Request, header http.Header) error {
+	set, ok := b.leaksFor(service)
+	if !ok {
+		return nil
+	}
+	if err := b.ScreenName(r.Host.String()); err != nil {
+		return err
+	}
+	if decoded, _ := url.PathUnescape(r.Target); set.Contains([]byte(r.Method + " " + r.Target + " " + decoded)) {
+		return leaked("the URL")
+	}
+	for name, values := range header {
+		if set.InName(name) || set.Contains([]byte(strings.Join(values, " "))) {
+			return leaked("a header")
+		}
+	}
+	return nil
+}
+
+// ScreenBody does the same for a body, or for the frames of a WebSocket: the reader
+// ends with a refusal ahead of a match. It is nil if there is nothing to look for,
+// and closing it does not close body.
+func (b *Broker) ScreenBody(service *rules.Service, r rules.Request, header http.Header, body io.Reader) (io.ReadCloser, error) {
+	set, ok := b.leaksFor(service)
+	if !ok {
+		return nil, nil
+	}
+	current := func() scrub.Set { return set }
+	var screened io.ReadCloser
+	switch coding := codings(header); {
+	case r.WebSocket:
+		screened = io.NopCloser(&scrub.Frames{From: body, Set: current, Refuse: true})
+	case len(coding) == 0 && !compressesMessages(header):
+		screened = io.NopCloser(&scrub.Reader{From: body, Set: current, Refuse: true})
+	case len(coding) == 1 && scrub.CanDecode(coding[0]):
+		screened = scrub.Compressed(body, coding[0], current)
+	default:
+		return nil, errUnsearchable()
+	}
+	return explained{screened, leaked("the body"), errUnsearchable()}, nil
+}
+
+func errUnsearchable() error {
+	return &rules.Refusal{Reason: rules.AmbiguousRequest, Message: "the body cannot be searched for secrets", Hint: "send it uncompressed, or in one of gzip, deflate, br and zstd"}
+}
+
+// An explained stream gives a refusal for each of the scrubber's errors.
+type explained struct {
+	io.ReadCloser
+	found, doubt error
+}
+
+func (e explained) Read(p []byte) (int, error) {
+	n, err := e.ReadCloser.Read(p)
+	if errors.Is(err, scrub.ErrFound) {
+		err = e.found
+	} else if errors.Is(err, scrub.ErrDoubt) {
+		err = e.doubt
+	}
+	return n, err
+}

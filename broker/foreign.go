@@ -1,0 +1,205 @@
+package broker
+
+import (
+	"crypto/sha256"
+	"encoding/base64"
+	"fmt"
+	"net/http"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/exeat/exeat/rules"
+)
+
+// A key of the sandbox's own turns an allowed host into a place to upload to.
+
+// These match a name in lower case, with hyphens for underscores and dots.
+var (
+	keyHeader = regexp.MustCompile(`(authorization|authentication|api-?key|(auth|access|api|private|job|deploy|security|session|vault|consul|nomad|bearer|github|gitlab)-?token|(auth|access|application|app|subscription|license|functions|secret|client)-(key|secret)|^x-(token|key|auth))$`)
+	keyQuery  = regexp.MustCompile(`^(api-?key|(access|auth|api|oauth|private|job|bearer|id|refresh|session)-?token|(access|auth|subscription|secret)-?key|client-secret|password|x-(amz|goog)-credential|x-amz-security-token|x-goog-api-key|awsaccesskeyid|googleaccessid|key-pair-id)$`)
+	// vagueQuery holds a key only if its value is as long as one.
+	vagueQuery = regexp.MustCompile(`^(\$?key|token|auth|jwt|sig|signature)$`)
+	separators = strings.NewReplacer("_", "-", ".", "-")
+)
+
+const (
+	minKeyLength = 20
+	// maxDressing is what may stand around a placeholder, as in `Token token="…"`.
+	maxDressing = 18
+	// maxGranted bounds the cookies and signed URLs that are remembered for a task.
+	maxGranted = 4096
+)
+
+func normalName(name string) string { return separators.Replace(strings.ToLower(name)) }
+
+// checkForeign refuses a request to a brokered host that has a credential which the
+// task was not given.
+func (b *Broker) checkForeign(service *rules.Service, dest rules.Destination, r *http.Request) error {
+	if service.AllowsForeign() || !b.policy.Brokers(dest) {
+		return nil
+	}
+	var slots []rules.Slot
+	if c := b.credentials[service]; c != nil {
+		slots = c.Slots
+		// An LFS server hands our own header back for the download, and so the client
+		// sends it scrubbed. With always, it is replaced.
+		kind := slots[0].Kind
+		if c.Always && (kind == rules.AsBasic || kind == rules.AsBearer) && strings.Contains(r.Header.Get("Authorization"), "XXXXXXXX") {
+			r.Header.Del("Authorization")
+		}
+	}
+	where := b.foreignHeader(dest.Host, slots, r.Header)
+	if where == "" {
+		where = b.foreignQuery(dest.Host, slots, r.URL.RawQuery)
+	}
+	if where == "" {
+		return nil
+	}
+	return &rules.Refusal{
+		Reason:  rules.ForeignCredential,
+		Message: fmt.Sprintf("%.80s holds a credential that is not this task's, and %s takes only the gateway's", where, dest.Host),
+		Hint:    `send the placeholder, or none; the gateway's operator can lift this with "foreign_credentials: allow"`,
+	}
+}
+
+func isSlot(slots []rules.Slot, kind rules.SlotKind, name string) bool {
+	return slices.ContainsFunc(slots, func(s rules.Slot) bool { return s.Kind == kind && normalName(s.Name) == name })
+}
+
+func (b *Broker) foreignHeader(host rules.Host, slots []rules.Slot, header http.Header) string {
+	for name, values := range header {
+		isOwn := b.isOwnValue
+		switch normal := normalName(name); {
+		case normal == "cookie":
+			isOwn = func(line string) bool { return b.wereSet(host, line) }
+		case normal == "sec-websocket-protocol":
+			// Browsers have no other way to send a key.
+			isOwn = func(list string) bool {
+				return !slices.ContainsFunc(strings.Split(list, ","), func(word string) bool { return keyInProtocol.MatchString(word) })
+			}
+		case !keyHeader.MatchString(normal) && !isSlot(slots, rules.AsHeader, normal):
+			continue
+		}
+		if slices.ContainsFunc(values, func(value string) bool { return !isOwn(value) }) {
+			return "the header " + name
+		}
+	}
+	return ""
+}
+
+var (
+	keyInProtocol = regexp.MustCompile(`(?i)api-?key|bearer|token`)
+	signedBy      = regexp.MustCompile(`Credential=([^/]*)/`)
+)
+
+// isOwnValue takes a header with a placeholder or with nothing, such as the bare
+// scheme that a script sends when its variable is empty.
+func (b *Broker) isOwnValue(value string) bool {
+	scheme, rest, _ := strings.Cut(value, " ")
+	switch rest = strings.TrimSpace(rest); strings.ToLower(scheme) {
+	case "":
+		return true
+	case "bearer", "token":
+		if rest == "" || b.isPlaceholder(rest) {
+			return true
+		}
+	case "basic":
+		pair, err := base64.StdEncoding.DecodeString(rest)
+		user, password, _ := strings.Cut(string(pair), ":")
+		// Servers take a key from either half, so the other must be too short for one.
+		return err == nil && (user+password == "" ||
+			b.isPlaceholder(password) && (len(user) < minKeyLength || strings.Contains(user, "@") || b.isPlaceholder(user)) ||
+			b.isPlaceholder(user) && (len(password) <= 1 || password == "x-oauth-basic" || password == "api_token"))
+	case "aws4-hmac-sha256":
+		keys := signedBy.FindAllStringSubmatch(rest, -1)
+		return len(keys) == 1 && b.isPlaceholder(keys[0][1])
+	}
+	for _, placeholder := range b.placeholders {
+		if before, after, found := strings.Cut(value, placeholder); found && len(before+after) <= maxDressing && !strings.Contains(before+after, ",") {
+			return true
+		}
+	}
+	return false
+}
+
+func (b *Broker) isPlaceholder(text string) bool {
+	for _, placeholder := range b.placeholders {
+		if text == placeholder {
+			return true
+		}
+	}
+	return b.issued.Contains(text)
+}
+
+func queryPairs(query string) []string {
+	return strings.FieldsFunc(query, func(c rune) bool { return c == '&' || c == ';' })
+}
+
+func (b *Broker) foreignQuery(host rules.Host, slots []rules.Slot, query string) string {
+	for _, pair := range queryPairs(query) {
+		rawKey, rawValue, _ := strings.Cut(pair, "=")
+		key, _ := url.QueryUnescape(rawKey)
+		key, _, _ = strings.Cut(normalName(strings.TrimSpace(key)), "[")
+		if rawValue == "" || !isSlot(slots, rules.AsQuery, key) && !keyQuery.MatchString(key) && (len(rawValue) < minKeyLength || !vagueQuery.MatchString(key)) {
+			continue
+		}
+		value, _ := url.QueryUnescape(rawValue)
+		if key == "x-amz-credential" {
+			value, _, _ = strings.Cut(value, "/")
+		}
+		if !b.isPlaceholder(value) && !b.granted.Contains(grant(host.String(), "query", pair)) {
+			return "the query parameter " + key
+		}
+	}
+	return ""
+}
+
+func grant(host, kind, pair string) [sha256.Size]byte {
+	return sha256.Sum256([]byte(host + " " + kind + " " + pair))
+}
+
+// wereSet reports whether the host, or one that shares its domain, set each cookie.
+func (b *Broker) wereSet(host rules.Host, line string) bool {
+	for cookie := range strings.SplitSeq(line, ";") {
+		cookie = strings.TrimSpace(cookie)
+		known := cookie == ""
+		for domain, more := host.String(), true; more && !known; _, domain, more = strings.Cut(domain, ".") {
+			_, known = b.granted.Get(grant(domain, "cookie", cookie))
+		}
+		if !known {
+			return false
+		}
+	}
+	return true
+}
+
+// noteGrants remembers the cookies and the signed redirect that a brokered host gives.
+func (b *Broker) noteGrants(dest rules.Destination, r *http.Response) {
+	host := dest.Host.String()
+	for _, line := range r.Header["Set-Cookie"] {
+		pair, _, _ := strings.Cut(line, ";")
+		domain := host
+		if cookie, err := http.ParseSetCookie(line); err == nil && cookie.Domain != "" {
+			if wider := strings.ToLower(strings.TrimPrefix(cookie.Domain, ".")); strings.HasSuffix(host, "."+wider) {
+				domain = wider
+			}
+		}
+		b.granted.Add(grant(domain, "cookie", strings.TrimSpace(pair)), struct{}{})
+	}
+	to, err := url.Parse(r.Header.Get("Location"))
+	if err != nil {
+		return
+	}
+	if to.Host != "" {
+		host = strings.ToLower(to.Hostname())
+	}
+	asked, _ := url.QueryUnescape(r.Request.URL.RequestURI())
+	for _, pair := range queryPairs(to.RawQuery) {
+		// What the sandbox had the host repeat is not the host's own.
+		if _, value, _ := strings.Cut(pair, "="); !strings.Contains(asked, value) {
+			b.granted.Add(grant(host, "query", pair), struct{}{})
+		}
+	}
+}

@@ -1,0 +1,194 @@
+package scrub
+
+import (
+	"compress/flate"
+	"compress/gzip"
+	"compress/zlib"
+	"errors"
+	"io"
+	"iter"
+	"slices"
+
+	"github.com/andybalholm/brotli"
+	"github.com/klauspost/compress/zstd"
+)
+
+const (
+	// maxUnchecked bounds the compressed bytes that have given no output yet.
+	maxUnchecked = 8 << 20
+	// maxWindow is four times what RFC 9659 allows zstd in HTTP.
+	maxWindow = 32 << 20
+)
+
+// The errors with which a stream is broken.
+var (
+	ErrFound = errors.New("the stream holds a secret")
+	ErrDoubt = errors.New("the stream cannot be searched for secrets")
+)
+
+// CanDecode reports whether coding, in lower case, is one that [Compressed] takes.
+func CanDecode(coding string) bool {
+	return coding == "gzip" || coding == "x-gzip" || coding == "deflate" || coding == "br" || coding == "zstd"
+}
+
+// Compressed passes a compressed stream on byte for byte, each byte once what it
+// decodes to has been searched. A match cannot be overwritten, and so ends it.
+// Closing it does not close from, and must not overlap a Read.
+func Compressed(from io.Reader, coding string, set func() Set) io.ReadCloser {
+	next, stop := iter.Pull2(func(yield func([]byte, error) bool) {
+		g := &gate{from: from, set: set, yield: yield}
+		if err := g.run(coding); !g.stopped {
+			yield(nil, err)
+		}
+	})
+	return &pulled{next: next, stop: stop}
+}
+
+type pulled struct {
+	next  func() ([]byte, error, bool)
+	stop  func()
+	ready []byte
+	err   error
+}
+
+func (p *pulled) Read(b []byte) (int, error) {
+	for len(p.ready) == 0 && p.err == nil {
+		var more bool
+		if p.ready, p.err, more = p.next(); !more {
+			p.err = io.ErrClosedPipe
+		}
+	}
+	n := copy(b, p.ready)
+	if p.ready = p.ready[n:]; n > 0 {
+		return n, nil
+	}
+	return 0, p.err
+}
+
+func (p *pulled) Close() error {
+	p.stop()
+	return nil
+}
+
+// A gate feeds a decoder, and so learns how far its output accounts for the input:
+// a decoder that comes for more has handed over all that it last gave.
+type gate struct {
+	from    io.Reader
+	set     func() Set
+	yield   func([]byte, error) bool
+	stopped bool
+
+	held []byte
+	// Offsets into held, of what may go on, what gave output with no possible start
+	// of a match at its end, and what the decoder has taken.
+	safe, clean, taken int
+	raw                window // for a file name or a comment, which no decoder shows
+	err                error  // of from, or ours
+}
+
+// A window searches a stream that comes in pieces.
+type window struct{ tail []byte }
+
+func (w *window) finds(set Set, piece []byte) bool {
+	if len(w.tail) > 0 {
+		piece = append(w.tail, piece...)
+	}
+	found := set.Contains(piece)
+	w.tail = append(w.tail[:0], piece[len(piece)-set.undecided(piece):]...)
+	return found
+}
+
+func (g *gate) run(coding string) error {
+	if err := g.fill(); err != nil {
+		return err // an empty body is sound
+	}
+	decoded, err := g.decoder(coding)
+	var text window
+	for buffer := make([]byte, 32<<10); err == nil; {
+		var n int
+		if n, err = decoded.Read(buffer); text.finds(g.set(), buffer[:n]) {
+			return ErrFound
+		}
+		if g.clean = g.safe; len(text.tail) <= maxPassed {
+			g.clean = g.taken
+		}
+	}
+	if closer, ok := decoded.(interface{ Close() }); ok {
+		closer.Close()
+	}
+	switch rest := g.fill(); {
+	case rest != nil && rest != io.EOF: //nolint:errorlint // An error that wraps EOF is a broken stream.
+		return rest
+	case rest == nil || err != io.EOF: //nolint:errorlint // Likewise.
+		return ErrDoubt
+	}
+	g.safe = len(g.held)
+	g.release()
+	return io.EOF
+}
+
+func (g *gate) decoder(coding string) (io.Reader, error) {
+	switch coding {
+	case "br":
+		return brotli.NewReader(g), nil
+	case "zstd":
+		return zstd.NewReader(g, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxWindow), zstd.WithDecoderLowmem(true))
+	case "deflate":
+		// Some servers leave out the zlib wrapper.
+		if g.held[0]&0x0f != 8 {
+			return flate.NewReader(g), nil
+		}
+		return zlib.NewReader(g)
+	}
+	return gzip.NewReader(g)
+}
+
+func (g *gate) release() {
+	if g.safe > 0 && !g.stopped {
+		g.stopped = !g.yield(g.held[:g.safe], nil)
+		g.held, g.clean, g.taken, g.safe = g.held[g.safe:], max(0, g.clean-g.safe), g.taken-g.safe, 0
+	}
+}
+
+// fill makes sure that the decoder has something to take. It hands on what is safe
+// before it waits.
+func (g *gate) fill() error {
+	for g.taken == len(g.held) {
+		if g.err != nil {
+			return g.err
+		}
+		if g.release(); g.stopped || len(g.held) > maxUnchecked {
+			g.err = ErrDoubt
+			continue
+		}
+		g.held = slices.Grow(g.held, 32<<10)
+		var n int
+		n, g.err = g.from.Read(g.held[len(g.held):cap(g.held)])
+		if g.raw.finds(g.set(), g.held[len(g.held):len(g.held)+n]) {
+			n, g.err = 0, ErrFound
+		}
+		g.held = g.held[:len(g.held)+n]
+	}
+	return nil
+}
+
+func (g *gate) Read(p []byte) (int, error) {
+	g.safe = g.clean
+	if err := g.fill(); err != nil {
+		return 0, err
+	}
+	n := copy(p, g.held[g.taken:])
+	g.taken += n
+	return n, nil
+}
+
+// ReadByte keeps flate from reading ahead.
+func (g *gate) ReadByte() (byte, error) {
+	if g.safe = g.clean; g.taken == len(g.held) {
+		if err := g.fill(); err != nil {
+			return 0, err
+		}
+	}
+	g.taken++
+	return g.held[g.taken-1], nil
+}

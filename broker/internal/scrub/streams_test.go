@@ -1,0 +1,208 @@
+package scrub
+
+import (
+	"bytes"
+	"compress/flate"
+	"compress/gzip"
+	"compress/zlib"
+	"encoding/base64"
+	"errors"
+	"io"
+	"math/rand/v2"
+	"strings"
+	"testing"
+	"testing/iotest"
+
+	"github.com/andybalholm/brotli"
+	"github.com/klauspost/compress/zstd"
+	"pgregory.net/rapid"
+)
+
+type packer interface {
+	io.WriteCloser
+	Flush() error
+}
+
+type codec struct {
+	coding string
+	pack   func(io.Writer) packer
+	unpack func(io.Reader) (io.Reader, error)
+}
+
+var codecs = []codec{
+	{"gzip", func(w io.Writer) packer { return gzip.NewWriter(w) }, func(r io.Reader) (io.Reader, error) { return gzip.NewReader(r) }},
+	{"deflate", func(w io.Writer) packer { return zlib.NewWriter(w) }, func(r io.Reader) (io.Reader, error) { return zlib.NewReader(r) }},
+	{"deflate", func(w io.Writer) packer { p, _ := flate.NewWriter(w, 6); return p }, func(r io.Reader) (io.Reader, error) { return flate.NewReader(r), nil }},
+	{"br", func(w io.Writer) packer { return brotli.NewWriter(w) }, func(r io.Reader) (io.Reader, error) { return brotli.NewReader(r), nil }},
+	{"zstd", func(w io.Writer) packer { p, _ := zstd.NewWriter(w, zstd.WithEncoderConcurrency(1)); return p }, func(r io.Reader) (io.Reader, error) {
+		return zstd.NewReader(r, zstd.WithDecoderConcurrency(1))
+	}},
+}
+
+func theSet() func() Set {
+	set := NewSet(secret)
+	return func() Set { return set }
+}
+
+type pieces struct {
+	io.Reader
+	size int
+}
+
+func (p pieces) Read(b []byte) (int, error) { return p.Reader.Read(b[:min(len(b), p.size)]) }
+
+func TestCompressedDataPassesWholeOrNotAsFarAsASecret(t *testing.T) {
+	set := theSet()
+	rapid.Check(t, func(t *rapid.T) {
+		c := rapid.SampledFrom(codecs).Draw(t, "codec")
+		parts := rapid.SliceOfN(rapid.SampledFrom([]string{secret[:9], secret[9:], "", "text\n", strings.Repeat("long ", 20_000)}), 0, 6).Draw(t, "parts")
+		var wire bytes.Buffer
+		p := c.pack(&wire)
+		for _, part := range parts {
+			if _, _ = io.WriteString(p, part); rapid.Bool().Draw(t, "flush") {
+				_ = p.Flush()
+			}
+		}
+		_ = p.Close()
+		stream := Compressed(pieces{bytes.NewReader(wire.Bytes()), rapid.IntRange(1, 300).Draw(t, "size")}, c.coding, set)
+		defer stream.Close()
+		got, err := io.ReadAll(stream)
+		before, _, holds := strings.Cut(strings.Join(parts, ""), secret)
+		if !holds {
+			if err != nil || !bytes.Equal(got, wire.Bytes()) {
+				t.Fatalf("%d of %d bytes came, %v", len(got), wire.Len(), err)
+			}
+			return
+		}
+		var text []byte
+		if unpacked, err := c.unpack(bytes.NewReader(got)); err == nil {
+			text, _ = io.ReadAll(unpacked)
+		}
+		if !errors.Is(err, ErrFound) || len(text) > len(before)+maxPassed {
+			t.Fatalf("the client can read %d bytes, and the secret is at %d; %v", len(text), len(before), err)
+		}
+	})
+}
+
+func TestAFlushedCompressedStreamStaysLive(t *testing.T) {
+	for _, c := range codecs {
+		var wire bytes.Buffer
+		p := c.pack(&wire)
+		_, _ = io.WriteString(p, "data: yes")
+		_ = p.Flush()
+		waiting := errors.New("the origin is waiting")
+		got, err := io.ReadAll(Compressed(io.MultiReader(bytes.NewReader(wire.Bytes()), iotest.ErrReader(waiting)), c.coding, theSet()))
+		if !bytes.Equal(got, wire.Bytes()) || !errors.Is(err, waiting) {
+			t.Errorf("%s: %d of %d bytes came, %v", c.coding, len(got), wire.Len(), err)
+		}
+	}
+}
+
+func TestDoubtBreaksACompressedStream(t *testing.T) {
+	for _, c := range codecs {
+		var wire bytes.Buffer
+		p := c.pack(&wire)
+		_, _ = io.WriteString(p, "some text")
+		_ = p.Close()
+		for _, data := range []string{wire.String() + "trailing", wire.String()[:wire.Len()-2], wire.String() + secret} {
+			if got, err := io.ReadAll(Compressed(strings.NewReader(data), c.coding, theSet())); err == nil || bytes.Contains(got, []byte("l1ve")) {
+				t.Errorf("%s: %q came as %q", c.coding, data, got)
+			}
+		}
+	}
+}
+
+func frame(first byte, payload string, mask []byte) []byte {
+	out := []byte{first, byte(len(payload))}
+	if len(payload) > 125 {
+		out = []byte{first, 126, byte(len(payload) >> 8), byte(len(payload))}
+	}
+	if mask == nil {
+		return append(out, payload...)
+	}
+	out[1] |= 0x80
+	out = append(out, mask...)
+	for i := range len(payload) {
+		out = append(out, payload[i]^mask[i%4])
+	}
+	return out
+}
+
+func TestAMessageIsOneTextHoweverItIsCut(t *testing.T) {
+	set := theSet()
+	rapid.Check(t, func(t *rapid.T) {
+		text := strings.Join(rapid.SliceOf(rapid.SampledFrom([]string{secret, secret[:9], strings.Repeat("x", 200)})).Draw(t, "parts"), "")
+		clean := set().String(text)
+		var wire, want, masked []byte
+		for at, first := 0, byte(1); first&0x80 == 0; {
+			end := rapid.IntRange(at, len(text)).Draw(t, "end")
+			if at > 0 {
+				first = 0
+			}
+			if end == len(text) {
+				first |= 0x80
+			}
+			wire, want = append(wire, frame(first, text[at:end], nil)...), append(want, frame(first, clean[at:end], nil)...)
+			masked, at = append(masked, frame(first, text[at:end], []byte{1, 2, 3, 4})...), end
+			if rapid.Bool().Draw(t, "ping") {
+				wire, want = append(wire, frame(0x89, secret, nil)...), append(want, frame(0x89, set().String(secret), nil)...)
+			}
+		}
+		size := rapid.IntRange(1, 100).Draw(t, "size")
+		if got, err := io.ReadAll(&Frames{From: pieces{bytes.NewReader(wire), size}, Set: set}); err != nil || !bytes.Equal(got, want) {
+			t.Fatalf("got %q, %v; want %q", got, err, want)
+		}
+		got, err := io.ReadAll(&Frames{From: pieces{bytes.NewReader(masked), size}, Set: set, Refuse: true})
+		if errors.Is(err, ErrFound) != (clean != text) || bytes.Equal(got, masked) != (clean == text) {
+			t.Fatalf("from a client, %d of %d bytes came, %v", len(got), len(masked), err)
+		}
+	})
+	if _, err := io.ReadAll(&Frames{From: bytes.NewReader(frame(0xc1, "compressed", nil)), Set: set}); !errors.Is(err, ErrDoubt) {
+		t.Errorf("a compressed frame gave %v", err)
+	}
+}
+
+func TestTheShapesOfKeys(t *testing.T) {
+	token := "ghp_" + strings.Repeat("a1B", 12)
+	set := Set{}.WithKeys("ghp_" + strings.Repeat("z", 36))
+	for text, want := range map[string]bool{
+		"token=" + token:                           true,
+		`"a\n` + token:                             true,
+		"id%3DAKIA" + strings.Repeat("Q7", 8):      true,
+		"-----BEGIN OPENSSH PRIVATE" + " KEY-----": true,
+		token[:39]:                                 false,
+		"xAKIA" + strings.Repeat("Q7", 8):          false,
+		"ghp_" + strings.Repeat("z", 36):           false,
+		"ASIA is large, and npm_config_registry":   false,
+	} {
+		_, err := io.ReadAll(&Reader{From: strings.NewReader(text), Set: func() Set { return set }, Refuse: true})
+		_, split := io.ReadAll(&Reader{From: iotest.OneByteReader(strings.NewReader(text)), Set: func() Set { return set }, Refuse: true})
+		if (err != nil) != want || want && split == nil {
+			t.Errorf("%q: %v, and byte by byte %v", text, err, split)
+		}
+	}
+}
+
+// The text is base64, which has the alphabet of the secrets.
+func BenchmarkSearch(b *testing.B) {
+	random, _ := io.ReadAll(io.LimitReader(rand.NewChaCha8([32]byte{}), 6<<20))
+	text := base64.StdEncoding.AppendEncode(nil, random)
+	three := NewSet("sk-ant-api03-"+strings.Repeat("Ab3-x", 19), "ghp_0123456789abcdefghijABCDEFGHIJ012345", "wJalrXUtnFEMI/K7MDENG/bPxRfiCYzzzzzzzKEY")
+	for name, r := range map[string]Reader{
+		"scrub":       {Set: func() Set { return three }},
+		"scrub-short": {Set: func() func() Set { s := NewSet("hunter22"); return func() Set { return s } }()},
+		"canaries":    {Set: func() Set { return three }, Refuse: true},
+		"shapes":      {Set: func() func() Set { s := three.WithKeys(); return func() Set { return s } }(), Refuse: true},
+	} {
+		b.Run(name, func(b *testing.B) {
+			b.SetBytes(int64(len(text)))
+			for buffer := make([]byte, 32<<10); b.Loop(); {
+				reader := r
+				reader.From = bytes.NewReader(text)
+				if n, err := io.CopyBuffer(struct{ io.Writer }{io.Discard}, &reader, buffer); n != int64(len(text)) {
+					b.Fatal(err)
+				}
+			}
+		})
+	}
+}
