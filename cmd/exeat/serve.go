@@ -34,6 +34,9 @@ round it. It prints "ready" on stderr once it enforces.`,
 			if policy == "" {
 				return usageError{errors.New("pass --policy with a file, or a directory of them")}
 			}
+			if err := checkCASource(cmd, o.CA); err != nil {
+				return err
+			}
 			if o.Policies, err = gateway.LoadPolicies(policy); err != nil {
 				return err
 			}
@@ -42,6 +45,7 @@ round it. It prints "ready" on stderr once it enforces.`,
 			}
 			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 			defer stop()
+			o.Notify = printNotice
 			o.Ready = func(listening net.Addr) {
 				fmt.Fprintf(os.Stderr, "exeat: listening on %s, recording to %s\nready\n", listening, o.AuditPath())
 			}
@@ -53,6 +57,7 @@ round it. It prints "ready" on stderr once it enforces.`,
 	flags.StringVar(&policy, "policy", "", "follow the policy at `PATH`, or offer each one in that directory")
 	flags.StringVar(&o.Listen, "listen", "127.0.0.1:3128", "listen on `ADDR`")
 	flags.StringVar(&o.Export, "export", "", "write ca.pem, bundle.pem and env into `DIR`")
+	addCASource(cmd, &o.CA)
 	addGateway(cmd, &o.Options)
 	withVariables(cmd)
 	return cmd

@@ -109,6 +109,23 @@ func (c Client) Follow(ctx context.Context, id string) (<-chan struct{}, error) 
 	return ended, nil
 }
 
+// FollowCA returns once every gateway has exported the stored CA.
+func (c Client) FollowCA(ctx context.Context) error {
+	paths, err := sockets(c.State)
+	errs := make([]error, len(paths))
+	var telling sync.WaitGroup
+	for i, socket := range paths {
+		telling.Go(func() {
+			_, err := call[struct{}](ctx, callTimeout, socket, http.MethodPost, "/v1/ca/follow", nil)
+			if err != nil && !errors.Is(err, errGone) && !errors.Is(err, io.EOF) {
+				errs[i] = fmt.Errorf("the CA is changed, but the gateway at %s has not followed: %w", filepath.Base(socket), err)
+			}
+		})
+	}
+	telling.Wait()
+	return errors.Join(append(errs, err)...)
+}
+
 // askAll returns the answers by socket.
 func askAll[T any](ctx context.Context, state, path string) (map[string]T, error) {
 	paths, err := sockets(state)

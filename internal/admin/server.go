@@ -47,6 +47,8 @@ type Gateway interface {
 	Policies() []string
 	StartTask(StartRequest) (Started, error)
 	Tasks() []*task.Task
+	// FollowCA brings the exported files up to date with the stored CA.
+	FollowCA() error
 }
 
 // A Server is one process's socket.
@@ -97,6 +99,7 @@ func routes(g Gateway) http.Handler {
 		}
 	}
 	mux.HandleFunc("GET /v1/policies", func(w http.ResponseWriter, _ *http.Request) { reply(w, g.Policies(), nil) })
+	mux.HandleFunc("POST /v1/ca/follow", func(w http.ResponseWriter, _ *http.Request) { reply(w, struct{}{}, g.FollowCA()) })
 	mux.HandleFunc("GET /v1/tasks", func(w http.ResponseWriter, _ *http.Request) {
 		infos := []task.Info{}
 		for _, t := range g.Tasks() {

@@ -16,7 +16,7 @@ func SystemBundles() []string {
 	}
 }
 
-// Bundle is the root certificate, then those in added, then the roots that this
+// Bundle is [Authority.PEM], then those in added, then the roots that this
 // machine trusts.
 func (a *Authority) Bundle(added []byte) []byte {
 	ours := appendCertificates(a.PEM(), added)

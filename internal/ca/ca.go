@@ -4,15 +4,14 @@ package ca
 
 import (
 	"crypto/ecdsa"
-	"crypto/elliptic"
 	"crypto/rand"
 	"crypto/sha256"
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
-	"encoding/pem"
 	"fmt"
 	"net"
+	"slices"
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -32,68 +31,57 @@ const (
 	maxCommonName = 64
 )
 
-// An Authority signs leaves under one root.
+// An Authority signs leaves with one CA, and may have the root of the next.
 type Authority struct {
-	root    *x509.Certificate
-	rootKey *ecdsa.PrivateKey
+	active  *issuer
+	roots   []byte
 	leafKey *ecdsa.PrivateKey
 	leaves  *lru.Cache[rules.Host, *tls.Certificate]
 }
 
 // New makes an authority whose key lives only in memory.
 func New() (*Authority, error) {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	active, err := newRoot(rootLife)
 	if err != nil {
 		return nil, err
 	}
-	now := time.Now()
-	template := &x509.Certificate{
-		// Trust stores look roots up by name, so each needs its own.
-		Subject:               pkix.Name{Organization: []string{"Exeat"}, CommonName: "Exeat CA " + rand.Text()[:10]},
-		NotBefore:             now.Add(-clockSlack),
-		NotAfter:              now.Add(rootLife),
-		KeyUsage:              x509.KeyUsageCertSign | x509.KeyUsageCRLSign,
-		BasicConstraintsValid: true,
-		IsCA:                  true,
-		MaxPathLenZero:        true,
-	}
-	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
-	if err != nil {
-		return nil, err
-	}
-	root, err := x509.ParseCertificate(der)
-	if err != nil {
-		return nil, err
-	}
-	return newAuthority(root, key)
+	return newAuthority(contents{active: active})
 }
 
-func newAuthority(root *x509.Certificate, rootKey *ecdsa.PrivateKey) (*Authority, error) {
-	leafKey, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+func newAuthority(c contents) (*Authority, error) {
+	leafKey, err := newKey()
 	if err != nil {
 		return nil, err
+	}
+	roots := encodeCertificates(c.active.root())
+	if c.staged != nil && !c.staged.root().Equal(c.active.root()) {
+		roots = append(roots, encodeCertificates(c.staged.root())...)
 	}
 	leaves, err := lru.New[rules.Host, *tls.Certificate](maxLeaves)
-	return &Authority{root: root, rootKey: rootKey, leafKey: leafKey, leaves: leaves}, err
+	return &Authority{active: c.active, roots: roots, leafKey: leafKey, leaves: leaves}, err
 }
 
-// PEM is the root certificate.
-func (a *Authority) PEM() []byte {
-	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: a.root.Raw})
-}
+// PEM is what a sandbox must trust: the root, and that of a staged CA.
+func (a *Authority) PEM() []byte { return slices.Clone(a.roots) }
+
+// Fingerprint names the CA that signs.
+func (a *Authority) Fingerprint() string { return fingerprint(a.active.chain[0]) }
 
 // Leaf returns a certificate for host and no other name, so that no client
 // carries requests for two hosts over one connection.
 func (a *Authority) Leaf(host rules.Host) (*tls.Certificate, error) {
 	now := time.Now()
-	if cert, ok := a.leaves.Get(host); ok && now.After(cert.Leaf.NotBefore) && now.Add(clockSlack).Before(cert.Leaf.NotAfter) {
+	if err := a.active.validAt(now); err != nil {
+		return nil, err
+	}
+	if cert, ok := a.leaves.Get(host); ok && a.fresh(cert.Leaf, now) {
 		return cert, nil
 	}
 	template, err := a.leafTemplate(host, now)
 	if err != nil {
 		return nil, err
 	}
-	der, err := x509.CreateCertificate(rand.Reader, template, a.root, a.leafKey.Public(), a.rootKey)
+	der, err := x509.CreateCertificate(rand.Reader, template, a.active.chain[0], a.leafKey.Public(), a.active.key)
 	if err != nil {
 		return nil, fmt.Errorf("signing a certificate for %s: %w", host, err)
 	}
@@ -102,8 +90,16 @@ func (a *Authority) Leaf(host rules.Host) (*tls.Certificate, error) {
 		return nil, err
 	}
 	cert := &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: a.leafKey, Leaf: leaf}
+	for _, intermediate := range a.active.chain[:len(a.active.chain)-1] {
+		cert.Certificate = append(cert.Certificate, intermediate.Raw)
+	}
 	a.leaves.Add(host, cert)
 	return cert, nil
+}
+
+// fresh also holds for a leaf that ends with its CA, which none could outlast.
+func (a *Authority) fresh(leaf *x509.Certificate, now time.Time) bool {
+	return now.After(leaf.NotBefore) && (now.Add(clockSlack).Before(leaf.NotAfter) || leaf.NotAfter.Equal(a.active.expires()))
 }
 
 func (a *Authority) leafTemplate(host rules.Host, now time.Time) (*x509.Certificate, error) {
@@ -115,7 +111,7 @@ func (a *Authority) leafTemplate(host rules.Host, now time.Time) (*x509.Certific
 	template := &x509.Certificate{
 		Subject:               pkix.Name{Organization: []string{"Exeat"}},
 		NotBefore:             now.Add(-clockSlack),
-		NotAfter:              now.Add(leafLife),
+		NotAfter:              slices.MinFunc([]time.Time{now.Add(leafLife), a.active.expires()}, time.Time.Compare),
 		KeyUsage:              x509.KeyUsageDigitalSignature,
 		ExtKeyUsage:           []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
 		BasicConstraintsValid: true,

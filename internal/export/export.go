@@ -86,20 +86,26 @@ func Write(dir string, trust Trust, env map[string]string) (map[string]string, e
 	}
 	maps.Copy(all, env)
 	maps.Copy(all, Variables(dir))
-	err = os.MkdirAll(dir, 0o755)
-	for name, data := range trust.Files() {
-		if err == nil {
-			err = replace(dir, name, data, 0o644)
-		}
-	}
-	// This comes last, so that whoever waits for it finds the others.
-	if err == nil {
-		err = replace(dir, EnvFile, []byte(Lines(all)), mode)
-	}
-	if err != nil {
+	if err := fill(dir, trust, []byte(Lines(all)), mode); err != nil {
 		return nil, fmt.Errorf("cannot export: %w; give --export a directory that you can write", err)
 	}
 	return all, nil
+}
+
+func fill(dir string, trust Trust, env []byte, mode os.FileMode) error {
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	root, err := openDir(dir)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	if err := trust.writeInto(root); err != nil {
+		return err
+	}
+	// This comes last, so that whoever waits for it finds the others.
+	return replace(root, EnvFile, env, mode)
 }
 
 // Lines gives variables as NAME=value, one to a line.
@@ -109,18 +115,4 @@ func Lines(env map[string]string) string {
 		out.WriteString(name + "=" + env[name] + "\n")
 	}
 	return out.String()
-}
-
-// replace never writes through a link that a sandbox left in the file's place.
-func replace(dir, name string, data []byte, mode os.FileMode) error {
-	file, err := os.CreateTemp(dir, "."+name)
-	if err != nil {
-		return err
-	}
-	defer os.Remove(file.Name())
-	_, err = file.Write(data)
-	if err = errors.Join(err, file.Chmod(mode), file.Close()); err != nil {
-		return err
-	}
-	return os.Rename(file.Name(), filepath.Join(dir, name))
 }

@@ -5,6 +5,7 @@ package gateway
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"fmt"
@@ -23,6 +24,7 @@ import (
 	"github.com/exeat/exeat/internal/export"
 	"github.com/exeat/exeat/internal/task"
 	"github.com/exeat/exeat/proxy"
+	"github.com/exeat/exeat/rules"
 )
 
 // Options are common to every kind of gateway.
@@ -58,11 +60,13 @@ func (o Options) AuditPath() string { return cmp.Or(o.Audit, filepath.Join(o.Sta
 
 // A gateway is the parts that tasks share, and the tasks.
 type gateway struct {
-	options   Options
-	log       *audit.Log
-	authority *ca.Authority
-	trust     export.Trust
-	proxy     *proxy.Proxy
+	options Options
+	log     *audit.Log
+	proxy   *proxy.Proxy
+	// added are the operator's roots for origins, as PEM.
+	added []byte
+	// trust is set where the CA never changes.
+	trust export.Trust
 
 	vault *broker.Vault
 
@@ -72,24 +76,41 @@ type gateway struct {
 	tending sync.WaitGroup
 }
 
+// open makes a gateway that keeps one CA for life.
 func open(o Options, makeAuthority func() (*ca.Authority, error)) (*gateway, error) {
+	authority, err := makeAuthority()
+	if err != nil {
+		return nil, err
+	}
+	g, err := assemble(o, authority.Leaf)
+	if err != nil {
+		return nil, err
+	}
+	g.trust = g.trustOf(authority)
+	return g, nil
+}
+
+func (g *gateway) trustOf(a *ca.Authority) export.Trust {
+	return export.Trust{CA: a.PEM(), Bundle: a.Bundle(g.added)}
+}
+
+// FollowCA implements [admin.Gateway] for one whose CA is not the stored one.
+func (g *gateway) FollowCA() error { return nil }
+
+func assemble(o Options, leaf func(rules.Host) (*tls.Certificate, error)) (*gateway, error) {
 	if err := os.MkdirAll(o.State, 0o700); err != nil {
 		return nil, fmt.Errorf("cannot make the state directory: %w; give --state a directory that you can write", err)
 	}
-	g := &gateway{options: o, vault: broker.NewVault(o.Vault), tasks: map[string]*task.Task{}}
 	roots, added, err := o.roots()
 	if err != nil {
 		return nil, err
 	}
-	if g.authority, err = makeAuthority(); err != nil {
-		return nil, err
-	}
+	g := &gateway{options: o, added: added, vault: broker.NewVault(o.Vault), tasks: map[string]*task.Task{}}
 	if g.log, err = audit.Open(o.AuditPath()); err != nil {
 		return nil, err
 	}
-	g.trust = export.Trust{CA: g.authority.PEM(), Bundle: g.authority.Bundle(added)}
 	g.proxy = proxy.New(proxy.Config{
-		Certificate: g.authority.Leaf,
+		Certificate: leaf,
 		RecordStray: g.recordStray,
 		Roots:       roots,
 		Upstream:    o.Upstream,

@@ -38,6 +38,10 @@ type ServeOptions struct {
 	Policies map[string]*rules.File
 	Listen   string
 	Export   string // empty for a directory in the state
+	// CA says which the state must have, and where it comes from on first start.
+	CA ca.Source
+	// Notify, if set, is told of trouble with the CA while the gateway runs.
+	Notify func(notice string)
 	// Ready is called once the gateway enforces.
 	Ready func(listening net.Addr)
 }
@@ -48,8 +52,8 @@ type server struct {
 	policies   map[string]*rules.File
 	address    string // of the proxy, for sandboxes
 	export     string
+	exports    *exports
 	findMirror func(string) (rules.Mirror, error)
-	variables  map[string]string // that point to the exported files
 
 	// Tokens are looked up by digest, so that the time taken tells nothing.
 	tokens sync.Map
@@ -65,7 +69,11 @@ func Serve(ctx context.Context, o ServeOptions) (err error) {
 			return err
 		}
 	}
-	g, err := open(o.Options, func() (*ca.Authority, error) { return ca.Open(filepath.Join(o.State, "ca-key.pem")) })
+	stored, err := ca.In(o.State).Open(ctx, o.CA)
+	if err != nil {
+		return err
+	}
+	g, err := assemble(o.Options, stored.Leaf)
 	if err != nil {
 		return err
 	}
@@ -83,7 +91,7 @@ func Serve(ctx context.Context, o ServeOptions) (err error) {
 	if s.export, err = filepath.Abs(o.Export); err != nil {
 		return err
 	}
-	if s.variables, err = export.Write(o.Export, g.trust, nil); err != nil {
+	if s.exports, err = newExports(g, stored, s.export); err != nil {
 		return err
 	}
 	socket, err := admin.Listen(o.State, s)
@@ -98,6 +106,7 @@ func Serve(ctx context.Context, o ServeOptions) (err error) {
 	defer serving.Wait()
 	defer stopListening()
 	serving.Go(func() { g.proxy.ServeExplicit(listening, l, s.identify) })
+	serving.Go(func() { s.exports.watch(ctx, o.Notify) })
 	o.Ready(l.Addr())
 	<-ctx.Done()
 	return g.endTasks(errors.New("the gateway stopped"))
@@ -126,11 +135,18 @@ func (s *server) identify(token string) *proxy.Session {
 // Policies implements [admin.Gateway].
 func (s *server) Policies() []string { return slices.Sorted(maps.Keys(s.policies)) }
 
+// FollowCA implements [admin.Gateway].
+func (s *server) FollowCA() error { return s.exports.update() }
+
 // StartTask implements [admin.Gateway].
 func (s *server) StartTask(request admin.StartRequest) (admin.Started, error) {
 	file := s.policies[request.Policy]
 	if file == nil || request.TTL < 0 {
 		return admin.Started{}, errors.New("the policy is unknown, or the time to live is negative")
+	}
+	trust, err := s.exports.forTask()
+	if err != nil {
+		return admin.Started{}, err
 	}
 	t, err := s.start(task.Config{Identity: request.Identity, TTL: request.TTL, File: file, FindMirror: s.findMirror})
 	if err != nil {
@@ -151,7 +167,7 @@ func (s *server) StartTask(request admin.StartRequest) (admin.Started, error) {
 		"http_proxy": proxyURL, "https_proxy": proxyURL, "no_proxy": local,
 		"NODE_USE_ENV_PROXY": "1", taskVariable: t.Info().ID,
 	}
-	maps.Copy(env, s.variables)
+	maps.Copy(env, export.Variables(s.export))
 	dir := cmp.Or(request.Export, filepath.Join(s.export, "tasks", audit.NewID()))
 	setup := t.Setup(export.FilesIn(dir))
 	maps.Copy(env, setup.Env)
@@ -160,6 +176,8 @@ func (s *server) StartTask(request admin.StartRequest) (admin.Started, error) {
 		if err := export.WriteFiles(dir, setup.Files); err != nil {
 			return admin.Started{}, errors.Join(err, t.End(errors.New("its files could not be written")))
 		}
+	} else {
+		context.AfterFunc(t.Context(), s.exports.add(dir, token, trust))
 	}
-	return admin.Started{ID: t.Info().ID, Env: env, Trust: s.trust, Files: setup.Files, Notices: t.Notices()}, nil
+	return admin.Started{ID: t.Info().ID, Env: env, Trust: trust, Files: setup.Files, Notices: t.Notices()}, nil
 }

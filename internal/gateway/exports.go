@@ -1,0 +1,132 @@
+package gateway
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/exeat/exeat/internal/audit"
+	"github.com/exeat/exeat/internal/ca"
+	"github.com/exeat/exeat/internal/export"
+)
+
+// watchInterval is how late the files can be when the command that changed the
+// CA died before it told the gateways.
+const watchInterval = time.Second
+
+const adminRecord audit.Kind = "admin"
+
+// exports keeps the files that sandboxes trust in step with the stored CA.
+type exports struct {
+	gateway *gateway
+	stored  *ca.Follower
+	dir     string
+
+	mu        sync.Mutex
+	authority *ca.Authority
+	trust     export.Trust
+	written   []byte // the roots in dir
+	tasks     map[*taskExport]struct{}
+}
+
+// A taskExport is the directory of a task that was started with one of its own.
+type taskExport struct {
+	dir, token string
+	written    []byte
+}
+
+func newExports(g *gateway, stored *ca.Follower, dir string) (*exports, error) {
+	e := &exports{gateway: g, stored: stored, dir: dir, tasks: map[*taskExport]struct{}{}}
+	return e, e.update()
+}
+
+// update writes only what is behind, and so tries again what failed before.
+func (e *exports) update() error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	err := errors.Join(e.follow(), e.writeShared())
+	for t := range e.tasks {
+		if bytes.Equal(t.written, e.trust.CA) {
+			continue
+		}
+		if done, failure := export.Update(t.dir, t.token, e.trust); done {
+			t.written = e.trust.CA
+		} else if failure != nil {
+			err = errors.Join(err, fmt.Errorf("cannot update %s: %w; let the gateway write there, or end the task", t.dir, failure))
+		}
+	}
+	return err
+}
+
+func (e *exports) follow() error {
+	authority, err := e.stored.Current()
+	if authority == e.authority {
+		return err
+	}
+	if e.authority != nil {
+		operation := "ca stage"
+		if authority.Fingerprint() != e.authority.Fingerprint() {
+			operation = "ca rotate"
+		}
+		err = errors.Join(err, e.gateway.log.Write(audit.Record{Kind: adminRecord, Operation: operation, Message: "the active CA is " + authority.Fingerprint()}))
+	}
+	e.authority, e.trust = authority, e.gateway.trustOf(authority)
+	return err
+}
+
+func (e *exports) writeShared() error {
+	if bytes.Equal(e.written, e.trust.CA) {
+		return nil
+	}
+	_, err := export.Write(e.dir, e.trust, nil)
+	if err == nil {
+		e.written = e.trust.CA
+	}
+	return err
+}
+
+// forTask fails where a new task could make no TLS connection.
+func (e *exports) forTask() (export.Trust, error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	_ = e.follow() // The last CA that could be read still signs, and watch tells of it.
+	return e.trust, errors.Join(e.stored.Check(), e.writeShared())
+}
+
+// add keeps up a directory into which the task's starter writes given.
+func (e *exports) add(dir, token string, given export.Trust) (remove func()) {
+	t := &taskExport{dir: dir, token: token, written: given.CA}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.tasks[t] = struct{}{}
+	return func() {
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		delete(e.tasks, t)
+	}
+}
+
+// watch runs until ctx ends, and tells of a spell of trouble once.
+func (e *exports) watch(ctx context.Context, notify func(string)) {
+	ticker := time.NewTicker(watchInterval)
+	defer ticker.Stop()
+	once := func(last *error, err error) {
+		if err != nil && *last == nil && notify != nil {
+			notify(err.Error())
+		}
+		*last = err
+	}
+	var behind, invalid error
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+		once(&behind, e.update())
+		once(&invalid, e.stored.Check())
+	}
+}
