@@ -123,7 +123,7 @@ func (c Client) FollowCA(ctx context.Context) error {
 		})
 	}
 	telling.Wait()
-	return errors.Join(append(errs, err)...)
+	return errors.Join(err, errors.Join(errs...))
 }
 
 // askAll returns the answers by socket.

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"fmt"
 	"io"
 	"net/http"
 	"strings"
@@ -61,7 +62,7 @@ func TestGatewaysFollowARotation(t *testing.T) {
 	startServing(t, l, "--export one")
 	startServing(t, l, "--export two")
 	run := startPaused(t, l, "--policy policy.yaml", "cat /run/exeat/ca.pem >run.pem"+pause+"curl -sS https://api.test/")
-	l.Sh(0, "exeat task start --export early; cp one/ca.pem old.pem; cp one/cacerts old.jks; ! cmp old.pem run.pem")
+	l.Sh(0, "exeat task start --export early; exeat task start --export two; cp one/ca.pem old.pem; cp one/cacerts old.jks; ! cmp old.pem run.pem")
 	const curl = "env $(cat early/env) curl -sSN "
 	stream := l.Start(curl + "https://api.test/stream")
 	awaitOutput(t, stream, "hello")
@@ -87,6 +88,7 @@ func TestGatewaysFollowARotation(t *testing.T) {
 	l.Sh(0, "cp one/ca.pem both.pem; exeat ca rotate")
 	exported(status.Staged.Chain)
 	verifyStrictly(t, l, "new.pem", 1)
+	has(t, l.Read("two/env"), "HTTPS_PROXY=")
 	l.Sh(0, curl+"https://api.test/ && "+curl+"--cacert both.pem https://api.test/")
 	l.Sh(60, curl+"--cacert old.pem https://api.test/")
 	close(rotated)
@@ -126,7 +128,7 @@ func TestTheOperatorsCA(t *testing.T) {
 func TestACAThatExpiresWhileServing(t *testing.T) {
 	l := caLab(t)
 	server := startServing(t, l, "")
-	l.Sh(0, "exeat ca stage --ca-ttl 3s && exeat ca rotate")
+	l.Sh(0, "exeat ca stage --ca-ttl 5s && exeat ca rotate")
 	awaitOutput(t, server, "expired at")
 	has(t, l.Sh(1, "exeat task start"), "expired at", "exeat ca stage")
 	has(t, l.Sh(1, serveProxy), "expired at")
@@ -154,11 +156,21 @@ func TestAnIntermediateFromVault(t *testing.T) {
 	lacks(t, out, token)
 	has(t, l.Sh(1, serveProxy+"--ca-vault other"), "not the one that the flags name")
 
+	v.Post("sys/mounts/team/pki", `{"type": "pki"}`)
+	csr := v.Post("team/pki/intermediate/generate/internal", `{"common_name": "team", "key_type": "ec"}`).Data["csr"]
+	signed := v.Post("pki/root/sign-intermediate", fmt.Sprintf(`{"csr": %q, "common_name": "team", "ttl": "12h"}`, csr)).Data["certificate"]
+	v.Post("team/pki/intermediate/set-signed", fmt.Sprintf(`{"certificate": %q}`, signed))
+	has(t, l.Sh(1, "VAULT_TOKEN=$1 exeat ca stage --ca-vault team/pki", lab.VaultToken), "does not reach a root")
+	v.Post("team/pki/issuers/import/cert", fmt.Sprintf(`{"pem_bundle": %q}`, l.Read("root.pem")))
+	l.Sh(0, "VAULT_TOKEN=$1 exeat ca stage --ca-vault team/pki && exeat ca rotate", lab.VaultToken)
+	verifyStrictly(t, l, "root.pem", 3)
+
 	var status ca.Status
 	out = l.Sh(0, "VAULT_TOKEN=$1 exeat ca stage --ca-vault pki/issuer/default --ca-ttl 2h >/dev/null && exeat ca rotate --json", lab.VaultToken)
 	if err := json.Unmarshal([]byte(out), &status); err != nil || time.Until(status.Active.Expires).Round(time.Hour) != 2*time.Hour {
 		t.Fatalf("%v in %s", err, out)
 	}
+	has(t, l.Sh(0, `echo "$1" | openssl x509 -noout -text`, status.Active.Chain), "CA:TRUE, pathlen:0")
 	v.Stop()
 	has(t, l.Sh(1, "exeat ca stage --ca-vault pki"), "cannot be reached")
 	startServing(t, l, "--ca-vault pki/issuer/default")

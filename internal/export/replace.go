@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"syscall"
@@ -12,6 +13,24 @@ import (
 // maxEnvSize bounds what is read of a file that a sandbox may have grown. A token
 // beyond it is not found.
 const maxEnvSize = 1 << 20
+
+// Refresh replaces the trust in a directory that [Write] has filled. It leaves the
+// env file, which a task that exports to the same place has made its own.
+func Refresh(dir string, trust Trust) error {
+	root, err := openDir(dir)
+	if errors.Is(err, os.ErrNotExist) {
+		_, err = Write(dir, trust, nil)
+		return err
+	}
+	if err == nil {
+		defer root.Close()
+		err = trust.writeInto(root)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot update %s: %w; let the gateway write there", dir, err)
+	}
+	return nil
+}
 
 // Update replaces the trust in a task's directory, if its env file has the task's
 // token, and says whether it did. The path is the caller's word, and a sandbox may

@@ -40,7 +40,12 @@ type taskExport struct {
 
 func newExports(g *gateway, stored *ca.Follower, dir string) (*exports, error) {
 	e := &exports{gateway: g, stored: stored, dir: dir, tasks: map[*taskExport]struct{}{}}
-	return e, e.update()
+	if err := e.follow(); err != nil {
+		return nil, err
+	}
+	e.written = e.trust.CA
+	_, err := export.Write(dir, e.trust, nil)
+	return e, err
 }
 
 // update writes only what is behind, and so tries again what failed before.
@@ -81,7 +86,7 @@ func (e *exports) writeShared() error {
 	if bytes.Equal(e.written, e.trust.CA) {
 		return nil
 	}
-	_, err := export.Write(e.dir, e.trust, nil)
+	err := export.Refresh(e.dir, e.trust)
 	if err == nil {
 		e.written = e.trust.CA
 	}
