@@ -122,5 +122,5 @@ func (b *Broker) Close(ctx context.Context) error {
 		closing.Go(func() { errs[i] = h.close(ctx) })
 	}
 	closing.Wait()
-	return errors.Join(append(errs, b.vault.close(ctx))...)
+	return errors.Join(errors.Join(errs...), b.vault.close(ctx))
 }

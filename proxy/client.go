@@ -116,7 +116,13 @@ func (c *client) handshake(conn net.Conn) net.Conn {
 			shown, err = c.readHello(kept, hello)
 			return nil, err
 		},
-		GetCertificate:         func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return c.proxy.config.Certificate(shown) },
+		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+			certificate, err := c.proxy.config.Certificate(shown)
+			if err != nil {
+				return nil, errCannotSign
+			}
+			return certificate, nil
+		},
 		NextProtos:             []string{"h2", "http/1.1", "http/1.0"},
 		MinVersion:             tls.VersionTLS12,
 		SessionTicketsDisabled: true,
@@ -139,14 +145,16 @@ func (c *client) handshake(conn net.Conn) net.Conn {
 
 const trustRemedy = "have it read the file in SSL_CERT_FILE, or, if it pins certificates, give the host a service with protocol: tls"
 
+var errCannotSign = errors.New("the gateway's CA cannot sign; its operator can run exeat ca show")
+
 var errServerName = errors.New("the name in the TLS handshake is not a host name")
 
 // describeHandshake does not quote the error, which can hold the client's text.
 func describeHandshake(err error) string {
 	var alert *net.OpError
 	switch {
-	case errors.Is(err, errServerName):
-		return errServerName.Error()
+	case errors.Is(err, errServerName) || errors.Is(err, errCannotSign):
+		return err.Error()
 	case errors.As(err, &alert) && (alert.Op == "remote error" || strings.Contains(alert.Error(), "bad record MAC")):
 		return "the client broke off the TLS handshake; it probably does not trust the gateway's CA: " + trustRemedy
 	case errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET):

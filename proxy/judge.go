@@ -91,7 +91,7 @@ type finalCheck struct {
 
 func (f *finalCheck) Read(p []byte) (int, error) {
 	n, err := f.Reader.Read(p)
-	if err == io.EOF {
+	if err == io.EOF { //nolint:errorlint // An error that wraps EOF is a cut.
 		err = cmp.Or(f.check(), err)
 	}
 	return n, err

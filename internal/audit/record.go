@@ -24,6 +24,7 @@ const (
 	Packet Kind = "packet"
 	Lease  Kind = "lease"
 	Task   Kind = "task"
+	Admin  Kind = "admin"
 	Alert  Kind = "alert"
 )
 

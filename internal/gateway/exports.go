@@ -17,8 +17,6 @@ import (
 // CA died before it told the gateways.
 const watchInterval = time.Second
 
-const adminRecord audit.Kind = "admin"
-
 // exports keeps the files that sandboxes trust in step with the stored CA.
 type exports struct {
 	gateway *gateway
@@ -76,7 +74,7 @@ func (e *exports) follow() error {
 		if authority.Fingerprint() != e.authority.Fingerprint() {
 			operation = "ca rotate"
 		}
-		err = errors.Join(err, e.gateway.log.Write(audit.Record{Kind: adminRecord, Operation: operation, Message: "the active CA is " + authority.Fingerprint()}))
+		err = errors.Join(err, e.gateway.log.Write(audit.Record{Kind: audit.Admin, Operation: operation, Message: "the active CA is " + authority.Fingerprint()}))
 	}
 	e.authority, e.trust = authority, e.gateway.trustOf(authority)
 	return err

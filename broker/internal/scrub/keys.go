@@ -1,7 +1,7 @@
 package scrub
 
 import (
-	"bytes"
+	"encoding/binary"
 	"slices"
 	"strings"
 )
@@ -41,28 +41,43 @@ func (s shape) follows(text []byte) bool {
 	return !slices.ContainsFunc(text, func(c byte) bool { return strings.IndexByte(s.alphabet, c) < 0 })
 }
 
-func (k *keyFinder) find(data []byte, yield func(start, end int) bool) {
+// startsShape is indexed by two bytes.
+var startsShape = func() (table [1 << 16]bool) {
 	for _, s := range shapes {
-		for from := 0; ; {
-			i := bytes.Index(data[from:], []byte(s.start))
-			if i < 0 {
-				break
-			}
-			start := from + i
-			from = start + len(s.start)
-			end := from + s.length
-			if end > len(data) || !s.follows(data[from:end]) || inWord(data, start) && s.length > 0 ||
-				slices.ContainsFunc(k.ours, func(ours string) bool { return strings.HasPrefix(ours, string(data[start:end])) }) {
-				continue
-			}
-			for end < len(data) && s.follows(data[end:end+1]) {
-				end++
-			}
-			if from = end; !yield(start, end) {
+		table[binary.LittleEndian.Uint16([]byte(s.start))] = true
+	}
+	return table
+}()
+
+func (k *keyFinder) find(data []byte, yield func(start, end int) bool) {
+	for i := 0; i+1 < len(data); i++ {
+		if !startsShape[binary.LittleEndian.Uint16(data[i:])] {
+			continue
+		}
+		if end := k.keyAt(data, i); end > 0 {
+			if !yield(i, end) {
 				return
 			}
+			i = end - 1
 		}
 	}
+}
+
+// keyAt returns where a key that begins at start ends, or zero.
+func (k *keyFinder) keyAt(data []byte, start int) int {
+	for _, s := range shapes {
+		from := start + len(s.start)
+		end := from + s.length
+		if end > len(data) || data[start] != s.start[0] || string(data[start:from]) != s.start || !s.follows(data[from:end]) || inWord(data, start) && s.length > 0 ||
+			slices.ContainsFunc(k.ours, func(ours string) bool { return strings.HasPrefix(ours, string(data[start:end])) }) {
+			continue
+		}
+		for end < len(data) && s.follows(data[end:end+1]) {
+			end++
+		}
+		return end
+	}
+	return 0
 }
 
 // inWord keeps base64 from matching by chance. An escape such as \n or %3D ends a word.
