@@ -12,8 +12,10 @@ import (
 )
 
 const (
-	// fetchTimeout is how long a request waits for a source that hangs.
-	fetchTimeout = 10 * time.Second
+	// fetchPatience is how long after a fetch began requests still wait for it.
+	// The fetch goes on until fetchTimeout, for the requests that come later.
+	fetchPatience = 4 * time.Second
+	fetchTimeout  = 10 * time.Second
 	// retryPause is how long a failure is repeated without asking again, so that
 	// a sandbox in a loop cannot flood a source that is down.
 	retryPause = time.Second
@@ -22,7 +24,11 @@ const (
 	firstRevokePause = 250 * time.Millisecond
 )
 
-var errClosed = errors.New("the task has ended")
+var (
+	errClosed = errors.New("the task has ended")
+	errStale  = errors.New("the secret had expired by the time it arrived")
+	errSlow   = errors.New("the source did not answer in time")
+)
 
 // A holder owns the leases that one task has from one source.
 type holder struct {
@@ -42,6 +48,7 @@ type flight struct {
 	done  chan struct{}
 	lease *source.Lease
 	err   error
+	began time.Time
 	ended time.Time // zero while under way
 }
 
@@ -54,10 +61,20 @@ func (h *holder) lease(ctx context.Context) (*source.Lease, error) {
 	select {
 	case <-ctx.Done():
 		return nil, ctx.Err()
+	case <-time.After(fetchPatience - time.Since(f.began)):
 	case <-f.done:
 	}
-	if f.err != nil {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	switch {
+	case h.closed:
+		return nil, errClosed
+	case f.ended.IsZero():
+		return nil, errSlow
+	case f.err != nil:
 		return nil, f.err
+	case f.lease.Expired():
+		return nil, errStale
 	}
 	return f.lease, nil
 }
@@ -80,7 +97,7 @@ func (h *holder) launch() *flight {
 	if f := h.flight; f != nil && (f.ended.IsZero() || f.err != nil && time.Since(f.ended) < retryPause) {
 		return f
 	}
-	h.flight = &flight{done: make(chan struct{})}
+	h.flight = &flight{done: make(chan struct{}), began: time.Now()}
 	go h.fly(h.flight)
 	return h.flight
 }
@@ -93,7 +110,7 @@ func (h *holder) fly(f *flight) {
 	defer cancel()
 	lease, err := h.fetch(ctx)
 	if err == nil && lease.Expired() {
-		err = errors.New("the secret had expired by the time it arrived")
+		err = errStale
 	}
 	if err != nil || h.broker.remember(h, lease.Secret) || lease.Revoke != nil {
 		h.broker.record(Event{Operation: Fetch, Credential: h.name, Err: err})
@@ -114,7 +131,8 @@ func (h *holder) fly(f *flight) {
 
 // longExpired allows for the margin by which a lease outlives our use of it.
 func longExpired(l *source.Lease) bool {
-	return !l.Expires.IsZero() && time.Since(l.Expires) > 2*time.Minute
+	end := l.End()
+	return !end.IsZero() && time.Since(end) > 2*time.Minute
 }
 
 func (h *holder) close(ctx context.Context) error {

@@ -18,18 +18,10 @@ func TestARealVault(t *testing.T) {
 	vault.Post("secret/data/deleted", `{"data": {"key": "from-the-past"}}`)
 	vault.Post("secret/delete/deleted", `{"versions": [1]}`)
 	vault.Post("kv/api", `{"key": "from-kv-1", "ttl": "1h"}`)
+	vault.Post("secret/data/lines", `{"data": {"key": "`+secret+`\r\nX-More: 1"}}`)
 	vault.Post("kv/forbidden", `{"key": "not-for-us"}`)
-	// The gateway's token may do no more than a careful operator would let it.
-	err := vault.Sys().PutPolicy("gateway", `
-		path "secret/data/*" {capabilities = ["read"]}
-		path "kv/api" {capabilities = ["read"]}
-		path "pki/issue/short" {capabilities = ["update"]}
-		path "sys/leases/revoke" {capabilities = ["update"]}
-		path "auth/token/create" {capabilities = ["update"]}`)
-	if err != nil {
-		t.Fatal(err)
-	}
-	own := vault.Post("auth/token/create", `{"policies": ["gateway"]}`).Auth.ClientToken
+	vault.PutPolicy("gateway", lab.DocumentedVaultPolicy(t), "secret/data/*", "kv/api", "pki/issue/short", "sys/leases/revoke")
+	own := vault.Post("auth/token/create", `{"policies": ["gateway"], "no_default_policy": true}`).Auth.ClientToken
 	t.Setenv("VAULT_ADDR", vault.Address())
 	t.Setenv("VAULT_TOKEN", own)
 	t.Setenv("VAULT_AGENT_ADDR", "http://"+lab.FreeAddress(t))
@@ -45,11 +37,12 @@ func TestARealVault(t *testing.T) {
 		for source, want := range map[string]string{
 			"secret/missing, field: key":  "nothing is stored there",
 			"secret/deleted, field: key":  "nothing is stored there",
+			"secret/lines, field: key":    "line break",
 			"kv/forbidden, field: key":    "permission denied",
 			"secret/team/api, field: kye": `there is no field "kye"; there are ["key"]`,
 		} {
 			f := newFixture(t, "from: {vault: "+source+"}")
-			if _, err := f.bearer(); reasonOf(err) != rules.CredentialUnavailable || !strings.Contains(f.events[0].Err.Error(), want) {
+			if _, err := f.bearer(); reasonOf(err) != rules.CredentialUnavailable || !strings.Contains(f.causes(), want) || strings.Contains(err.Error()+f.causes(), secret) {
 				t.Errorf("%s: %v, %v", source, err, f.events)
 			}
 		}
@@ -73,18 +66,17 @@ func TestARealVault(t *testing.T) {
 			t.Errorf("%d leases during the task, %d after; %v", during, vault.Leases("pki/issue/short"), err)
 		}
 	})
-	t.Run("a lease whose field is wrong is revoked too", func(t *testing.T) {
+	t.Run("a lease whose field is wrong is revoked at once", func(t *testing.T) {
 		f := newFixture(t, "from: {vault: pki/issue/short, field: nothing, write: {common_name: a.test}}")
-		_, _ = f.bearer()
-		during := vault.Leases("pki/issue/short")
-		if _ = f.Close(t.Context()); during != 1 || vault.Leases("pki/issue/short") != 0 {
-			t.Errorf("%d leases during the task, %d after", during, vault.Leases("pki/issue/short"))
+		if _, err := f.bearer(); err == nil || !strings.Contains(f.causes(), "there is no field") || vault.Leases("pki/issue/short") != 0 {
+			t.Errorf("%d leases; %v; %s", vault.Leases("pki/issue/short"), err, f.causes())
 		}
 	})
 	t.Run("a short token is replaced, and revoked without our own", func(t *testing.T) {
-		f := newFixture(t, "from: {vault: auth/token/create, field: client_token, write: {ttl: 3s}}")
+		f := newFixture(t, "from: {vault: auth/token/create, field: client_token, write: {explicit_max_ttl: 3s}}")
 		first, _ := f.bearer()
 		var second string
+		var err error
 		lab.Await(t, "a second token", func() bool {
 			second, err = f.bearer()
 			return second != first
@@ -102,7 +94,11 @@ func TestARealVault(t *testing.T) {
 // A real Vault cannot be made to fail after it has minted.
 func TestAFailedMintIsNeitherRepeatedNorQuoted(t *testing.T) {
 	var mints atomic.Int32
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if strings.HasPrefix(r.URL.Path, "/v1/auth/token/") {
+			w.WriteHeader(http.StatusForbidden)
+			return
+		}
 		mints.Add(1)
 		http.Error(w, secret, http.StatusInternalServerError)
 	}))

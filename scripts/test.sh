@@ -17,6 +17,7 @@ do_without() {
 
 sh scripts/packages.sh || do_without "those packages"
 sh scripts/tool.sh vault || do_without Vault
+sh scripts/tool.sh postgres || do_without PostgreSQL
 race=-race
 if [ "$(go env CGO_ENABLED)" != 1 ] || ! command -v "$(go env CC)" >/dev/null; then
 	do_without "the race detector"

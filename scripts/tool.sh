@@ -1,18 +1,26 @@
 #!/bin/sh
-# Puts one pinned tool into .tools/bin: scripts/tool.sh vault|golangci-lint
+# Puts one pinned tool into .tools/bin: scripts/tool.sh vault|postgres|golangci-lint
 set -eu
 cd "$(dirname "$0")/.."
 tool=$1
+package=$tool
 bin=$PWD/.tools/bin
 mkdir -p "$bin"
 
 case $tool in
 vault) version=1.21.4 ;;
+postgres) version=18.6 package=postgresql ;;
 golangci-lint) version=2.15.0 ;;
 *) echo "there is no tool called $tool" >&2; exit 2 ;;
 esac
 
-is_pinned() { "$1" version 2>/dev/null | grep -Eq "[ v]$version([ ,]|\$)"; }
+is_pinned() {
+	case $tool in
+	# The tests only make and drop roles, which any version does alike.
+	postgres) "$1" --version >/dev/null 2>&1 ;;
+	*) "$1" version 2>/dev/null | grep -Eq "[ v]$version([ ,]|\$)" ;;
+	esac
+}
 
 from_path() {
 	found=$(command -v "$tool") && [ "$found" != "$bin/$tool" ] && is_pinned "$found" && ln -sf "$found" "$bin/$tool"
@@ -21,7 +29,7 @@ from_path() {
 from_conda_forge() {
 	command -v micromamba >/dev/null || return 1
 	echo "Installing $tool $version from conda-forge into .tools"
-	micromamba create --yes --quiet --prefix "$PWD/.tools/$tool" --override-channels --channel conda-forge "$tool=$version" &&
+	micromamba create --yes --quiet --prefix "$PWD/.tools/$tool" --override-channels --channel conda-forge "$package=$version" &&
 		ln -sf "../$tool/bin/$tool" "$bin/$tool"
 }
 
@@ -44,6 +52,7 @@ fi
 rm -f "$bin/$tool"
 case $tool in
 vault) from_conda_forge || vault_release ;;
+postgres) from_conda_forge || { echo "put PostgreSQL's bin directory on PATH, or install micromamba" >&2; exit 1; } ;;
 golangci-lint)
 	# Built here, since it cannot check code for a Go newer than its own.
 	echo "Building golangci-lint $version into .tools"

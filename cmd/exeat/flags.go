@@ -32,7 +32,7 @@ func withVariables(cmd *cobra.Command) {
 func applyVariables(flags *pflag.FlagSet) (err error) {
 	flags.VisitAll(func(f *pflag.Flag) {
 		// An empty path is most likely a variable that was not set.
-		if value := f.Value.String(); f.Changed && slices.Contains([]string{"policy", "audit", "state", "export"}, f.Name) && (value == "" || value == "-") {
+		if value := f.Value.String(); f.Changed && slices.Contains([]string{"policy", "audit", "state", "export", "vault-secret-file"}, f.Name) && (value == "" || value == "-") {
 			err = errors.Join(err, fmt.Errorf("--%s cannot be %q; name a file or directory, or leave the flag out", f.Name, value))
 		}
 		for _, name := range f.Annotations[variableAnnotation] {
@@ -76,6 +76,7 @@ func addGateway(cmd *cobra.Command, o *gateway.Options) {
 	upstream := cmd.Flags().String("upstream-proxy", "", "reach origins through the proxy at `URL`, which may have USER:PASSWORD@")
 	cmd.Flags().StringVar(&o.Bypass, "upstream-bypass", "", "reach the hosts in `LIST` without it; written like NO_PROXY")
 	cmd.Flags().StringArrayVar(&o.UpstreamCAs, "upstream-ca", nil, "also trust the certificates in `FILE`; repeatable")
+	addVault(cmd, &o.Vault)
 	findState := cmd.PreRunE
 	cmd.PreRunE = func(cmd *cobra.Command, args []string) (err error) {
 		if *upstream != "" {
@@ -83,7 +84,7 @@ func addGateway(cmd *cobra.Command, o *gateway.Options) {
 		} else if o.Bypass != "" {
 			err = errors.New("--upstream-bypass has no effect without --upstream-proxy")
 		}
-		return errors.Join(err, findState(cmd, args))
+		return errors.Join(err, o.Vault.Check(), findState(cmd, args))
 	}
 }
 

@@ -17,18 +17,26 @@ import (
 // environment makes the command's variables, and refuses any way by which the
 // user would hand it a secret by mistake.
 func environment(o RunOptions, layout *sandbox.Layout, t *task.Task) (map[string]string, error) {
-	sources := append(t.Policy().SecretVariables(), "VAULT_TOKEN", "EXEAT_UPSTREAM_PROXY")
+	sources := append(t.Policy().SecretVariables(), "VAULT_TOKEN", "EXEAT_VAULT_SECRET", "EXEAT_UPSTREAM_PROXY")
 	// A development Vault's token may be a word as common as "root".
 	const distinctLength = 12
+	logins := []string{os.Getenv("VAULT_TOKEN"), os.Getenv("EXEAT_VAULT_SECRET")}
+	if info, err := os.Stat(o.Vault.SecretPath()); err == nil && info.Mode().IsRegular() {
+		data, _ := os.ReadFile(o.Vault.SecretPath())
+		logins = append(logins, string(data))
+	}
 	holdsSecret := func(text string) bool {
-		token, password := os.Getenv("VAULT_TOKEN"), ""
+		password := ""
 		if o.Upstream != nil {
 			password, _ = o.Upstream.User.Password()
 		}
 		if decoded, err := url.PathUnescape(text); password != "" && (strings.Contains(text, ":"+password+"@") || err == nil && strings.Contains(decoded, ":"+password+"@")) {
 			return true
 		}
-		return t.HoldsSecret(text) || slices.ContainsFunc([]string{token, password}, func(s string) bool { return len(s) >= distinctLength && strings.Contains(text, s) })
+		return t.HoldsSecret(text) || slices.ContainsFunc(append(logins, password), func(s string) bool {
+			s = strings.TrimSpace(s)
+			return len(s) >= distinctLength && strings.Contains(text, s)
+		})
 	}
 	isSecret := func(name, value string) bool {
 		return slices.Contains(sources, name) && value == os.Getenv(name) || holdsSecret(value)

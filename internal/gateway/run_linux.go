@@ -129,6 +129,8 @@ func specOf(o RunOptions, file *rules.File) (sandbox.Spec, error) {
 	if usual, err := DefaultState(); err == nil && usual != o.State {
 		secret(usual, "the state of other gateways")
 	}
+	// This one is a secret whether or not the policy has a use for it.
+	secret(o.Vault.SecretPath(), "the secret of the Vault login")
 	usesVault := false
 	for _, source := range file.Sources() {
 		if usesVault = usesVault || source.Kind == rules.FromVault; source.Kind == rules.FromFile {

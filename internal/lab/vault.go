@@ -2,8 +2,12 @@ package lab
 
 import (
 	"context"
+	"fmt"
 	"net"
+	"os"
 	"os/exec"
+	"path/filepath"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -15,12 +19,13 @@ import (
 const VaultToken = "lab-root-token"
 
 // A Vault is a real server on loopback. It has KV version 2 at secret/, version 1
-// at kv/, and leased certificates from pki/issue/short.
+// at kv/, AppRole, and leased certificates from pki/issue/short.
 type Vault struct {
 	*api.Client
 	// Stop kills the server.
 	Stop func()
 	t    testing.TB
+	log  string
 }
 
 // StartVault returns once the server answers. It ends with the test.
@@ -28,13 +33,18 @@ func StartVault(t testing.TB) *Vault {
 	t.Helper()
 	address := FreeAddress(t)
 	server := exec.CommandContext(t.Context(), Need(t, "vault"), "server", "-dev", "-dev-no-store-token", "-dev-root-token-id="+VaultToken, "-dev-listen-address="+address)
-	server.Env = []string{"HOME=" + t.TempDir()}
+	server.Env = []string{"HOME=" + t.TempDir(), "AWS_EC2_METADATA_DISABLED=true"}
+	log, err := os.Create(filepath.Join(t.TempDir(), "log"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer log.Close()
+	server.Stdout = log
 	if err := server.Start(); err != nil {
 		t.Fatal(err)
 	}
-	v := &Vault{t: t, Stop: sync.OnceFunc(func() { _, _ = server.Process.Kill(), server.Wait() })}
+	v := &Vault{t: t, log: log.Name(), Stop: sync.OnceFunc(func() { _, _ = server.Process.Kill(), server.Wait() })}
 	t.Cleanup(v.Stop)
-	var err error
 	if v.Client, err = api.NewClient(&api.Config{Address: "http://" + address}); err != nil {
 		t.Fatal(err)
 	}
@@ -44,6 +54,7 @@ func StartVault(t testing.TB) *Vault {
 		return err == nil
 	})
 	v.Post("sys/mounts/kv", `{"type": "kv", "options": {"version": "1"}}`)
+	v.Post("sys/auth/approle", `{"type": "approle"}`)
 	v.Post("sys/mounts/pki", `{"type": "pki"}`)
 	v.Post("pki/root/generate/internal", `{"common_name": "lab", "key_type": "ec", "ttl": "24h"}`)
 	v.Post("pki/roles/short", `{"allow_any_name": true, "generate_lease": true, "key_type": "ec", "ttl": "1h"}`)
@@ -58,6 +69,68 @@ func (v *Vault) Post(path, object string) *api.Secret {
 		v.t.Fatal(err)
 	}
 	return reply
+}
+
+// LeastPolicy writes a policy with the rights that docs/vault.md asks for, and
+// the right to read or update each of paths.
+func (v *Vault) LeastPolicy(name string, paths ...string) {
+	v.t.Helper()
+	v.PutPolicy(name, DocumentedVaultPolicy(v.t), paths...)
+}
+
+// PutPolicy writes the policy text, with the right to read or update each of paths.
+func (v *Vault) PutPolicy(name, text string, paths ...string) {
+	v.t.Helper()
+	for _, path := range paths {
+		text += fmt.Sprintf("path %q {capabilities = [\"read\", \"update\"]}\n", path)
+	}
+	if err := v.Sys().PutPolicy(name, text); err != nil {
+		v.t.Fatal(err)
+	}
+}
+
+// DocumentedVaultPolicy is the least policy, as the manual gives it.
+func DocumentedVaultPolicy(t testing.TB) string {
+	t.Helper()
+	page, err := os.ReadFile(filepath.Join(Root(), "docs", "vault.md"))
+	_, rest, _ := strings.Cut(string(page), "```hcl\n")
+	policy, _, found := strings.Cut(rest, "```")
+	if !found {
+		t.Fatalf("docs/vault.md has no policy: %v", err)
+	}
+	return policy
+}
+
+// AppRole makes a role that has the policy of the same name and no other, with
+// more members of its JSON object. Its role ID is its name. It returns a secret ID.
+func (v *Vault) AppRole(name, more string) string {
+	v.t.Helper()
+	v.Post("auth/approle/role/"+name, `{"token_policies": ["`+name+`"], "token_no_default_policy": true, `+more+`}`)
+	v.Post("auth/approle/role/"+name+"/role-id", `{"role_id": "`+name+`"}`)
+	id, _ := v.Post("auth/approle/role/"+name+"/secret-id", `{}`).Data["secret_id"].(string)
+	return id
+}
+
+// Alive reports whether Vault knows a token.
+func (v *Vault) Alive(token string) bool {
+	_, err := v.Auth().Token().Lookup(token)
+	return err == nil
+}
+
+// Seal seals the server, and returns the way back.
+func (v *Vault) Seal() (unseal func()) {
+	v.t.Helper()
+	log, _ := os.ReadFile(v.log)
+	_, rest, _ := strings.Cut(string(log), "Unseal Key: ")
+	key, _, _ := strings.Cut(rest, "\n")
+	if err := v.Sys().Seal(); err != nil {
+		v.t.Fatal(err)
+	}
+	return func() {
+		if _, err := v.Sys().Unseal(key); err != nil {
+			v.t.Fatal(err)
+		}
+	}
 }
 
 // Leases counts the live leases whose ids start with prefix.

@@ -47,16 +47,30 @@ type Lease struct {
 	Changed func() bool
 	// Revoke, if set, ends the secret's validity.
 	Revoke func(context.Context) error
+
+	// grant, if set, has terms that move as Vault renews it.
+	grant *grant
 }
 
 // Expired reports whether the lease's time is up.
-func (l *Lease) Expired() bool { return isPast(l.Expires) }
+func (l *Lease) Expired() bool { return isPast(l.End()) }
+
+// End is when the lease expires unless it is renewed. The zero time is never.
+func (l *Lease) End() time.Time { return earlier(l.Expires, l.grant.end()) }
 
 // Live reports whether the secret may be used now.
 func (l *Lease) Live() bool { return l != nil && !l.Expired() && (l.Changed == nil || !l.Changed()) }
 
 // Due reports whether it is time to fetch a successor.
-func (l *Lease) Due() bool { return isPast(l.Refresh) }
+func (l *Lease) Due() bool { return isPast(l.Refresh) || l.grant.due() }
+
+// earlier takes the zero time for never.
+func earlier(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
+}
 
 // isPast asks both clocks: the monotonic one stands still while a laptop
 // sleeps, and the wall clock can be set back.

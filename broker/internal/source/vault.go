@@ -1,220 +1,154 @@
 package source
 
 import (
-	"cmp"
 	"context"
-	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"net"
-	"net/http"
-	"os"
-	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"time"
-
-	"github.com/hashicorp/vault/api"
 )
 
+// A stored secret has no end of its own. It is read again after storedRefresh,
+// and if that fails it serves until storedLife.
 const (
-	// A stored secret has no end of its own. It is read again after
-	// storedRefresh, and if that fails it serves until storedLife.
 	storedRefresh = time.Minute
 	storedLife    = 5 * time.Minute
-	maxReplySize  = 4 << 20
 )
 
-// A Vault is a logged-in client.
-type Vault struct{ client *api.Client }
-
-// NewVault sets up a client from the VAULT_ variables. It sends nothing yet.
-func NewVault() (*Vault, error) {
-	// The library would fall back to a port on loopback, and hand the token to
-	// whoever listens there.
-	if os.Getenv(api.EnvVaultAddress) == "" {
-		return nil, errors.New("VAULT_ADDR is not set; export it where exeat starts")
-	}
-	config := api.DefaultConfig()
-	if config.Error != nil {
-		return nil, fmt.Errorf("the VAULT_ variables: %w", config.Error)
-	}
-	config.MaxRetries = 0 // a repeated read would mint a second credential
-	config.AgentAddress = ""
-	// With a timeout of its own, the client cancels a raw call before its body
-	// is read. Every caller brings a deadline.
-	config.Timeout = 0
-	if transport, ok := config.HttpClient.Transport.(*http.Transport); ok && os.Getenv(api.EnvVaultProxyAddr)+os.Getenv(api.EnvHTTPProxy) == "" {
-		transport.Proxy = nil
-	}
-	client, err := api.NewClient(config)
-	if err != nil {
-		return nil, errors.New("VAULT_ADDR is not a URL, or VAULT_TOKEN is not a token")
-	}
-	if client.SetToken(cmp.Or(client.Token(), savedToken())); client.Token() == "" {
-		return nil, errors.New("VAULT_TOKEN is not set; export it where exeat starts, or run vault login")
-	}
-	return &Vault{client}, nil
-}
-
-// savedToken is the one that vault login leaves.
-func savedToken() string {
-	home, err := os.UserHomeDir()
-	if err != nil {
-		return ""
-	}
-	data, _ := os.ReadFile(filepath.Join(home, ".vault-token"))
-	return strings.TrimSpace(string(data))
-}
-
-// Close drops idle connections.
-func (v *Vault) Close() { v.client.CloneConfig().HttpClient.CloseIdleConnections() }
-
-// A reply is what Vault sends for any secret.
-type reply struct {
-	LeaseID       string `json:"lease_id"`
-	LeaseDuration int64  `json:"lease_duration"`
-	Data          object `json:"data"`
-	Auth          object `json:"auth"`
+// A vaultSecret is one field at one path.
+type vaultSecret struct {
+	*VaultTask
+	path, field, write string
+	resolved           atomic.Pointer[string] // by dataPath
 }
 
 // Secret reads path, or posts the JSON object write to it, and takes one field.
-func (v *Vault) Secret(path, field, write string) Fetch {
+func (t *VaultTask) Secret(path, field, write string) Fetch {
+	s := &vaultSecret{VaultTask: t, path: path, field: field, write: write}
 	return func(ctx context.Context) (*Lease, error) {
-		asked := time.Now()
-		r, err := v.call(ctx, path, write)
+		lease, err := s.fetch(ctx)
+		// A dead token has minted nothing, so this is the one failure to try again.
+		if lease == nil && errors.Is(err, errDeadToken) {
+			lease, err = s.fetch(ctx)
+		}
 		if err != nil {
-			return nil, fmt.Errorf("vault path %s: %w", path, err)
+			err = fmt.Errorf("vault path %s: %w", path, err)
 		}
-		lease := v.terms(r, asked)
-		lease.Field = r.field
-		if lease.Secret, err = r.field(field); err != nil {
-			return lease, fmt.Errorf("vault path %s: %w", path, err)
-		}
-		return lease, nil
+		return lease, err
 	}
 }
 
-func (v *Vault) call(ctx context.Context, path, write string) (reply, error) {
-	var response *api.Response
-	var err error
-	if write == "" {
-		response, err = v.client.Logical().ReadRawWithContext(ctx, v.dataPath(ctx, path))
-	} else {
-		response, err = v.client.Logical().WriteRawWithContext(ctx, path, []byte(write))
+func (s *vaultSecret) fetch(ctx context.Context) (*Lease, error) {
+	token, err := s.token(ctx)
+	if err != nil {
+		return nil, err
 	}
-	if response != nil {
-		defer response.Body.Close()
+	asked := time.Now()
+	r, err := s.ask(ctx, token.token)
+	if errors.Is(err, errDeadToken) {
+		token.markGone()
 	}
 	if err != nil {
-		return reply{}, describe(err)
+		return nil, err
 	}
-	var r reply
-	if json.NewDecoder(io.LimitReader(response.Body, maxReplySize)).Decode(&r) != nil {
-		return reply{}, errors.New("the reply is not a secret")
+	lease := &Lease{Field: r.field}
+	switch {
+	case r.LeaseID != "":
+		lease.grant = s.vault.client.leaseGrant(token, r, asked)
+	case r.Auth != nil:
+		if lease.grant, err = s.vault.client.tokenGrant(token, r.Auth, asked); err != nil {
+			return nil, err
+		}
+	default:
+		lease.Refresh, lease.Expires = storedTerms(r, asked)
+		lease.Secret, err = r.field(s.field)
+		return lease, err
 	}
-	return r, nil
+	lease.Revoke = s.revoker(lease.grant)
+	if lease.Secret, err = r.field(s.field); err == nil {
+		err = s.hold(ctx, token, lease.grant)
+	}
+	// A sandbox in a loop must not pile up leases that are of no use.
+	if err != nil && lease.grant.revoke(ctx) == nil {
+		return nil, err
+	}
+	return lease, err
+}
+
+func (s *vaultSecret) ask(ctx context.Context, token Secret) (reply, error) {
+	if s.write != "" {
+		return s.vault.client.call(ctx, token, s.path, json.RawMessage(s.write))
+	}
+	path, err := s.dataPath(ctx, token)
+	if err != nil {
+		return reply{}, err
+	}
+	return s.vault.client.call(ctx, token, path, nil)
 }
 
 // dataPath puts data/ into a path under a KV version 2 mount, as vault kv get
 // does. A path that has it already is left alone.
-func (v *Vault) dataPath(ctx context.Context, path string) string {
-	mount, err := v.client.Logical().ReadWithContext(ctx, "sys/internal/ui/mounts/"+path)
-	if err != nil || mount == nil {
-		return path
+func (s *vaultSecret) dataPath(ctx context.Context, token Secret) (string, error) {
+	if path := s.resolved.Load(); path != nil {
+		return *path, nil
 	}
-	prefix, _ := mount.Data["path"].(string)
-	options, _ := mount.Data["options"].(map[string]any)
+	path := s.path
+	mount, err := s.vault.client.call(ctx, token, "sys/internal/ui/mounts/"+path, nil)
+	if isRefusal(err) {
+		return path, nil
+	}
+	if err != nil {
+		return "", err
+	}
+	prefix := member[string](mount.Data, "path")
 	rest, ok := strings.CutPrefix(path, prefix)
-	if !ok || options["version"] != "2" || strings.HasPrefix(rest, "data/") {
-		return path
+	if ok && member[map[string]string](mount.Data, "options")["version"] == "2" && !strings.HasPrefix(rest, "data/") {
+		path = prefix + "data/" + rest
 	}
-	return prefix + "data/" + rest
+	s.resolved.Store(&path)
+	return path, nil
 }
 
-func (r reply) field(name string) (Secret, error) {
-	var versioned object
-	switch first, _, _ := strings.Cut(name, "."); {
-	case r.Data["metadata"] != nil && json.Unmarshal(r.Data["data"], &versioned) == nil:
-		return versioned.field(name)
-	case r.Auth != nil && r.Data[name] == nil && r.Data[first] == nil:
-		return r.Auth.field(name)
+func storedTerms(r reply, asked time.Time) (refresh, expires time.Time) {
+	// Identity tokens have no lease, and give their life here.
+	if life := seconds(member[int64](r.Data, "ttl")); r.Data["metadata"] == nil && life > 0 && life*9/10 < storedLife {
+		return asked.Add(life * 2 / 3), asked.Add(life * 9 / 10)
 	}
-	return r.Data.field(name)
+	return asked.Add(storedRefresh), asked.Add(storedLife)
 }
 
-// terms counts a lease's life from the moment of asking, which is the earliest
-// that it can have begun.
-func (v *Vault) terms(r reply, asked time.Time) *Lease {
-	lease := &Lease{Refresh: asked.Add(storedRefresh), Expires: asked.Add(storedLife)}
-	var seconds int64
-	switch {
-	case r.LeaseID != "":
-		seconds = r.LeaseDuration
-		lease.Revoke = func(ctx context.Context) error { return describe(v.client.Sys().RevokeWithContext(ctx, r.LeaseID)) }
-	case r.Auth != nil:
-		_ = json.Unmarshal(r.Auth["lease_duration"], &seconds)
-		lease.Revoke = func(ctx context.Context) error { return describe(v.revokeToken(ctx, r.Auth)) }
-	case r.Data["metadata"] == nil:
-		// Identity tokens have no lease, and give their life here.
-		_ = json.Unmarshal(r.Data["ttl"], &seconds)
+// hold keeps g renewed. One that would not end with the task's token is first cut
+// to the life of such a token, so that it cannot long outlast a killed gateway.
+func (t *VaultTask) hold(ctx context.Context, token, g *grant) error {
+	want, limit := g.life, t.vault.config.TaskTTL
+	outlasts := func() bool { end := g.end(); return end.IsZero() || time.Until(end) > limit }
+	if (g.parent == nil || !t.owns(token)) && outlasts() && g.extend != nil {
+		want = limit
+		if err := g.renew(ctx, want); err != nil && !isRefusal(err) {
+			return err
+		}
 	}
-	life := time.Duration(seconds) * time.Second
-	if lease.Revoke != nil {
-		lease.Refresh, lease.Expires = time.Time{}, time.Time{}
+	if !t.owns(token) && outlasts() {
+		return errors.New("the lease would outlast a gateway that is killed, since the task has no token of its own; " +
+			"give the gateway a service token with update on auth/token/create")
 	}
-	if life > 0 && (lease.Revoke != nil || life < storedLife) {
-		// The margin is for a request that is on its way when the lease ends.
-		lease.Refresh, lease.Expires = asked.Add(life*2/3), asked.Add(life-min(life/10, time.Minute))
-	}
-	return lease
+	t.keeper.renew(g, want)
+	return nil
 }
 
-// revokeToken lets the token revoke itself, which needs no right of ours, and
-// otherwise goes by its accessor.
-func (v *Vault) revokeToken(ctx context.Context, auth object) error {
-	var token, accessor string
-	_ = json.Unmarshal(auth["client_token"], &token)
-	_ = json.Unmarshal(auth["accessor"], &accessor)
-	asToken := v.client.WithRequestCallbacks(func(r *api.Request) { r.ClientToken = token })
-	if _, err := asToken.Logical().WriteWithContext(ctx, "auth/token/revoke-self", nil); err == nil || accessor == "" {
+// revoker is for the end of the task. Without the right to revoke one lease, it
+// revokes the task's token, and Vault ends the lease with that.
+func (t *VaultTask) revoker(g *grant) func(context.Context) error {
+	if g.cancel == nil {
+		return nil
+	}
+	return func(ctx context.Context) error {
+		err := g.revoke(ctx)
+		if errors.Is(err, errDenied) && g.parent != nil && t.owns(g.parent) && g.parent.cancel != nil {
+			return g.parent.revoke(ctx)
+		}
 		return err
 	}
-	return v.client.Auth().Token().RevokeAccessorWithContext(ctx, accessor)
-}
-
-// describe names the kind of a failure. The library's own text can hold the
-// body of a reply.
-func describe(err error) error {
-	var refused *api.ResponseError
-	var certificate *tls.CertificateVerificationError
-	var network *net.OpError
-	switch {
-	case err == nil:
-		return nil
-	case errors.As(err, &refused):
-		return describeStatus(refused.StatusCode)
-	case errors.As(err, &certificate):
-		return errors.New("the server's certificate is not trusted; set VAULT_CACERT")
-	case errors.Is(err, context.DeadlineExceeded):
-		return errors.New("the server did not answer in time")
-	case errors.As(err, &network):
-		return fmt.Errorf("the server cannot be reached: %w", network)
-	}
-	return errors.New("the exchange with the server failed; check VAULT_ADDR")
-}
-
-func describeStatus(status int) error {
-	switch status {
-	case http.StatusForbidden:
-		return Withdrawn("permission denied; check that the token is valid and that its policy covers the path")
-	case http.StatusNotFound:
-		return Withdrawn("nothing is stored there")
-	case http.StatusMethodNotAllowed:
-		return errors.New("the engine wants another method; add write: {} to the source, or remove it")
-	case http.StatusServiceUnavailable:
-		return errors.New("the server is sealed or down for maintenance")
-	}
-	return fmt.Errorf("the server answered %d %s", status, http.StatusText(status))
 }

@@ -1,0 +1,159 @@
+package source
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"strings"
+
+	"github.com/hashicorp/vault/api"
+)
+
+const maxReplySize = 4 << 20
+
+// A vaultClient makes single calls, each with the token that it is given.
+type vaultClient struct{ api *api.Client }
+
+func newVaultClient(address string) (vaultClient, error) {
+	// The library would fall back to a port on loopback, and hand the token to
+	// whoever listens there.
+	if address = cmp.Or(address, os.Getenv(api.EnvVaultAddress)); address == "" {
+		return vaultClient{}, errors.New("VAULT_ADDR is not set; export it where exeat starts")
+	}
+	config := api.DefaultConfig()
+	if config.Error != nil {
+		return vaultClient{}, fmt.Errorf("the VAULT_ variables: %w", config.Error)
+	}
+	config.MaxRetries = 0 // a repeated read would mint a second credential
+	config.Address, config.AgentAddress = address, ""
+	// With a timeout of its own, the client cancels a raw call before its body
+	// is read. Every caller brings a deadline.
+	config.Timeout = 0
+	if transport, ok := config.HttpClient.Transport.(*http.Transport); ok && os.Getenv(api.EnvVaultProxyAddr)+os.Getenv(api.EnvHTTPProxy) == "" {
+		transport.Proxy = nil
+	}
+	client, err := api.NewClient(config)
+	if err != nil {
+		return vaultClient{}, errors.New("VAULT_ADDR is not a URL")
+	}
+	client.ClearToken()
+	return vaultClient{client}, nil
+}
+
+func (c vaultClient) close() { c.api.CloneConfig().HttpClient.CloseIdleConnections() }
+
+// A reply is what Vault sends for any call.
+type reply struct {
+	LeaseID       string `json:"lease_id"`
+	LeaseDuration int64  `json:"lease_duration"`
+	Renewable     bool   `json:"renewable"`
+	Data          object `json:"data"`
+	Auth          object `json:"auth"`
+}
+
+func (r reply) field(name string) (Secret, error) {
+	var versioned object
+	switch first, _, _ := strings.Cut(name, "."); {
+	case r.Data["metadata"] != nil && json.Unmarshal(r.Data["data"], &versioned) == nil:
+		return versioned.field(name)
+	case r.Auth != nil && r.Data[name] == nil && r.Data[first] == nil:
+		return r.Auth.field(name)
+	}
+	return r.Data.field(name)
+}
+
+// member is the zero value where the object has no such member of that type.
+func member[T any](o object, name string) (value T) {
+	_ = json.Unmarshal(o[name], &value)
+	return value
+}
+
+// call reads path if body is nil, and else posts body as JSON. The zero token
+// sends none.
+func (c vaultClient) call(ctx context.Context, token Secret, path string, body any) (r reply, err error) {
+	request := c.api.NewRequest(http.MethodGet, "/v1/"+path)
+	if token.reveal != nil {
+		request.ClientToken = token.Reveal()
+	}
+	if body != nil {
+		request.Method = http.MethodPut
+		if request.SetJSONBody(body) != nil {
+			return r, errors.New("what is to be written is not JSON")
+		}
+	}
+	//nolint:staticcheck // The other ways to choose a token per call copy the client without its lock.
+	response, err := c.api.RawRequestWithContext(ctx, request)
+	if response != nil {
+		defer response.Body.Close()
+	}
+	if err != nil {
+		return r, describe(err)
+	}
+	if response.StatusCode != http.StatusNoContent && json.NewDecoder(io.LimitReader(response.Body, maxReplySize)).Decode(&r) != nil {
+		return reply{}, errors.New("the reply is cut off, or is not Vault's")
+	}
+	return r, nil
+}
+
+// The failures that callers tell apart.
+const (
+	errDenied    = Withdrawn("permission denied; check that the token is valid and that its policy covers the path")
+	errDeadToken = Withdrawn("permission denied: the token has expired or was revoked")
+	errDeadLease = Withdrawn("the lease has expired or was revoked")
+	errMissing   = Withdrawn("nothing is stored there")
+)
+
+var errRejected = errors.New("the server answered 400 Bad Request; its audit log has the cause")
+
+func isGone(err error) bool { return errors.Is(err, errDeadToken) || errors.Is(err, errDeadLease) }
+
+// isRefusal reports that the server works, and said no.
+func isRefusal(err error) bool { return errors.As(err, new(Withdrawn)) || errors.Is(err, errRejected) }
+
+// describe names the kind of a failure. The library's own text can hold the
+// body of a reply.
+func describe(err error) error {
+	var refused *api.ResponseError
+	var certificate *tls.CertificateVerificationError
+	var network *net.OpError
+	switch {
+	case errors.As(err, &refused):
+		return describeStatus(refused.StatusCode, strings.Join(refused.Errors, " "))
+	case errors.As(err, &certificate):
+		return errors.New("the server's certificate is not trusted; set VAULT_CACERT")
+	case errors.Is(err, context.DeadlineExceeded):
+		return errors.New("the server did not answer in time")
+	case errors.As(err, &network):
+		return fmt.Errorf("the server cannot be reached: %w", network)
+	}
+	return errors.New("the exchange with the server failed; check VAULT_ADDR")
+}
+
+func describeStatus(status int, text string) error {
+	switch status {
+	case http.StatusBadRequest:
+		if strings.Contains(text, "lease not found") || strings.Contains(text, "lease expired") {
+			return errDeadLease
+		}
+		return errRejected
+	case http.StatusForbidden:
+		if strings.Contains(text, "invalid token") {
+			return errDeadToken
+		}
+		return errDenied
+	case http.StatusNotFound:
+		return errMissing
+	case http.StatusMethodNotAllowed:
+		return errors.New("the engine wants another method; add write: {} to the source, or remove it")
+	case http.StatusServiceUnavailable:
+		return errors.New("the server is sealed or down for maintenance")
+	}
+	return fmt.Errorf("the server answered %d %s", status, http.StatusText(status))
+}

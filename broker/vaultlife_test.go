@@ -1,0 +1,115 @@
+package broker_test
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/exeat/exeat/internal/lab"
+)
+
+func TestVaultOverTime(t *testing.T) {
+	sideBySide(t, map[string]func(*testing.T, *vaultRig){
+		"a login of 3 s and at most 6 s serves for 20 s": func(t *testing.T, v *vaultRig) {
+			f := vaultTask(t, v.gateway(t, v.appRole(t, `"token_ttl": 3, "token_max_ttl": 6`)), hourToken)
+			minted := f.useFor(t, 20*time.Second, v.Alive)
+			if logins := v.count("/login"); logins < 4 || logins > 10 || minted < 4 || minted > 10 {
+				t.Errorf("%d logins and %d secrets", logins, minted)
+			}
+		},
+		"an hour's secret from a token of 5 s is minted again": func(t *testing.T, v *vaultRig) {
+			login := v.appRole(t, `"token_ttl": "1h"`, "auth/token/create/task")
+			v.Post("auth/token/roles/task", `{"token_explicit_max_ttl": 5}`)
+			login.TokenRole = "task"
+			if minted := vaultTask(t, v.gateway(t, login), hourToken).useFor(t, 8*time.Second, v.Alive); minted < 2 || minted > 5 {
+				t.Errorf("%d secrets", minted)
+			}
+		},
+		"a supplied token that ends takes its secrets along, until it is replaced": func(t *testing.T, v *vaultRig) {
+			v.LeastPolicy("gateway")
+			login := v.tokenLogin(t, `"ttl": "5s", "renewable": false`)
+			f := vaultTask(t, v.gateway(t, login), hourToken)
+			first := f.served(t)
+			lab.Await(t, "the secret to die", func() bool { return !v.Alive(first) })
+			f.unavailable(t, "has expired")
+			rotate(t, login.SecretFile, v.tokenLogin(t, `"ttl": "1h"`).SecretFile)
+			lab.Await(t, "the new token to be used", func() bool { got, err := f.bearer(); return err == nil && v.Alive(got) })
+		},
+		"the whole chain is renewed while the task is idle": func(t *testing.T, v *vaultRig) {
+			v.LeastPolicy("gateway")
+			login := v.tokenLogin(t, `"ttl": "4s", "no_default_policy": true`)
+			login.TaskTTL = 4 * time.Second
+			f := vaultTask(t, v.gateway(t, login), strings.Replace(hourToken, "1h", "4s", 1))
+			first := f.served(t)
+			time.Sleep(7 * time.Second)
+			if f.served(t) != first || !v.Alive(first) {
+				t.Error("the secret did not last")
+			}
+		},
+		"a revoked token is noticed and replaced": func(t *testing.T, v *vaultRig) {
+			login := v.appRole(t, `"token_ttl": "1h"`)
+			login.TaskTTL = 9 * time.Second
+			f := vaultTask(t, v.gateway(t, login), hourToken)
+			first, start := f.served(t), time.Now()
+			v.Post("sys/leases/revoke-prefix/auth/approle", `{}`)
+			lab.Await(t, "another secret", func() bool { return f.served(t) != first })
+			if !v.Alive(f.served(t)) || v.count("/login") != 2 || time.Since(start) > 7*time.Second {
+				t.Errorf("%d logins after %v", v.count("/login"), time.Since(start))
+			}
+		},
+		"down": func(t *testing.T, v *vaultRig) {
+			login := v.appRole(t, `"token_ttl": "1h"`, "secret/data/api")
+			login.TaskTTL = 6 * time.Second
+			gateway := v.gateway(t, login)
+			leased, stored := vaultTask(t, gateway, hourToken), vaultTask(t, gateway, storedKey)
+			stored.served(t)
+			first := leased.served(t)
+			v.Stop()
+			stopped := time.Now()
+			vaultTask(t, gateway, storedKey).unavailable(t, "502")
+			if leased.served(t) != first {
+				t.Error("the lease changed")
+			}
+			time.Sleep(login.TaskTTL - time.Since(stopped))
+			leased.unavailable(t, "502")
+			if renewals := v.count("renew-self"); stored.served(t) != secret || renewals < 2 || renewals > 14 {
+				t.Errorf("%d tries to renew two tokens", renewals)
+			}
+		},
+		"sealed": func(t *testing.T, v *vaultRig) {
+			gateway := v.gateway(t, v.appRole(t, `"token_ttl": "1h"`))
+			early, late := vaultTask(t, gateway, hourToken), vaultTask(t, gateway, hourToken)
+			first := early.served(t)
+			unseal := v.Seal()
+			late.unavailable(t, "sealed")
+			if early.served(t) != first {
+				t.Error("the lease changed")
+			}
+			if err := early.Close(t.Context()); err == nil || !strings.Contains(err.Error(), "was not revoked") || strings.Contains(err.Error()+early.causes(), first) {
+				t.Errorf("the end of the task: %v", err)
+			}
+			unseal()
+			lab.Await(t, "service again", func() bool { got, err := late.bearer(); return err == nil && v.Alive(got) })
+			lab.Await(t, "the late revocation", func() bool { return !v.Alive(first) })
+		},
+		"slow": func(t *testing.T, v *vaultRig) {
+			gateway := v.gateway(t, v.appRole(t, `"token_ttl": "1h"`, "pki/issue/short"))
+			early, late := vaultTask(t, gateway, hourToken), vaultTask(t, gateway, hourCert)
+			first := early.served(t)
+			v.hang.Store(true)
+			start := time.Now()
+			for range 3 {
+				late.unavailable(t, "")
+			}
+			if waited := time.Since(start); early.served(t) != first || waited > 6*time.Second {
+				t.Errorf("three refusals took %v", waited)
+			}
+			v.hang.Store(false)
+			lab.Await(t, "the slow mint", func() bool { _, err := late.bearer(); return err == nil })
+			if late.end(t); v.count("pki/issue") != 1 {
+				t.Errorf("%d mints", v.count("pki/issue"))
+			}
+			lab.Await(t, "its revocation", func() bool { return v.Leases("pki/issue/short") == 0 })
+		},
+	})
+}

@@ -1,0 +1,72 @@
+package lab
+
+import (
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+)
+
+// A Postgres is a real server on loopback. It asks every role for its password.
+type Postgres struct {
+	Address string
+	bin     string
+	t       testing.TB
+}
+
+// PostgresAdmin is the name and the password of every [Postgres]'s superuser.
+const PostgresAdmin = "admin"
+
+// StartPostgres returns once the server answers. It ends with the test.
+func StartPostgres(t testing.TB) *Postgres {
+	t.Helper()
+	server, err := filepath.EvalSymlinks(Need(t, "postgres"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	p := &Postgres{Address: FreeAddress(t), bin: filepath.Dir(server), t: t}
+	dir := t.TempDir()
+	data, password := filepath.Join(dir, "data"), filepath.Join(dir, "password")
+	if err := os.WriteFile(password, []byte(PostgresAdmin), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if out, err := p.command("initdb", "--no-sync", "--no-locale", "-A", "scram-sha-256", "-U", PostgresAdmin, "--pwfile", password, "-D", data).CombinedOutput(); err != nil {
+		t.Fatalf("initdb: %v\n%s", err, out)
+	}
+	host, port, _ := net.SplitHostPort(p.Address)
+	running := p.command("postgres", "-D", data, "-h", host, "-p", port, "-k", "", "-F", "-c", "dynamic_shared_memory_type=mmap")
+	// Unlike a kill, this also ends the server's children and frees its shared memory.
+	running.Cancel = func() error { return running.Process.Signal(syscall.SIGQUIT) }
+	if err := running.Start(); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = running.Wait() })
+	Await(t, "PostgreSQL to start", func() bool {
+		_, err := p.Query(PostgresAdmin, PostgresAdmin, "select 1")
+		return err == nil
+	})
+	return p
+}
+
+// Query logs in as user, and returns what psql prints.
+func (p *Postgres) Query(user, password, sql string) (string, error) {
+	psql := p.command("psql", "-XAt", "-U", user, "-d", "postgresql://"+p.Address+"/postgres", "-c", sql)
+	psql.Env = append(psql.Env, "PGPASSWORD="+password)
+	out, err := psql.CombinedOutput()
+	return strings.TrimSpace(string(out)), err
+}
+
+func (p *Postgres) command(program string, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(p.t.Context(), filepath.Join(p.bin, program), args...)
+	cmd.Env = []string{"PATH=" + os.Getenv("PATH")}
+	// PostgreSQL does not run as root.
+	if os.Geteuid() == 0 {
+		const nobody = 65534
+		cmd.SysProcAttr = new(syscall.SysProcAttr)
+		mapSelfTo(cmd.SysProcAttr, nobody)
+	}
+	return cmd
+}
