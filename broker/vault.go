@@ -69,6 +69,8 @@ func (t *taskVault) open(s rules.Source) (fetch source.Fetch, err error) {
 }
 
 // close comes after the holders have revoked their leases.
+//
+//nolint:unparam // Broker.Close joins the results of all its parts alike.
 func (t *taskVault) close(ctx context.Context) error {
 	if t.task == nil {
 		return nil

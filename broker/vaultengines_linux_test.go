@@ -59,6 +59,10 @@ func testPostgresEngine(t *testing.T, v *vaultRig) {
 func testAWSEngine(t *testing.T, v *vaultRig) {
 	var assumed atomic.Int32
 	sts := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.FormValue("Action") == "GetCallerIdentity" {
+			fmt.Fprint(w, `<GetCallerIdentityResponse><GetCallerIdentityResult><Account>123456789012</Account></GetCallerIdentityResult></GetCallerIdentityResponse>`)
+			return
+		}
 		if r.FormValue("Action") != "AssumeRole" || !strings.Contains(r.Header.Get("Authorization"), "AKIALAB") {
 			t.Errorf("STS was asked for %v", r.Form)
 		}
@@ -75,7 +79,7 @@ func testAWSEngine(t *testing.T, v *vaultRig) {
 	if got := f.served(t); got != "sts-key-1" || f.served(t) != got || assumed.Load() != 1 {
 		t.Fatalf("got %q after %d calls", got, assumed.Load())
 	}
-	if f.useFor(t, 5*time.Second, func(key string) bool { return strings.HasPrefix(key, "sts-key-") }); f.served(t) == "sts-key-1" {
+	if time.Sleep(5 * time.Second); f.served(t) == "sts-key-1" {
 		t.Error("the first key is served past its end")
 	}
 	f.end(t)

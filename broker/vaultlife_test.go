@@ -57,6 +57,18 @@ func TestVaultOverTime(t *testing.T) {
 				t.Errorf("%d logins after %v", v.count("/login"), time.Since(start))
 			}
 		},
+		"a misspelt field mints once, however often it is asked for": func(t *testing.T, v *vaultRig) {
+			f := vaultTask(t, v.gateway(t, v.appRole(t, `"token_ttl": "1h"`, "pki/issue/short")), strings.Replace(hourCert, "serial_number", "serial", 1))
+			for range 3 {
+				f.unavailable(t, "there is no field")
+				time.Sleep(1100 * time.Millisecond)
+			}
+			if n := v.Leases("pki/issue/short"); n != 1 {
+				t.Errorf("%d leases", n)
+			}
+			f.end(t)
+			lab.Await(t, "its revocation", func() bool { return v.Leases("pki/issue/short") == 0 })
+		},
 		"down": func(t *testing.T, v *vaultRig) {
 			login := v.appRole(t, `"token_ttl": "1h"`, "secret/data/api")
 			login.TaskTTL = 6 * time.Second

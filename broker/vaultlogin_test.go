@@ -33,7 +33,7 @@ func rotate(t *testing.T, path, from string) {
 func signedJWT(claims string) (jwt, publicKey string) {
 	key, _ := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	encode := base64.RawURLEncoding.EncodeToString
-	jwt = encode([]byte(`{"alg":"ES256"}`)) + "." + encode(fmt.Appendf(nil, `{"exp": %d, %s}`, time.Now().Add(time.Hour).Unix(), claims))
+	jwt = encode([]byte(`{"alg":"ES256"}`)) + "." + encode(fmt.Appendf(nil, `{"iat": %d, "exp": %d, %s}`, time.Now().Unix(), time.Now().Add(time.Hour).Unix(), claims))
 	digest := sha256.Sum256([]byte(jwt))
 	r, s, _ := ecdsa.Sign(rand.Reader, key, digest[:])
 	der, _ := x509.MarshalPKIXPublicKey(key.Public())
@@ -54,7 +54,7 @@ func TestVaultLogins(t *testing.T) {
 	v.Post("auth/ci/jwt/config", fmt.Sprintf(`{"jwt_validation_pubkeys": [%q]}`, publicKey))
 	v.Post("auth/ci/jwt/role/gateway", `{"role_type": "jwt", "user_claim": "sub", "bound_audiences": ["vault"], `+rights+`}`)
 
-	const account = `"aud": "vault", "sub": "system:serviceaccount:agents:exeat", "kubernetes.io": {"namespace": "agents", "serviceaccount": {"name": "exeat", "uid": "1"}}`
+	const account = `"aud": ["vault"], "sub": "system:serviceaccount:agents:exeat", "kubernetes.io": {"namespace": "agents", "serviceaccount": {"name": "exeat", "uid": "1"}}`
 	pod, _ := signedJWT(account)
 	otherPod, _ := signedJWT(account)
 	var reviews atomic.Int32

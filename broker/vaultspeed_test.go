@@ -34,6 +34,7 @@ func TestAThousandFirstRequestsMintOnceAndLaterOnesCallNothing(t *testing.T) {
 			t.Fatalf("the calls were %q", v.calls)
 		}
 	}
+	f.end(t)
 }
 
 func BenchmarkVaultThousandFirstRequests(b *testing.B) {

@@ -39,7 +39,7 @@ func StartVault(t testing.TB) *Vault {
 		t.Fatal(err)
 	}
 	defer log.Close()
-	server.Stdout = log
+	server.Stdout, server.Stderr = log, log
 	if err := server.Start(); err != nil {
 		t.Fatal(err)
 	}
@@ -120,9 +120,13 @@ func (v *Vault) Alive(token string) bool {
 // Seal seals the server, and returns the way back.
 func (v *Vault) Seal() (unseal func()) {
 	v.t.Helper()
-	log, _ := os.ReadFile(v.log)
-	_, rest, _ := strings.Cut(string(log), "Unseal Key: ")
-	key, _, _ := strings.Cut(rest, "\n")
+	var key string
+	Await(v.t, "the unseal key", func() (found bool) {
+		log, _ := os.ReadFile(v.log)
+		_, rest, _ := strings.Cut(string(log), "Unseal Key: ")
+		key, _, found = strings.Cut(rest, "\n")
+		return found
+	})
 	if err := v.Sys().Seal(); err != nil {
 		v.t.Fatal(err)
 	}

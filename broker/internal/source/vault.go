@@ -17,11 +17,22 @@ const (
 	storedLife    = 5 * time.Minute
 )
 
+// uselessPause follows a mint that was of no use, as with a misspelt field. The
+// gateway may lack the right to revoke it, and a sandbox in a loop must not pile them up.
+const uselessPause = time.Minute
+
+// A pause repeats a failure for a while.
+type pause struct {
+	err   error
+	until time.Time
+}
+
 // A vaultSecret is one field at one path.
 type vaultSecret struct {
 	*VaultTask
 	path, field, write string
 	resolved           atomic.Pointer[string] // by dataPath
+	paused             atomic.Pointer[pause]
 }
 
 // Secret reads path, or posts the JSON object write to it, and takes one field.
@@ -41,6 +52,9 @@ func (t *VaultTask) Secret(path, field, write string) Fetch {
 }
 
 func (s *vaultSecret) fetch(ctx context.Context) (*Lease, error) {
+	if p := s.paused.Load(); p != nil && !isPast(p.until) {
+		return nil, p.err
+	}
 	token, err := s.token(ctx)
 	if err != nil {
 		return nil, err
@@ -70,9 +84,12 @@ func (s *vaultSecret) fetch(ctx context.Context) (*Lease, error) {
 	if lease.Secret, err = r.field(s.field); err == nil {
 		err = s.hold(ctx, token, lease.grant)
 	}
-	// A sandbox in a loop must not pile up leases that are of no use.
-	if err != nil && lease.grant.revoke(ctx) == nil {
-		return nil, err
+	if err != nil {
+		s.paused.Store(&pause{err, time.Now().Add(uselessPause)})
+		if lease.grant.revoke(ctx) == nil {
+			return nil, err
+		}
+		s.keeper.adopt(lease.grant, lease.grant.pursue)
 	}
 	return lease, err
 }
