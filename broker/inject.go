@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/exeat/exeat/broker/internal/source"
 	"github.com/exeat/exeat/rules"
 )
 
@@ -23,36 +24,56 @@ func (b *Broker) fill(service *rules.Service, dest rules.Destination, r *http.Re
 	if c == nil {
 		return "", nil
 	}
+	if c.signer != nil {
+		return b.sign(c, service, dest, r)
+	}
 	mayCarry := dest.TLS || c.AllowPlaintext
 	fillings := c.find(r)
 	switch {
 	case len(fillings) > 0 && !mayCarry:
-		return "", &rules.Refusal{
-			Reason:  rules.ProtocolNotAllowed,
-			Message: fmt.Sprintf("the credential of service %s is not sent over plain HTTP", service.Name()),
-			Hint:    "use https",
-		}
+		return "", refusePlaintext(service)
 	case len(fillings) == 0 && c.Always && mayCarry:
 		fillings = []filling{func(secret string) { force(r, c.Slots[0], secret) }}
 	case len(fillings) == 0:
 		return "", nil
 	}
-	lease, err := c.holder.lease(r.Context())
-	if errors.Is(err, errClosed) {
-		return "", &rules.Refusal{Reason: rules.TaskEnded, Message: err.Error()}
-	}
+	lease, err := b.leaseFor(c, service, dest, r)
 	if err != nil {
-		return "", &rules.Refusal{
-			Reason:  rules.CredentialUnavailable,
-			Message: fmt.Sprintf("the gateway could not get the credential of service %s", service.Name()),
-			Hint:    "the cause is in the gateway's audit log",
-		}
+		return "", err
 	}
-	b.trusted.LoadOrStore(dest.Host, true)
 	for _, fill := range fillings {
 		fill(lease.Secret.Reveal())
 	}
 	return c.name, nil
+}
+
+func refusePlaintext(service *rules.Service) error {
+	return &rules.Refusal{
+		Reason:  rules.ProtocolNotAllowed,
+		Message: fmt.Sprintf("the credential of service %s is not sent over plain HTTP", service.Name()),
+		Hint:    "use https",
+	}
+}
+
+func refuseUnavailable(service *rules.Service) error {
+	return &rules.Refusal{
+		Reason:  rules.CredentialUnavailable,
+		Message: fmt.Sprintf("the gateway could not get the credential of service %s", service.Name()),
+		Hint:    "the cause is in the gateway's audit log",
+	}
+}
+
+// leaseFor gets the secret that r is about to carry to dest.
+func (b *Broker) leaseFor(c *credential, service *rules.Service, dest rules.Destination, r *http.Request) (*source.Lease, error) {
+	lease, err := c.holder.lease(r.Context())
+	if errors.Is(err, errClosed) {
+		return nil, &rules.Refusal{Reason: rules.TaskEnded, Message: err.Error()}
+	}
+	if err != nil {
+		return nil, refuseUnavailable(service)
+	}
+	b.trusted.LoadOrStore(dest.Host, true)
+	return lease, nil
 }
 
 // find lists the slots of r that hold the placeholder.

@@ -2,7 +2,10 @@ package rules
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"regexp"
+	"strings"
 )
 
 func (b binder) credential(spec *credentialSpec) *Credential {
@@ -13,18 +16,86 @@ func (b binder) credential(spec *credentialSpec) *Credential {
 	if c.Placeholder.Env == "" && !c.Always && spec.besidePreset {
 		b.fail(spec.at, `the preset has no placeholder here; add, say, "placeholder: API_TOKEN", or "always: true" if the client sends none`)
 	}
-	if c.Source.Kind != FromVault || c.Source.Location == "" {
-		return &c
+	s := &c.Source
+	if s.Kind == FromVault {
+		b.fillVault(&s.Location, &s.Write, spec.sourceAt)
 	}
-	path, err := substitute(c.Source.Location, b.Params, checkLiteral)
+	for _, key := range s.keys() {
+		if key.Kind == FromVault {
+			b.fillVault(&key.Location, &key.Write, spec.sourceAt)
+		}
+	}
+	var err error
+	if s.OAuth2.Subject, err = substitute(s.OAuth2.Subject, b.Params, checkLiteral); err != nil {
+		b.fail(spec.sourceAt, "subject: "+err.Error())
+	}
+	if s.OAuth2.Scope, err = substitute(s.OAuth2.Scope, b.Params, checkScopePart); err != nil {
+		b.fail(spec.sourceAt, "scopes: "+err.Error())
+	}
+	if s.GitHubApp.Repositories, err = b.repositories(s.GitHubApp.Repositories); err != nil {
+		b.fail(spec.sourceAt, "repositories: "+err.Error())
+	}
+	return &c
+}
+
+func (b binder) fillVault(location, write *string, at position) {
+	if *location == "" {
+		return
+	}
+	path, err := substitute(*location, b.Params, checkLiteral)
 	// The Vault client cleans paths, so ".." would leave the mount.
 	if err == nil && checkLiteral(path) != nil {
 		err = fmt.Errorf("the path %w", checkLiteral(path))
 	}
-	write, writeErr := substitute(c.Source.Write, b.Params, checkLiteral)
+	body, writeErr := substitute(*write, b.Params, checkLiteral)
 	if err := cmp.Or(err, writeErr); err != nil {
-		b.fail(spec.sourceAt, fmt.Sprintf("vault %q: %v", clip(c.Source.Location), err))
+		b.fail(at, fmt.Sprintf("vault %q: %v", clip(*location), err))
 	}
-	c.Source.Location, c.Source.Write = path, write
-	return &c
+	*location, *write = path, body
+}
+
+// checkScopePart keeps a value from adding a scope, where a server parts them at commas.
+func checkScopePart(value string) error {
+	if strings.Contains(value, ",") {
+		return errors.New("holds a comma, which could add a scope")
+	}
+	return checkLiteral(value)
+}
+
+var repositoryName = regexp.MustCompile(`^[\w-]+/[\w.-]*[\w-][\w.-]*$`)
+
+// repositories checks each name once it is whole: a parameter may be the owner,
+// the name or both.
+func (b binder) repositories(written string) (string, error) {
+	var names []string
+	var firstOwner string
+	for entry := range strings.FieldsSeq(written) {
+		name, err := substitute(entry, b.Params, checkLiteral)
+		if err != nil {
+			return "", err
+		}
+		if !strings.Contains(name, "/") && isSample(entry, name) {
+			names = append(names, name)
+			continue
+		}
+		if name = strings.TrimSuffix(name, ".git"); !repositoryName.MatchString(name) {
+			return "", fmt.Errorf("%q is not OWNER/NAME; write it as in acme/site", clip(name))
+		}
+		owner, _, _ := strings.Cut(name, "/")
+		if !isSample(entry, owner) {
+			if firstOwner = cmp.Or(firstOwner, owner); !strings.EqualFold(owner, firstOwner) {
+				return "", fmt.Errorf("one token cannot cover both %s and %s; write a service for each owner", clip(firstOwner), clip(owner))
+			}
+		}
+		names = append(names, name)
+	}
+	return strings.Join(names, " "), nil
+}
+
+var sampleValue = regexp.MustCompile(`^sample\d+$`)
+
+// isSample reports whether text is what a file is checked with in place of a
+// parameter, and so says nothing about an owner. The broker checks again.
+func isSample(entry, text string) bool {
+	return strings.HasPrefix(entry, "${") && sampleValue.MatchString(text)
 }

@@ -1,5 +1,7 @@
 package rules
 
+import "strings"
+
 // A Credential says where a secret comes from and where in a request it goes.
 // It never holds the secret.
 type Credential struct {
@@ -21,22 +23,13 @@ type Placeholder struct {
 	JWT    bool   // for clients that parse it
 }
 
-// A SourceKind is a place where secrets are kept.
-type SourceKind string
-
-// The kinds of source, spelt as the keys under from.
-const (
-	FromEnv   SourceKind = "env"
-	FromFile  SourceKind = "file"
-	FromVault SourceKind = "vault"
-)
-
-// A Source locates one secret.
-type Source struct {
-	Kind     SourceKind
-	Location string // a variable's name, a file's absolute path or a Vault path
-	Field    string // the member of a JSON file or of Vault's reply
-	Write    string // a JSON object to POST to Vault; empty to read
+// SecretKeyEnv is the sandbox's variable for a stand-in secret key, where the
+// placeholder is the access key id of [AsSigV4].
+func (p Placeholder) SecretKeyEnv() string {
+	if stem, ok := strings.CutSuffix(p.Env, "ACCESS_KEY_ID"); ok {
+		return stem + "SECRET_ACCESS_KEY"
+	}
+	return p.Env + "_SECRET"
 }
 
 // A SlotKind is a part of a request that can carry a secret.
@@ -48,6 +41,8 @@ const (
 	AsBasic  SlotKind = "basic"
 	AsHeader SlotKind = "header"
 	AsQuery  SlotKind = "query"
+	// AsSigV4 signs a request anew. It is a credential's only slot.
+	AsSigV4 SlotKind = "sigv4"
 )
 
 // A Slot is one place in a request.

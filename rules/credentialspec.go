@@ -1,11 +1,8 @@
 package rules
 
 import (
-	"encoding/json"
 	"fmt"
 	"net/textproto"
-	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -76,8 +73,9 @@ func (d *decoder) credential(n *yaml.Node, what string, besidePreset bool) *cred
 	if as := o.fields["as"]; as == nil {
 		c.Slots = []Slot{{Kind: AsBearer}}
 	} else if len(c.Slots) == 0 {
-		d.fail(positionOf(as), `"as" is empty; write bearer, basic, {header: NAME} or {query: NAME}`)
+		d.fail(positionOf(as), `"as" is empty; write bearer, basic, sigv4, {header: NAME} or {query: NAME}`)
 	}
+	d.checkSigV4(c)
 	return c
 }
 
@@ -116,100 +114,12 @@ func (d *decoder) variable(n *yaml.Node, what string) text {
 	return t
 }
 
-func (d *decoder) source(n *yaml.Node) Source {
-	if n.Kind != yaml.MappingNode {
-		d.fail(positionOf(n), "from must be {env: NAME}, {file: PATH} or {vault: PATH, field: NAME}; a secret itself never goes in a policy")
-		return Source{}
-	}
-	o := d.object(n, "from", shape{keys: []string{"env", "file", "vault", "field", "write"}, reserved: []string{"oauth2", "github_app"}})
-	kinds := slices.DeleteFunc([]SourceKind{FromEnv, FromFile, FromVault}, func(k SourceKind) bool { return o.fields[string(k)] == nil })
-	if len(kinds) != 1 {
-		if !o.faulty {
-			d.fail(o.at, "from needs exactly one of env, file and vault")
-		}
-		return Source{}
-	}
-	member, _ := d.text(o.fields["field"], "field")
-	s := Source{Kind: kinds[0], Field: member.value}
-	switch s.Kind {
-	case FromEnv:
-		s.Location = d.variable(o.fields["env"], "env").value
-		if s.Field != "" {
-			d.fail(member.at, "field goes with file or vault, not with env; remove it")
-		}
-	case FromFile:
-		s.Location = d.filePath(o.fields["file"])
-	case FromVault:
-		path, _ := d.text(o.fields["vault"], "vault")
-		s.Location = strings.Trim(path.value, "/")
-		d.require(o, "field", "a vault source", `"field: token"`)
-	}
-	if write := o.fields["write"]; write != nil {
-		if s.Kind != FromVault || write.Kind != yaml.MappingNode {
-			d.fail(positionOf(write), "write goes with vault, and is a mapping such as {ttl: 10m} or {}")
-		}
-		s.Write = string(d.toJSON(write))
-	}
-	return s
-}
-
-func (d *decoder) filePath(n *yaml.Node) string {
-	t, _ := d.text(n, "file")
-	path := t.value
-	if strings.Contains(path, "${") {
-		d.fail(t.at, "a file's path takes no parameters or variables; write it out")
-	}
-	if rest, ok := strings.CutPrefix(path, "~/"); ok {
-		home, err := os.UserHomeDir()
-		if err != nil {
-			d.fail(t.at, "~ cannot be expanded because HOME is not set; write the path out")
-		}
-		path = filepath.Join(home, rest)
-	} else if !filepath.IsAbs(path) {
-		path = filepath.Join(d.dir, path)
-	}
-	path, err := filepath.Abs(path)
-	if err != nil {
-		d.fail(t.at, fmt.Sprintf("the path cannot be made absolute (%v); write it out", err))
-	}
-	return path
-}
-
-// toJSON spells a node as JSON with sorted keys.
-func (d *decoder) toJSON(n *yaml.Node) json.RawMessage {
-	var out []byte // marshalling strings and raw messages cannot fail
-	switch tag := n.ShortTag(); {
-	case n.Kind == yaml.MappingNode:
-		members := map[string]json.RawMessage{}
-		for _, f := range d.entries(n, "write") {
-			members[f.key.value] = d.toJSON(f.node)
-		}
-		out, _ = json.Marshal(members)
-	case n.Kind == yaml.SequenceNode:
-		list := []json.RawMessage{}
-		for _, item := range n.Content {
-			list = append(list, d.toJSON(item))
-		}
-		out, _ = json.Marshal(list)
-	case tag == "!!null":
-		out = []byte("null")
-	case tag != "!!str" && json.Valid([]byte(n.Value)):
-		out = []byte(n.Value)
-	default:
-		out, _ = json.Marshal(n.Value)
-	}
-	return out
-}
-
 func (d *decoder) slot(n *yaml.Node) Slot {
 	if n.Kind != yaml.MappingNode {
 		t, ok := d.text(n, "as")
 		kind := SlotKind(strings.ToLower(t.value))
-		switch {
-		case kind == "sigv4":
-			d.fail(t.at, `"sigv4" is not supported by this version of Exeat`)
-		case ok && kind != AsBearer && kind != AsBasic:
-			d.fail(t.at, fmt.Sprintf("unknown slot %q; write bearer, basic, {header: NAME} or {query: NAME}", clip(t.value)))
+		if ok && kind != AsBearer && kind != AsBasic && kind != AsSigV4 {
+			d.fail(t.at, fmt.Sprintf("unknown slot %q; write bearer, basic, sigv4, {header: NAME} or {query: NAME}", clip(t.value)))
 		}
 		return Slot{Kind: kind}
 	}

@@ -32,25 +32,33 @@ func File(path, field string) Fetch {
 		if err != nil {
 			return nil, err
 		}
-		secret, err := parseFile(bytes.TrimPrefix(data, []byte("\ufeff")), field)
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", path, err)
+		member := func(name string) (Secret, error) {
+			secret, err := parseFile(bytes.TrimPrefix(data, []byte("\ufeff")), name)
+			if err != nil {
+				return Secret{}, fmt.Errorf("%s: %w", path, err)
+			}
+			return secret, nil
 		}
 		changed := func() bool {
 			now, err := os.Stat(path)
 			return !settled || err != nil || !os.SameFile(before, now) || !now.ModTime().Equal(before.ModTime()) || now.Size() != before.Size()
 		}
-		return &Lease{Secret: secret, Changed: changed}, nil
+		secret, err := member(field)
+		return &Lease{Secret: secret, Field: member, Changed: changed}, err
 	}
 }
 
 func parseFile(data []byte, field string) (Secret, error) {
 	if field == "" {
-		return newSecret(string(data))
+		return secretOrKey(string(data))
 	}
 	var o object
 	if json.Unmarshal(data, &o) != nil {
 		return Secret{}, errors.New("the policy asks for a field, but the file is not a JSON object")
+	}
+	var text string
+	if json.Unmarshal(o[field], &text) == nil && isPEM(text) {
+		return secretOrKey(text)
 	}
 	return o.field(field)
 }

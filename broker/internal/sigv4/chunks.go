@@ -1,0 +1,104 @@
+package sigv4
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"io"
+	"net/http"
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+// maxTrailer is far above the one checksum that a trailer has.
+const maxTrailer = 16 << 10
+
+var (
+	chunkHeader      = regexp.MustCompile(`^([0-9a-fA-F]{1,15});chunk-signature=[0-9a-f]{64}\r\n$`)
+	trailerSignature = regexp.MustCompile(`(?m)^x-amz-trailer-signature:([0-9a-f]{64})\s*\z`)
+)
+
+// chunks signs an aws-chunked body anew as it passes. Each signature is
+// overwritten in its place, so Content-Length stays true.
+type chunks struct {
+	io.Closer
+	from       *bufio.Reader
+	signatures *chain
+	account    *account
+	hasTrailer bool
+
+	buffer bytes.Buffer
+	err    error
+}
+
+func (s *Signer) newChunks(r *http.Request, signatures *chain, hasTrailer bool) *chunks {
+	return &chunks{Closer: r.Body, from: bufio.NewReader(r.Body), signatures: signatures, account: s.open(r.Context()), hasTrailer: hasTrailer}
+}
+
+func (c *chunks) Read(p []byte) (int, error) {
+	if c.buffer.Len() == 0 && c.err == nil {
+		if c.err = c.next(); c.err != nil && !errors.Is(c.err, io.EOF) {
+			c.buffer.Reset()
+		}
+	}
+	if c.buffer.Len() == 0 {
+		return 0, c.err
+	}
+	return c.buffer.Read(p)
+}
+
+// next fills the buffer with one chunk. It returns io.EOF with the last.
+func (c *chunks) next() error {
+	line, err := c.from.ReadSlice('\n')
+	match := chunkHeader.FindSubmatch(line)
+	if match == nil {
+		return broken(err)
+	}
+	size, _ := strconv.ParseInt(string(match[1]), 16, 64)
+	if err := c.account.cover(size); err != nil {
+		return err
+	}
+	c.buffer.Reset()
+	start, _ := c.buffer.Write(line)
+	if _, err := io.CopyN(&c.buffer, c.from, size); err != nil {
+		return broken(err)
+	}
+	signature := c.signatures.next(algorithm+"-PAYLOAD", c.signatures.previous, digest(nil), digest(c.buffer.Bytes()[start:]))
+	copy(c.buffer.Bytes()[start-len("\r\n")-len(signature):], signature)
+	if size == 0 {
+		return c.finish()
+	}
+	if _, err := io.CopyN(&c.buffer, c.from, 2); err != nil || !bytes.HasSuffix(c.buffer.Bytes(), []byte("\r\n")) {
+		return broken(err)
+	}
+	return nil
+}
+
+func (c *chunks) finish() error {
+	rest, err := io.ReadAll(io.LimitReader(c.from, maxTrailer))
+	match := trailerSignature.FindSubmatchIndex(rest)
+	if err != nil || len(rest) == maxTrailer || c.hasTrailer && match == nil || !c.hasTrailer && string(rest) != "\r\n" {
+		return broken(err)
+	}
+	if c.hasTrailer {
+		// Clients differ in how they end these lines.
+		var canonical bytes.Buffer
+		for line := range strings.Lines(string(rest[:match[0]])) {
+			if name, value, ok := strings.Cut(line, ":"); ok {
+				canonical.WriteString(strings.ToLower(name) + ":" + strings.TrimSpace(value) + "\n")
+			}
+		}
+		copy(rest[match[2]:], c.signatures.next(algorithm+"-TRAILER", c.signatures.previous, digest(canonical.Bytes())))
+	}
+	c.buffer.Write(rest)
+	return io.EOF
+}
+
+// broken passes on a failure of the reader below, which may be a refusal of its own.
+func broken(err error) error {
+	if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, bufio.ErrBufferFull) {
+		return err
+	}
+	return malformed("its body is not the signed aws-chunked that X-Amz-Content-Sha256 promises")
+}

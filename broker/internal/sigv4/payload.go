@@ -1,0 +1,132 @@
+package sigv4
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"regexp"
+
+	"github.com/exeat/exeat/rules"
+)
+
+// The values of X-Amz-Content-Sha256 that are no hash.
+const (
+	unsigned            = "UNSIGNED-PAYLOAD"
+	unsignedTrailer     = "STREAMING-UNSIGNED-PAYLOAD-TRAILER"
+	signedChunks        = "STREAMING-AWS4-HMAC-SHA256-PAYLOAD"
+	signedChunksTrailer = "STREAMING-AWS4-HMAC-SHA256-PAYLOAD-TRAILER"
+)
+
+// A signature goes ahead of the bytes that it covers, so a body without a stated
+// hash, or a signed chunk, is held in memory. Past either bound it is refused.
+const (
+	maxHeld      = 32 << 20
+	maxHeldTotal = 128 << 20
+)
+
+var hashPattern = regexp.MustCompile(`^[0-9a-fA-F]{64}$`)
+
+// Prepare settles what the signature will say of the body, and reads the body if
+// only that can tell. What it holds is given back when r's context ends.
+func (s *Signer) Prepare(r *http.Request, c *Claim) error {
+	if len(r.Header.Values("X-Amz-Content-Sha256")) > 1 {
+		return malformed("it has X-Amz-Content-Sha256 twice")
+	}
+	c.payload = r.Header.Get("X-Amz-Content-Sha256")
+	if c.presigned {
+		c.payload = cmp.Or(c.payload, valueOf(c.query, "X-Amz-Content-Sha256"))
+	}
+	switch {
+	case c.payload == "" && c.presigned && c.isS3():
+		c.payload = unsigned
+	case c.payload == "":
+		return s.hashBody(r, c)
+	case c.payload == unsigned, c.payload == unsignedTrailer, c.payload == signedChunks, c.payload == signedChunksTrailer:
+	case !hashPattern.MatchString(c.payload):
+		return &rules.Refusal{
+			Reason:  rules.ProtocolNotAllowed,
+			Message: "the gateway cannot sign the kind of payload that X-Amz-Content-Sha256 names, such as an event stream",
+			Hint:    "send a hashed or unsigned payload, or aws-chunked",
+		}
+	}
+	return nil
+}
+
+func (s *Signer) hashBody(r *http.Request, c *Claim) error {
+	if r.Body == nil || r.Body == http.NoBody {
+		c.payload = digest(nil)
+		return nil
+	}
+	if r.ContentLength > maxHeld {
+		return tooLarge()
+	}
+	body, err := io.ReadAll(&charged{from: r.Body, account: s.open(r.Context())})
+	if refusal, ok := errors.AsType[*rules.Refusal](err); ok {
+		return refusal
+	}
+	if err != nil {
+		return malformed("its body was cut off")
+	}
+	c.payload = digest(body)
+	r.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
+	r.Body, _ = r.GetBody()
+	r.Header.Del("Expect")
+	return nil
+}
+
+// An account is one request's share of a Signer's memory.
+type account struct {
+	signer *Signer
+	ctx    context.Context
+	size   int64
+}
+
+func (s *Signer) open(ctx context.Context) *account { return &account{signer: s, ctx: ctx} }
+
+// cover makes sure that size bytes are paid for. It pays in doubling steps, so a
+// request makes few.
+func (a *account) cover(size int64) error {
+	if size > maxHeld {
+		return tooLarge()
+	}
+	if size <= a.size {
+		return nil
+	}
+	held, more := &a.signer.held, min(max(size, 2*a.size), maxHeld)-a.size
+	if held.Add(more) > maxHeldTotal {
+		held.Add(-more)
+		return &rules.Refusal{
+			Reason:  rules.LimitExceeded,
+			Message: fmt.Sprintf("more than %d MiB of this task's uploads wait to be signed", maxHeldTotal>>20),
+			Hint:    "send fewer at once",
+		}
+	}
+	a.size += more
+	context.AfterFunc(a.ctx, func() { held.Add(-more) })
+	return nil
+}
+
+// A charged reader is for a caller that keeps all that it reads.
+type charged struct {
+	from    io.Reader
+	account *account
+	read    int64
+}
+
+func (c *charged) Read(p []byte) (int, error) {
+	n, err := c.from.Read(p)
+	c.read += int64(n)
+	return n, cmp.Or(c.account.cover(c.read), err)
+}
+
+func tooLarge() error {
+	return &rules.Refusal{
+		Reason:  rules.LimitExceeded,
+		Message: fmt.Sprintf("the gateway holds at most %d MiB of a body or a chunk in order to sign it", maxHeld>>20),
+		Hint:    "give the body's hash in X-Amz-Content-Sha256, or send smaller parts",
+	}
+}

@@ -1,0 +1,39 @@
+package broker
+
+import (
+	"net/http"
+	"time"
+
+	"github.com/exeat/exeat/broker/internal/sigv4"
+	"github.com/exeat/exeat/broker/internal/source"
+	"github.com/exeat/exeat/rules"
+)
+
+// sign is fill for the sigv4 slot, where the placeholder is an access key id.
+func (b *Broker) sign(c *credential, service *rules.Service, dest rules.Destination, r *http.Request) (string, error) {
+	claim, err := sigv4.Find(r, c.placeholder, time.Now())
+	if err != nil || claim == nil {
+		return "", err
+	}
+	if !dest.TLS && !c.AllowPlaintext {
+		return "", refusePlaintext(service)
+	}
+	// A slow body comes first, so that the keys are live when they sign.
+	if err := c.signer.Prepare(r, claim); err != nil {
+		return "", err
+	}
+	lease, err := b.leaseFor(c, service, dest, r)
+	if err != nil {
+		return "", err
+	}
+	id, token, err := source.AWSParts(lease, c.Source.AWS)
+	if err != nil {
+		return "", refuseUnavailable(service)
+	}
+	keys := sigv4.Keys{ID: id.Reveal, Secret: lease.Secret.Reveal}
+	if token != nil {
+		keys.Token = token.Reveal
+	}
+	c.signer.Sign(r, claim, keys, time.Now())
+	return c.name, nil
+}
