@@ -1,0 +1,63 @@
+// Package awscheck lets the origins of tests check AWS signatures.
+package awscheck
+
+import (
+	"cmp"
+	"errors"
+	"net/http"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
+)
+
+var authorization = regexp.MustCompile(`^AWS4-HMAC-SHA256 Credential=(\S+), SignedHeaders=(\S+), Signature=(\w+)$`)
+
+// Verify has the AWS SDK sign a request that a server received, and compares.
+// The payload is the body's hash, or what stands for it.
+func Verify(r *http.Request, keys aws.Credentials, payload string) error {
+	query := r.URL.Query()
+	credential, names, signature := query.Get("X-Amz-Credential"), query.Get("X-Amz-SignedHeaders"), query.Get("X-Amz-Signature")
+	presigned := signature != ""
+	if match := authorization.FindStringSubmatch(r.Header.Get("Authorization")); match != nil {
+		credential, names, signature = match[1], match[2], match[3]
+	}
+	scope := strings.Split(credential, "/")
+	if len(scope) != 5 || scope[0] != keys.AccessKeyID || cmp.Or(r.Header.Get("X-Amz-Security-Token"), query.Get("X-Amz-Security-Token")) != keys.SessionToken {
+		return errors.New("InvalidAccessKeyId")
+	}
+	at, err := time.Parse("20060102T150405Z", cmp.Or(r.Header.Get("X-Amz-Date"), query.Get("X-Amz-Date")))
+	if err != nil || time.Since(at).Abs() > time.Minute {
+		return errors.New("RequestTimeTooSkewed")
+	}
+	query.Del("X-Amz-Signature")
+	again := &http.Request{Method: r.Method, Host: r.Host, Header: http.Header{}, URL: &url.URL{
+		Scheme: "https", Host: r.Host, Path: r.URL.Path, RawPath: r.URL.RawPath, RawQuery: query.Encode(),
+	}}
+	for name, values := range r.Header {
+		switch signed := slices.Contains(strings.Split(names, ";"), strings.ToLower(name)); {
+		case signed && name == "Content-Length":
+			again.ContentLength = r.ContentLength
+		case signed:
+			again.Header[name] = values
+		case strings.HasPrefix(name, "X-Amz-"):
+			return errors.New("AccessDenied")
+		}
+	}
+	signer := v4.NewSigner(func(o *v4.SignerOptions) { o.DisableURIPathEscaping, o.DisableHeaderHoisting = scope[3] == "s3", true })
+	var want string
+	if presigned {
+		want, _, err = signer.PresignHTTP(r.Context(), keys, again, payload, scope[3], scope[2], at)
+	} else {
+		err = signer.SignHTTP(r.Context(), keys, again, payload, scope[3], scope[2], at)
+		want = again.Header.Get("Authorization")
+	}
+	if err != nil || len(signature) != 64 || !strings.Contains(want, "Signature="+signature) {
+		return errors.New("SignatureDoesNotMatch")
+	}
+	return nil
+}
