@@ -112,7 +112,10 @@ func (b *Broker) isOwnValue(value string) bool {
 		return err == nil && (user+password == "" ||
 			b.isPlaceholder(password) && (len(user) < minKeyLength || strings.Contains(user, "@") || b.isPlaceholder(user)) ||
 			b.isPlaceholder(user) && (len(password) <= 1 || password == "x-oauth-basic" || password == "api_token"))
-	case "aws4-hmac-sha256":
+	case "aws":
+		id, _, _ := strings.Cut(rest, ":")
+		return b.isPlaceholder(id)
+	case "aws4-hmac-sha256", "aws4-ecdsa-p256-sha256":
 		keys := signedBy.FindAllStringSubmatch(rest, -1)
 		return len(keys) == 1 && b.isPlaceholder(keys[0][1])
 	}

@@ -56,8 +56,10 @@ func (f *File) bind(r *report, o Options) *Policy {
 	var variables []string
 	for i, spec := range specs {
 		for _, c := range spec.credential.choices() {
-			if c.Source.Kind == FromEnv {
-				variables = append(variables, c.Source.Location)
+			for _, s := range c.Source.WithNested() {
+				if s.Kind == FromEnv {
+					variables = append(variables, s.Location)
+				}
 			}
 		}
 		specs[i].credential = spec.credential.choose(o.IsSet)

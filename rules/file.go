@@ -93,7 +93,7 @@ func (f *File) Sources() []Source {
 	var sources []Source
 	for _, s := range f.services {
 		for _, c := range s.credential.choices() {
-			sources = append(sources, c.Source)
+			sources = append(sources, c.Source.WithNested()...)
 		}
 	}
 	return sources

@@ -97,7 +97,10 @@ func (d *decoder) canaries(o object) (canaries []text) {
 // plant keeps a canary from taking the place of something that a tool needs.
 func (b binder) plant(canaries []text, p *Policy) {
 	for _, t := range canaries {
-		if slices.ContainsFunc(p.services, func(s *Service) bool { return s.credential != nil && s.credential.Placeholder.Env == t.value }) ||
+		if slices.ContainsFunc(p.services, func(s *Service) bool {
+			c := s.credential
+			return c != nil && (c.Placeholder.Env == t.value || slices.Contains(c.Slots, Slot{Kind: AsSigV4}) && c.Placeholder.SecretKeyEnv() == t.value)
+		}) ||
 			slices.ContainsFunc(p.settings, func(s setting) bool { return s.kind == "env" && s.key == t.value }) {
 			b.fail(t.at, fmt.Sprintf("%s is a service's variable, and cannot be a canary too; remove one", t.value))
 		}

@@ -32,21 +32,25 @@ func File(path, field string) Fetch {
 		if err != nil {
 			return nil, err
 		}
-		secret, err := parseFile(bytes.TrimPrefix(data, []byte("\ufeff")), field)
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", path, err)
+		member := func(name string) (Secret, error) {
+			secret, err := parseFile(bytes.TrimPrefix(data, []byte("\ufeff")), name)
+			if err != nil {
+				return Secret{}, fmt.Errorf("%s: %w", path, err)
+			}
+			return secret, nil
 		}
 		changed := func() bool {
 			now, err := os.Stat(path)
 			return !settled || err != nil || !os.SameFile(before, now) || !now.ModTime().Equal(before.ModTime()) || now.Size() != before.Size()
 		}
-		return &Lease{Secret: secret, Changed: changed}, nil
+		secret, err := member(field)
+		return &Lease{Secret: secret, Field: member, Changed: changed}, err
 	}
 }
 
 func parseFile(data []byte, field string) (Secret, error) {
 	if field == "" {
-		return newSecret(string(data))
+		return secretOrKey(string(data))
 	}
 	var o object
 	if json.Unmarshal(data, &o) != nil {

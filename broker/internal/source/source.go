@@ -106,5 +106,5 @@ func (o object) field(name string) (Secret, error) {
 	if json.Unmarshal(raw, &text) != nil {
 		return Secret{}, fmt.Errorf("field %q is not a string", name)
 	}
-	return newSecret(text)
+	return secretOrKey(text)
 }
