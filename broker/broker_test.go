@@ -129,6 +129,13 @@ func TestPlainHTTPGetsASecretOnlyIfThePolicySaysSo(t *testing.T) {
 	}
 }
 
+// HTTP/2 keeps the space, which an origin on HTTP/1 never sees.
+func TestASpaceDoesNotHideAForeignKey(t *testing.T) {
+	if _, err := newFixture(t, "from: {env: KEY}").inject("https://api.test/", "Authorization:  Bearer mine"); reasonOf(err) != rules.ForeignCredential {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestAuthorityEndsWithClose(t *testing.T) {
 	f := newFixture(t, "from: {env: KEY}")
 	if got, err := f.bearer(); got != secret || err != nil {

@@ -7,9 +7,9 @@ import (
 	"io"
 	"maps"
 	"net/http"
-	"net/url"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/exeat/exeat/broker/internal/scrub"
 	"github.com/exeat/exeat/rules"
@@ -56,6 +56,20 @@ type leaks struct {
 	canaries map[string]string // by variable
 	// planted finds the canaries, and withKeys the shapes of keys as well.
 	planted, withKeys scrub.Set
+	decoders          atomic.Int32
+}
+
+// maxDecoders bounds memory: a few bytes can ask a decoder for a window of 16 MiB.
+const maxDecoders = 16
+
+type counted struct {
+	io.ReadCloser
+	count *atomic.Int32
+}
+
+func (c counted) Close() error {
+	c.count.Add(-1)
+	return c.ReadCloser.Close()
 }
 
 func (b *Broker) plantCanaries() {
@@ -63,7 +77,17 @@ func (b *Broker) plantCanaries() {
 	for _, variable := range b.policy.Canaries() {
 		b.leaks.canaries[variable] = newCanary(variable)
 	}
-	b.leaks.planted = scrub.NewSet(slices.Collect(maps.Values(b.leaks.canaries))...)
+	// Pieces survive the line breaks that base64 and xxd put in. They are counted
+	// from the end, and so are never a bare prefix.
+	const pieceSize, maxPieces = 12, 4
+	var texts []string
+	for _, canary := range b.leaks.canaries {
+		texts = append(texts, canary)
+		for i, end := 0, len(canary); i < maxPieces && end >= pieceSize+2; i, end = i+1, end-pieceSize {
+			texts = append(texts, canary[end-pieceSize:end])
+		}
+	}
+	b.leaks.planted = scrub.NewSet(texts...)
 	b.leaks.withKeys = b.leaks.planted.WithKeys(slices.Collect(maps.Values(b.placeholders))...)
 }
 
@@ -101,7 +125,7 @@ func (b *Broker) Screen(service *rules.Service, r rules.Request, header http.Hea
 	if err := b.ScreenName(r.Host.String()); err != nil {
 		return err
 	}
-	if decoded, _ := url.PathUnescape(r.Target); set.Contains([]byte(r.Method + " " + r.Target + " " + decoded)) {
+	if set.Contains([]byte(r.Method + " " + r.Target + " " + unescape(r.Target))) {
 		return leaked("the URL")
 	}
 	for name, values := range header {
@@ -128,7 +152,11 @@ func (b *Broker) ScreenBody(service *rules.Service, r rules.Request, header http
 	case len(coding) == 0 && !compressesMessages(header):
 		screened = io.NopCloser(&scrub.Reader{From: body, Set: current, Refuse: true})
 	case len(coding) == 1 && scrub.CanDecode(coding[0]):
-		screened = scrub.Compressed(body, coding[0], current)
+		if b.leaks.decoders.Add(1) > maxDecoders {
+			b.leaks.decoders.Add(-1)
+			return nil, &rules.Refusal{Reason: rules.LimitExceeded, Message: fmt.Sprintf("the task already has %d compressed uploads under way", maxDecoders)}
+		}
+		screened = counted{scrub.Compressed(body, coding[0], current), &b.leaks.decoders}
 	default:
 		return nil, errUnsearchable()
 	}

@@ -40,19 +40,18 @@ func (b *Broker) checkForeign(service *rules.Service, dest rules.Destination, r 
 	if service.AllowsForeign() || !b.policy.Brokers(dest) {
 		return nil
 	}
-	var slots []rules.Slot
+	slots := b.policy.Slots(dest)
 	if c := b.credentials[service]; c != nil {
-		slots = c.Slots
 		// An LFS server hands our own header back for the download, and so the client
 		// sends it scrubbed. With always, it is replaced.
-		kind := slots[0].Kind
+		kind := c.Slots[0].Kind
 		if c.Always && (kind == rules.AsBasic || kind == rules.AsBearer) && strings.Contains(r.Header.Get("Authorization"), "XXXXXXXX") {
 			r.Header.Del("Authorization")
 		}
 	}
 	where := b.foreignHeader(dest.Host, slots, r.Header)
 	if where == "" {
-		where = b.foreignQuery(dest.Host, slots, r.URL.RawQuery)
+		where = b.foreignQuery(dest.Host, slots, r)
 	}
 	if where == "" {
 		return nil
@@ -97,6 +96,7 @@ var (
 // isOwnValue takes a header with a placeholder or with nothing, such as the bare
 // scheme that a script sends when its variable is empty.
 func (b *Broker) isOwnValue(value string) bool {
+	value = strings.TrimSpace(value)
 	scheme, rest, _ := strings.Cut(value, " ")
 	switch rest = strings.TrimSpace(rest); strings.ToLower(scheme) {
 	case "":
@@ -140,11 +140,10 @@ func queryPairs(query string) []string {
 	return strings.FieldsFunc(query, func(c rune) bool { return c == '&' || c == ';' })
 }
 
-func (b *Broker) foreignQuery(host rules.Host, slots []rules.Slot, query string) string {
-	for _, pair := range queryPairs(query) {
+func (b *Broker) foreignQuery(host rules.Host, slots []rules.Slot, r *http.Request) string {
+	for _, pair := range queryPairs(r.URL.RawQuery) {
 		rawKey, rawValue, _ := strings.Cut(pair, "=")
-		key, _ := url.QueryUnescape(rawKey)
-		key, _, _ = strings.Cut(normalName(strings.TrimSpace(key)), "[")
+		key, _, _ := strings.Cut(normalName(strings.Trim(unescape(rawKey), " +")), "[")
 		if rawValue == "" || !isSlot(slots, rules.AsQuery, key) && !keyQuery.MatchString(key) && (len(rawValue) < minKeyLength || !vagueQuery.MatchString(key)) {
 			continue
 		}
@@ -152,11 +151,35 @@ func (b *Broker) foreignQuery(host rules.Host, slots []rules.Slot, query string)
 		if key == "x-amz-credential" {
 			value, _, _ = strings.Cut(value, "/")
 		}
-		if !b.isPlaceholder(value) && !b.granted.Contains(grant(host.String(), "query", pair)) {
+		if !b.isPlaceholder(value) && (!reads(r) || !b.granted.Contains(grant(host.String(), pathOf(r), pair))) {
 			return "the query parameter " + key
 		}
 	}
 	return ""
+}
+
+func reads(r *http.Request) bool { return r.Method == http.MethodGet || r.Method == http.MethodHead }
+
+// pathOf is the path as it is sent.
+func pathOf(r *http.Request) string {
+	path, _, _ := strings.Cut(r.URL.RequestURI(), "?")
+	if rest, absolute := strings.CutPrefix(path, "http://"); absolute {
+		return rest[max(0, strings.IndexByte(rest, '/')):]
+	}
+	return path
+}
+
+var escape = regexp.MustCompile(`%[[:xdigit:]]{2}`)
+
+// unescape undoes up to three layers of percent-encoding, and passes over a stray sign.
+func unescape(text string) string {
+	for range 3 {
+		text = escape.ReplaceAllStringFunc(text, func(one string) string {
+			decoded, _ := url.PathUnescape(one)
+			return decoded
+		})
+	}
+	return text
 }
 
 func grant(host, kind, pair string) [sha256.Size]byte {
@@ -192,17 +215,17 @@ func (b *Broker) noteGrants(dest rules.Destination, r *http.Response) {
 		b.granted.Add(grant(domain, "cookie", strings.TrimSpace(pair)), struct{}{})
 	}
 	to, err := url.Parse(r.Header.Get("Location"))
-	if err != nil {
+	if err != nil || !reads(r.Request) {
 		return
 	}
 	if to.Host != "" {
 		host = strings.ToLower(to.Hostname())
 	}
-	asked, _ := url.QueryUnescape(r.Request.URL.RequestURI())
+	asked := unescape(fmt.Sprint(r.Request.URL.RequestURI(), r.Request.Header))
 	for _, pair := range queryPairs(to.RawQuery) {
 		// What the sandbox had the host repeat is not the host's own.
-		if _, value, _ := strings.Cut(pair, "="); !strings.Contains(asked, value) {
-			b.granted.Add(grant(host, "query", pair), struct{}{})
+		if _, value, _ := strings.Cut(pair, "="); !strings.Contains(asked, unescape(value)) {
+			b.granted.Add(grant(host, to.EscapedPath(), pair), struct{}{})
 		}
 	}
 }

@@ -3,6 +3,7 @@ package broker
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"io"
 	"net/http"
 	"net/url"
@@ -28,21 +29,26 @@ type issuedToken struct {
 }
 
 var (
-	usualTokenPath = regexp.MustCompile(`/(token|access_tokens?|jwt/auth|v2/auth)$`)
-	realm          = regexp.MustCompile(`(?i)^bearer .*realm="([^"]+)"`)
-	tokenFields    = []string{"token", "access_token", "accessToken", "refresh_token", "id_token"}
-	bareToken      = regexp.MustCompile(`^[\w.~+/-]{20,}=*$`)
+	usualTokenPath    = regexp.MustCompile(`/(token|access_tokens?|jwt/auth|v2/auth)$`)
+	registryTokenPath = regexp.MustCompile(`^(/v2|/oauth2?|/service|/auth)?/(token|auth|jwt/auth)$`)
+	realm             = regexp.MustCompile(`(?i)^bearer .*realm="([^"]+)"`)
+	tokenField        = regexp.MustCompile(`(?i)^((access|refresh|id)_?)?token$`)
+	isDate            = regexp.MustCompile(`^\d{4}-\d\d-\d\dT`)
+	bareToken         = regexp.MustCompile(`^[\w.~+/-]{20,}=*$`)
 )
 
-// issues reports whether the answer to r may be a token for our credential.
+// issues reports whether the answer to r may be a token for our credential. It must
+// not take a file for one: a key of the sandbox's own would get a placeholder.
 func (b *Broker) issues(service *rules.Service, r *http.Request) bool {
-	path, _, _ := strings.Cut(r.URL.RequestURI(), "?")
-	if rest, absolute := strings.CutPrefix(path, "http://"); absolute {
-		path = rest[strings.IndexByte(rest, '/'):]
-	}
-	return service.HasCredential() && (service.IsTokenPath(path) || slices.ContainsFunc(rules.Readings(path), func(reading string) bool {
-		return usualTokenPath.MatchString(reading) || b.granted.Contains(grant(r.URL.Hostname(), "realm", reading))
+	return service.HasCredential() && (service.IsTokenPath(pathOf(r)) || slices.ContainsFunc(rules.Readings(pathOf(r)), func(reading string) bool {
+		return registryTokenPath.MatchString(reading) && reads(r) || b.granted.Contains(grant(r.URL.Hostname(), "realm", reading)) && reads(r) ||
+			r.Method == http.MethodPost && usualTokenPath.MatchString(reading) && b.carriesSecret(r)
 	}))
+}
+
+// carriesSecret is for a request that has been through Inject.
+func (b *Broker) carriesSecret(r *http.Request) bool {
+	return b.scrubSet().Contains(fmt.Append(nil, r.URL.RawQuery, r.Header))
 }
 
 // noteRealm learns where an OCI registry gives out its tokens.
@@ -55,7 +61,7 @@ func (b *Broker) noteRealm(r *http.Response) {
 }
 
 // keepTokens gives the response a body with placeholders for its tokens.
-func (b *Broker) keepTokens(c *credential, r *http.Response) error {
+func (b *Broker) keepTokens(service *rules.Service, r *http.Response) error {
 	body, err := io.ReadAll(io.LimitReader(r.Body, maxTokenReply+1))
 	if err != nil {
 		return err
@@ -63,7 +69,7 @@ func (b *Broker) keepTokens(c *credential, r *http.Response) error {
 	if len(body) > maxTokenReply || r.StatusCode == http.StatusPartialContent || len(codings(r.Header)) > 0 {
 		return &rules.Refusal{Reason: rules.ProtocolNotAllowed, Message: "the answer may hold a token, and is too large, partial or compressed for the gateway to keep that"}
 	}
-	placeholders := map[string]string{}
+	c, placeholders := b.credentials[service], map[string]string{}
 	keep := func(token string) string {
 		if placeholders[token] == "" && token != "" {
 			placeholders[token] = newPlaceholder(rules.Placeholder{JWT: strings.HasPrefix(token, "eyJ")})
@@ -78,33 +84,52 @@ func (b *Broker) keepTokens(c *credential, r *http.Response) error {
 		b.rebuildSecrets()
 		b.mu.Unlock()
 		b.record(Event{Operation: Keep, Credential: c.name})
+	} else if len(body) > 0 && service.IsTokenPath(pathOf(r.Request)) {
+		return &rules.Refusal{Reason: rules.ProtocolNotAllowed, Message: "the answer is from one of token_paths, and the gateway cannot find the token in it"}
 	}
 	r.Body, r.ContentLength = readCloser{bytes.NewReader(body), r.Body}, int64(len(body))
 	r.Header.Set("Content-Length", strconv.Itoa(len(body)))
 	return nil
 }
 
+// replaceInJSON replaces each string in or below a member that is named like a token.
+func replaceInJSON(value json.RawMessage, isToken bool, depth int, keep func(token string) string) json.RawMessage {
+	const maxDepth = 8
+	var text string
+	var list []json.RawMessage
+	var object map[string]json.RawMessage
+	switch {
+	case depth == maxDepth:
+	case json.Unmarshal(value, &text) == nil:
+		// Below a token, a short string is its type or its date.
+		if isToken && text != "" && (depth == 1 || len(text) >= minKeyLength && !isDate.MatchString(text)) {
+			value, _ = json.Marshal(keep(text))
+		}
+	case json.Unmarshal(value, &list) == nil:
+		for i := range list {
+			list[i] = replaceInJSON(list[i], isToken, depth+1, keep)
+		}
+		value, _ = json.Marshal(list)
+	case json.Unmarshal(value, &object) == nil:
+		for name := range object {
+			object[name] = replaceInJSON(object[name], isToken || tokenField.MatchString(name), depth+1, keep)
+		}
+		value, _ = json.Marshal(object)
+	}
+	return value
+}
+
 // replaceTokens reads JSON, a form, or a token by itself.
 func replaceTokens(body []byte, keep func(token string) string) []byte {
-	var object map[string]json.RawMessage
-	if json.Unmarshal(body, &object) == nil {
-		for name, value := range object {
-			var token string
-			if slices.Contains(tokenFields, name) && json.Unmarshal(value, &token) == nil {
-				object[name], _ = json.Marshal(keep(token))
-			} else if name == "data" && bytes.HasPrefix(value, []byte("{")) {
-				object[name] = replaceTokens(value, keep)
-			}
-		}
-		body, _ = json.Marshal(object)
-		return body
+	if body = bytes.TrimPrefix(body, []byte("\ufeff")); json.Valid(body) {
+		return replaceInJSON(body, body[0] == '"', 0, keep)
 	}
 	if bareToken.Match(body) {
 		return []byte(keep(string(body)))
 	}
 	form, _ := url.ParseQuery(string(body))
-	for _, name := range tokenFields {
-		if form.Has(name) {
+	for name := range form {
+		if tokenField.MatchString(name) {
 			form.Set(name, keep(form.Get(name)))
 		}
 	}

@@ -20,7 +20,7 @@ func (b *Broker) Inject(service *rules.Service, dest rules.Destination, r *http.
 	if watches := b.watches(service, dest); watches || screens {
 		r.Header.Del("Sec-Websocket-Extensions")
 		if watches {
-			b.askForSearchable(service, r)
+			askForSearchable(r, b.issues(service, r) || r.Method == http.MethodPost && usualTokenPath.MatchString(strings.ToLower(pathOf(r))))
 		}
 	}
 	if name, swapped := b.swapIssued(service, dest, r); swapped {
@@ -30,7 +30,7 @@ func (b *Broker) Inject(service *rules.Service, dest rules.Destination, r *http.
 }
 
 // askForSearchable leaves the origin only the compression that we can undo.
-func (b *Broker) askForSearchable(service *rules.Service, r *http.Request) {
+func askForSearchable(r *http.Request, mayIssue bool) {
 	r.Header.Del("Grpc-Accept-Encoding")
 	if _, asks := r.Header["Accept-Encoding"]; !asks {
 		return
@@ -40,7 +40,7 @@ func (b *Broker) askForSearchable(service *rules.Service, r *http.Request) {
 		return !scrub.CanDecode(strings.ToLower(strings.TrimSpace(coding)))
 	})
 	// A range of compressed data cannot be decoded, and a token's reply is rewritten.
-	if len(offers) == 0 || r.Header["Range"] != nil || b.issues(service, r) {
+	if len(offers) == 0 || r.Header["Range"] != nil || mayIssue {
 		offers = []string{"identity"}
 	}
 	r.Header.Set("Accept-Encoding", strings.TrimSpace(strings.Join(offers, ",")))

@@ -63,7 +63,7 @@ func (b *Broker) Scrub(service *rules.Service, dest rules.Destination, r *http.R
 		return nil
 	}
 	if b.noteRealm(r); r.StatusCode/100 == 2 && hasBody(r) && b.issues(service, r.Request) {
-		if err := b.keepTokens(b.credentials[service], r); err != nil {
+		if err := b.keepTokens(service, r); err != nil {
 			return err
 		}
 	}

@@ -71,13 +71,16 @@ func Readings(path string) []string {
 }
 
 // Brokers reports whether some service has a credential for d.
-func (p *Policy) Brokers(d Destination) bool {
+func (p *Policy) Brokers(d Destination) bool { return p.Slots(d) != nil }
+
+// Slots lists those of every credential that a service has for d.
+func (p *Policy) Slots(d Destination) (slots []Slot) {
 	for c := range p.index.matching(d.Host) {
 		if c.servesPort(d) && c.service.credential != nil {
-			return true
+			slots = append(slots, c.service.credential.Slots...)
 		}
 	}
-	return false
+	return slots
 }
 
 // Canaries lists the variables in which a sandbox gets a fake secret.

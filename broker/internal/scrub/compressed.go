@@ -16,8 +16,12 @@ import (
 const (
 	// maxUnchecked bounds the compressed bytes that have given no output yet.
 	maxUnchecked = 8 << 20
-	// maxWindow is four times what RFC 9659 allows zstd in HTTP.
-	maxWindow = 32 << 20
+	// maxWindow is what RFC 9659 allows zstd in HTTP.
+	maxWindow = 8 << 20
+	// Past freeExpansion bytes, a stream may not expand more than gzip can, so that a
+	// little input cannot keep a core busy.
+	freeExpansion = 64 << 20
+	maxRatio      = 1100
 )
 
 // The errors with which a stream is broken.
@@ -78,6 +82,8 @@ type gate struct {
 	yield   func([]byte, error) bool
 	stopped bool
 
+	received, expanded int64
+
 	held []byte
 	// Offsets into held, of what may go on, what gave output with no possible start
 	// of a match at its end, and what the decoder has taken.
@@ -108,6 +114,9 @@ func (g *gate) run(coding string) error {
 		var n int
 		if n, err = decoded.Read(buffer); text.finds(g.set(), buffer[:n]) {
 			return ErrFound
+		}
+		if g.expanded += int64(n); g.expanded > freeExpansion+maxRatio*g.received {
+			return ErrDoubt
 		}
 		if g.clean = g.safe; len(text.tail) <= maxPassed {
 			g.clean = g.taken
@@ -167,7 +176,7 @@ func (g *gate) fill() error {
 		if g.raw.finds(g.set(), g.held[len(g.held):len(g.held)+n]) {
 			n, g.err = 0, ErrFound
 		}
-		g.held = g.held[:len(g.held)+n]
+		g.held, g.received = g.held[:len(g.held)+n], g.received+int64(n)
 	}
 	return nil
 }

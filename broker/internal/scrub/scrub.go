@@ -74,6 +74,8 @@ var percentEscape = regexp.MustCompile(`%[0-9A-F]{2}`)
 
 func encodings(secret string) []string {
 	forms := []string{secret, html.EscapeString(secret), fmt.Sprintf("%x", secret), fmt.Sprintf("%X", secret)}
+	everyByte := "%" + strings.ReplaceAll(fmt.Sprintf("% X", secret), " ", "%")
+	forms = append(forms, everyByte, strings.ToLower(everyByte))
 	query := url.QueryEscape(secret)
 	strict := strings.ReplaceAll(query, "+", "%20")
 	for _, escaped := range []string{query, strict, strings.ReplaceAll(strict, "%2F", "/"), url.PathEscape(secret), url.QueryEscape(query)} {
