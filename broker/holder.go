@@ -21,6 +21,7 @@ const (
 	retryPause = time.Second
 	// revokeTries, a doubling pause apart, ride out a leader election in Vault.
 	revokeTries      = 4
+	revokeTryTime    = 2 * time.Second
 	firstRevokePause = 250 * time.Millisecond
 )
 
@@ -132,7 +133,7 @@ func (h *holder) fly(f *flight) {
 // longExpired allows for the margin by which a lease outlives our use of it.
 func longExpired(l *source.Lease) bool {
 	end := l.End()
-	return !end.IsZero() && time.Since(end) > 2*time.Minute
+	return !l.Guessed && !end.IsZero() && time.Since(end) > 2*time.Minute
 }
 
 func (h *holder) close(ctx context.Context) error {
@@ -151,7 +152,7 @@ func (h *holder) close(ctx context.Context) error {
 	var failure error
 	for _, lease := range slices.Backward(leases) {
 		err := revoke(ctx, lease)
-		if err != nil && lease.Expired() {
+		if err != nil && lease.Expired() && !lease.Guessed {
 			continue
 		}
 		h.broker.record(Event{Operation: Revoke, Credential: h.name, Err: err})
@@ -164,8 +165,10 @@ func (h *holder) close(ctx context.Context) error {
 
 func revoke(ctx context.Context, lease *source.Lease) error {
 	for try, pause := 1, firstRevokePause; ; try, pause = try+1, pause*2 {
-		err := lease.Revoke(ctx)
-		if err == nil || try == revokeTries || lease.Expired() {
+		// A server that hangs must not get all the time in one try.
+		once, cancel := context.WithTimeout(ctx, revokeTryTime)
+		err := lease.Revoke(once)
+		if cancel(); err == nil || try == revokeTries || lease.Expired() && !lease.Guessed {
 			return err
 		}
 		select {

@@ -10,6 +10,11 @@ import (
 )
 
 func (b *Broker) openOAuth2(s rules.Source, name string) (source.Fetch, error) {
+	for other := range b.holders {
+		if o := other.OAuth2; o.RefreshToken.Kind != "" && o.RefreshToken == s.OAuth2.RefreshToken && (o.Keep == "" || o.Keep != s.OAuth2.Keep) {
+			return nil, errors.New("another service mints from the same refresh token, and each would spend it; give both the same keep")
+		}
+	}
 	secret, secretErr := b.openKey(s.OAuth2.ClientSecret, name, "client_secret")
 	refresh, refreshErr := b.openKey(s.OAuth2.RefreshToken, name, "refresh_token")
 	key, keyErr := b.openKey(s.OAuth2.Key, name, privateKey)

@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -70,24 +71,32 @@ func (b *Broker) Scrub(service *rules.Service, dest rules.Destination, r *http.R
 	withheld := func(why string) error {
 		return &rules.Refusal{Reason: rules.ProtocolNotAllowed, Message: fmt.Sprintf("the response of %s %s", dest.Host, why)}
 	}
+	set := b.scrubSet
+	// With the key's id, a signature of ours would work from anywhere until it expires.
+	if found := signature.FindStringSubmatch(r.Request.Header.Get("Authorization") + r.Request.URL.RawQuery); found != nil && service.HasCredential() {
+		also := scrub.NewSet(found[1])
+		set = func() scrub.Set { return b.scrubSet().And(also) }
+	}
 	var scrubbed io.ReadCloser
 	switch coding := codings(r.Header); {
 	case r.StatusCode == http.StatusSwitchingProtocols:
-		scrubbed = io.NopCloser(&scrub.Frames{From: r.Body, Set: b.scrubSet})
+		scrubbed = io.NopCloser(&scrub.Frames{From: r.Body, Set: set})
 	case !hasBody(r) || len(coding) == 0 && !compressesMessages(r.Header):
-		scrubbed = io.NopCloser(&scrub.Reader{From: r.Body, Set: b.scrubSet})
+		scrubbed = io.NopCloser(&scrub.Reader{From: r.Body, Set: set})
 	case len(coding) == 1 && scrub.CanDecode(coding[0]):
-		scrubbed = scrub.Compressed(r.Body, coding[0], b.scrubSet)
+		scrubbed = scrub.Compressed(r.Body, coding[0], set)
 	default:
 		return withheld("is compressed in a way that cannot be searched for secrets")
 	}
 	b.restorePlaceholder(service, r.Header)
-	b.scrubHeader(r.Header)
+	scrubHeader(set(), r.Header)
 	b.noteGrants(dest, r)
 	scrubbed = explained{scrubbed, withheld("holds a secret in compressed data"), withheld("cannot be searched for secrets")}
-	r.Body = &scrubbedBody{scrubbed: scrubbed, body: r.Body, broker: b, response: r}
+	r.Body = &scrubbedBody{scrubbed: scrubbed, body: r.Body, set: set, response: r}
 	return nil
 }
+
+var signature = regexp.MustCompile(`Signature=([0-9a-f]{64})`)
 
 // codings lists, in lower case, how a body has been compressed.
 func codings(header http.Header) []string {
@@ -127,8 +136,7 @@ func hasBody(r *http.Response) bool {
 	return r.ContentLength != 0 && r.StatusCode != http.StatusNotModified && r.Request.Method != http.MethodHead
 }
 
-func (b *Broker) scrubHeader(header http.Header) {
-	set := b.scrubSet()
+func scrubHeader(set scrub.Set, header http.Header) {
 	for name, values := range header {
 		if set.InName(name) {
 			delete(header, name)
@@ -147,21 +155,21 @@ type readCloser struct {
 type scrubbedBody struct {
 	scrubbed io.ReadCloser
 	body     io.Closer
-	broker   *Broker
+	set      func() scrub.Set
 	response *http.Response
 }
 
 func (s *scrubbedBody) Read(p []byte) (int, error) {
 	n, err := s.scrubbed.Read(p)
 	if err != nil {
-		s.broker.scrubHeader(s.response.Trailer)
+		scrubHeader(s.set(), s.response.Trailer)
 	}
 	return n, err
 }
 
 // Close scrubs the trailers too, since closing can read on to them.
 func (s *scrubbedBody) Close() error {
-	defer func() { s.broker.scrubHeader(s.response.Trailer) }()
+	defer func() { scrubHeader(s.set(), s.response.Trailer) }()
 	_ = s.scrubbed.Close()
 	return s.body.Close()
 }

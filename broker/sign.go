@@ -18,6 +18,9 @@ func (b *Broker) sign(c *credential, service *rules.Service, dest rules.Destinat
 	if !dest.TLS && !c.AllowPlaintext {
 		return "", refusePlaintext(service)
 	}
+	if err := b.checkCopySource(dest, r); err != nil {
+		return "", err
+	}
 	// A slow body comes first, so that the keys are live when they sign.
 	if err := c.signer.Prepare(r, claim); err != nil {
 		return "", err

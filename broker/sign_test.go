@@ -103,6 +103,24 @@ func TestSigV4AgreesWithTheSDK(t *testing.T) {
 	}
 }
 
+func TestARejectedSignatureGivesNothingAway(t *testing.T) {
+	f := awsFixture(t)
+	r := awsCall{service: "sqs", target: "/"}.request(t, f)
+	r.Header.Set("X-Amz-Copy-Source", "/bucket/key")
+	if _, err := f.signAgain(r); err != nil {
+		t.Fatal(err)
+	}
+	_, signature, _ := strings.Cut(r.Header.Get("Authorization"), "Signature=")
+	spelt := fmt.Sprintf("% x", awsKeys.SessionToken)
+	response := &http.Response{StatusCode: 403, Request: r, Header: http.Header{"Location": {signature}}, ContentLength: -1, Body: io.NopCloser(strings.NewReader(signature + " " + spelt))}
+	dest, _ := rules.ParseDestination("api.test", true)
+	err := f.Scrub(f.service, dest, response)
+	body, _ := io.ReadAll(response.Body)
+	if got := fmt.Sprint(string(body), response.Header); err != nil || strings.Contains(got, signature) || strings.Contains(got, spelt) {
+		t.Errorf("the sandbox gets %s, %v", got, err)
+	}
+}
+
 func TestSigV4Refusals(t *testing.T) {
 	f := awsFixture(t)
 	id := f.Placeholders()["TOKEN"]
@@ -116,6 +134,7 @@ func TestSigV4Refusals(t *testing.T) {
 		"events":      {header("X-Amz-Content-Sha256", "STREAMING-AWS4-HMAC-SHA256-EVENTS"), rules.ProtocolNotAllowed},
 		"SigV4A":      {header("Authorization", "AWS4-ECDSA-P256-SHA256 Credential="+id+"/20300101/s3/aws4_request"), rules.ProtocolNotAllowed},
 		"SigV2":       {header("Authorization", "AWS "+id+":abc"), rules.ProtocolNotAllowed},
+		"copy":        {header("X-Amz-Copy-Source", "/other%2Fbucket/key"), rules.OperationNotAllowed},
 		"bad scope":   {header("Authorization", "AWS4-HMAC-SHA256 Credential="+id+"/x"), rules.AmbiguousRequest},
 		"bad query":   {func(r *http.Request) { r.URL.RawQuery = "a=%zz" }, rules.AmbiguousRequest},
 		"two ways":    {func(r *http.Request) { r.URL.RawQuery = "X-Amz-Credential=" + id + "/x" }, rules.AmbiguousRequest},

@@ -80,7 +80,7 @@ func (t *taskVault) close(ctx context.Context) error {
 		t.shared.Close()
 	}
 	if err != nil {
-		t.config.Record(Event{Operation: Revoke, Err: fmt.Errorf("the task's Vault token was not revoked, and is no longer renewed: %w", err)})
+		t.config.Record(Event{Operation: Revoke, Credential: "vault-token", Err: fmt.Errorf("the task's Vault token was not revoked, and is no longer renewed: %w", err)})
 	}
 	// That does not fail the task: the token never left the gateway, and each
 	// holder has reported the leases that depend on it.

@@ -181,3 +181,18 @@ func TestTheTasksVaultToken(t *testing.T) {
 		vaultTask(t, v.gateway(t, login), storedKey).unavailable(t, "auth/token/create/forbidden")
 	})
 }
+
+func TestARefusedSecretIDIsNotSentAgain(t *testing.T) {
+	t.Parallel()
+	v := newVaultRig(t)
+	login := v.appRole(t, `"token_ttl": "1h"`)
+	login.SecretFile = loginFile(t, "stale")
+	f := vaultTask(t, v.gateway(t, login), "{vault: secret/api, field: key}")
+	for range 3 {
+		f.unavailable(t, "locked the role out")
+		time.Sleep(1100 * time.Millisecond)
+	}
+	if n := v.count("/login"); n != 1 {
+		t.Errorf("%d logins", n)
+	}
+}

@@ -47,6 +47,10 @@ func (b binder) fillVault(location, write *string, at position) {
 	if err == nil && checkLiteral(path) != nil {
 		err = fmt.Errorf("the path %w", checkLiteral(path))
 	}
+	// Under a KV mount, a value "data" would be taken for the API's own segment.
+	if segments := func(p string) int { return strings.Count("/"+p+"/", "/data/") }; err == nil && segments(path) > segments(*location) {
+		err = errors.New(`a parameter's value cannot make a segment "data", which has a meaning of its own in Vault`)
+	}
 	body, writeErr := substitute(*write, b.Params, checkLiteral)
 	if err := cmp.Or(err, writeErr); err != nil {
 		b.fail(at, fmt.Sprintf("vault %q: %v", clip(*location), err))

@@ -110,6 +110,15 @@ func TestPoliciesAsPeopleSaveThemMeanTheSame(t *testing.T) {
 	}
 }
 
+func TestAValueCannotNameKVsOwnSegment(t *testing.T) {
+	file, _ := Parse("p.yaml", []byte("version: 1\nservices: {s: {hosts: a.test, allow: GET /**, credential: {always: true, from: {vault: 'secret/${user}/api', field: k}}}}"))
+	for user, valid := range map[string]bool{"ada": true, "data": false} {
+		if _, err := file.Bind(Options{Params: map[string]string{"user": user}}); (err == nil) != valid {
+			t.Errorf("%s: %v", user, err)
+		}
+	}
+}
+
 func TestAnAllowThatIsWhollyDeniedGetsAWarning(t *testing.T) {
 	for rules, warned := range map[[2]string]bool{
 		{"GET /a/b", "ANY /A/**"}:        true,

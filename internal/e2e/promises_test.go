@@ -249,13 +249,15 @@ func TestASecretIsNotHandedInByMistake(t *testing.T) {
 	l := site.New(t, lab.Ordinary)
 	run := "exeat run " + brokered(l, fromEnv)
 	l.Env = append(l.Env, "COPY=Bearer "+secret, "VAULT_TOKEN=hvs.0123456789")
+	l.Write(l.Home+"/.vault-token", "hvs.saved-by-login\n")
 	for script, message := range map[string]string{
-		run + ` -- echo "Bearer $API_KEY"`: "single quotes",
-		run + ` -- echo "X: $VAULT_TOKEN"`: "single quotes",
-		run + " --env API_KEY -- env":      "--env API_KEY would put a secret",
-		run + " --env COPY -- env":         "--env COPY would put a secret",
-		run + " --env VAULT_TOKEN -- env":  "--env VAULT_TOKEN would put a secret",
-		run + ` --env "X=$API_KEY" -- env`: "--env X would put a secret",
+		run + " --env X=hvs.saved-by-login -- env": "--env X would put a secret",
+		run + ` -- echo "Bearer $API_KEY"`:         "single quotes",
+		run + ` -- echo "X: $VAULT_TOKEN"`:         "single quotes",
+		run + " --env API_KEY -- env":              "--env API_KEY would put a secret",
+		run + " --env COPY -- env":                 "--env COPY would put a secret",
+		run + " --env VAULT_TOKEN -- env":          "--env VAULT_TOKEN would put a secret",
+		run + ` --env "X=$API_KEY" -- env`:         "--env X would put a secret",
 	} {
 		out := l.Sh(125, script)
 		has(t, out, message)

@@ -21,9 +21,11 @@ func environment(o RunOptions, layout *sandbox.Layout, t *task.Task) (map[string
 	// A development Vault's token may be a word as common as "root".
 	const distinctLength = 12
 	logins := []string{os.Getenv("VAULT_TOKEN"), os.Getenv("EXEAT_VAULT_SECRET")}
-	if info, err := os.Stat(o.Vault.SecretPath()); err == nil && info.Mode().IsRegular() {
-		data, _ := os.ReadFile(o.Vault.SecretPath())
-		logins = append(logins, string(data))
+	for _, file := range []string{o.Vault.SecretPath(), os.Getenv("HOME") + "/.vault-token"} {
+		if info, err := os.Stat(file); err == nil && info.Mode().IsRegular() {
+			data, _ := os.ReadFile(file)
+			logins = append(logins, string(data))
+		}
 	}
 	holdsSecret := func(text string) bool {
 		password := ""

@@ -25,6 +25,7 @@ const minPattern = 6
 type Set struct {
 	// index is a function so that printing a Set shows nothing.
 	index func() *index
+	also  *Set
 }
 
 // NewSet returns the set of every known encoding of the secrets.
@@ -48,7 +49,7 @@ func NewSet(secrets ...string) Set {
 		return Set{}
 	}
 	x := newIndex(patterns)
-	return Set{func() *index { return x }}
+	return Set{index: func() *index { return x }}
 }
 
 // secretParts adds what gives a secret away by itself: all but the padding, and of
@@ -77,6 +78,8 @@ func encodings(secret string) []string {
 	everyByte := "%" + strings.ReplaceAll(fmt.Sprintf("% X", secret), " ", "%")
 	forms = append(forms, everyByte, strings.ToLower(everyByte))
 	query := url.QueryEscape(secret)
+	// S3 spells a request out like this when it rejects its signature.
+	forms = append(forms, fmt.Sprintf("% x", secret), fmt.Sprintf("% x", query))
 	strict := strings.ReplaceAll(query, "+", "%20")
 	for _, escaped := range []string{query, strict, strings.ReplaceAll(strict, "%2F", "/"), url.PathEscape(secret), url.QueryEscape(query)} {
 		forms = append(forms, escaped, percentEscape.ReplaceAllStringFunc(escaped, strings.ToLower))
@@ -108,8 +111,11 @@ func base64Core(secret string, offset int) string {
 func (s Set) WithKeys(ours ...string) Set {
 	x := *s.get()
 	x.keys = &keyFinder{ours}
-	return Set{func() *index { return &x }}
+	return Set{index: func() *index { return &x }}
 }
+
+// And also matches what other does, in all but names, without building an index.
+func (s Set) And(other Set) Set { return Set{s.index, &other} }
 
 var emptyIndex = newIndex(nil)
 
@@ -125,7 +131,7 @@ func (s Set) Contains(data []byte) bool {
 	for range s.get().matches(data) {
 		return true
 	}
-	return false
+	return s.also != nil && s.also.Contains(data)
 }
 
 // Overwrite replaces each match in data with filler of the same length.
@@ -140,9 +146,17 @@ func (s Set) Overwrite(data []byte) {
 			match[i] = filler
 		}
 	}
+	if s.also != nil {
+		s.also.Overwrite(data)
+	}
 }
 
-func (s Set) undecided(data []byte) int { return s.get().undecided(data) }
+func (s Set) undecided(data []byte) int {
+	if s.also != nil {
+		return max(s.get().undecided(data), s.also.undecided(data))
+	}
+	return s.get().undecided(data)
+}
 
 // String returns text with each match overwritten.
 func (s Set) String(text string) string {

@@ -87,7 +87,10 @@ func (g *githubApp) mint(ctx context.Context) (*Lease, error) {
 	}
 	lease := mintedLease(a, token, asked, life)
 	lease.Revoke = func(ctx context.Context) error { return g.revoke(ctx, token) }
-	return lease, g.checkNarrowed(a)
+	if err = g.checkNarrowed(a); err != nil && lease.Revoke(ctx) == nil {
+		return nil, err
+	}
+	return lease, err
 }
 
 func (g *githubApp) installation(ctx context.Context, assertion Secret) (id int64, err error) {

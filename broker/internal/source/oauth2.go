@@ -22,8 +22,9 @@ const (
 	// unstatedLife is assumed of a token that comes without expires_in.
 	unstatedLife = 5 * time.Minute
 	// longestLife keeps a huge expires_in from overflowing.
-	longestLife   = 365 * 24 * time.Hour
-	assertionLife = 5 * time.Minute
+	longestLife     = 365 * 24 * time.Hour
+	assertionLife   = 5 * time.Minute
+	exchangeTimeout = 10 * time.Second
 	// clockDrift backdates a JWT, for a server whose clock is behind ours.
 	clockDrift = time.Minute
 )
@@ -101,6 +102,9 @@ func (o *oauth2) refresh(ctx context.Context, form url.Values) (*Lease, error) {
 		return nil, err
 	}
 	defer unlock()
+	// To hang up on the exchange would spend the token and lose its successor.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), exchangeTimeout)
+	defer cancel()
 	token, err := o.rotation.newest(first)
 	if err != nil {
 		return nil, err
@@ -141,6 +145,7 @@ func (o *oauth2) exchange(ctx context.Context, form url.Values) (*Lease, answer,
 	}
 	life, err := lifeOf(a)
 	lease := mintedLease(a, token, asked, life)
+	lease.Guessed = a.body["expires_in"] == nil
 	if o.spec.RevokeURL != "" {
 		lease.Revoke = func(ctx context.Context) error {
 			a, err := post(ctx, o.spec.RevokeURL, url.Values{"token": {token.Reveal()}, "token_type_hint": {"access_token"}})

@@ -43,6 +43,8 @@ type Lease struct {
 	// Refresh is when to fetch a successor, and Expires when to stop using this
 	// one. The zero time is never.
 	Refresh, Expires time.Time
+	// Guessed says that the secret may stay valid past Expires, and so is still to be revoked.
+	Guessed bool
 	// Changed, if set, reports that the source now holds something else.
 	Changed func() bool
 	// Revoke, if set, ends the secret's validity.

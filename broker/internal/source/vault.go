@@ -1,6 +1,7 @@
 package source
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -15,6 +16,9 @@ import (
 const (
 	storedRefresh = time.Minute
 	storedLife    = 5 * time.Minute
+	// passingLife is for what another engine shows with no lease or life, such as
+	// a one-time code.
+	passingLife = time.Second
 )
 
 // uselessPause follows a mint that was of no use, as with a misspelt field. The
@@ -32,6 +36,7 @@ type vaultSecret struct {
 	*VaultTask
 	path, field, write string
 	resolved           atomic.Pointer[string] // by dataPath
+	passing            atomic.Bool            // the mount is known not to be KV
 	paused             atomic.Pointer[pause]
 }
 
@@ -45,7 +50,10 @@ func (t *VaultTask) Secret(path, field, write string) Fetch {
 			lease, err = s.fetch(ctx)
 		}
 		if err != nil {
-			err = fmt.Errorf("vault path %s: %w", path, err)
+			if errors.Is(err, errRejected) && strings.HasPrefix(path, "identity/oidc/token/") {
+				err = Withdrawn("it was refused; the role must exist, and the token must have an entity, which a root token lacks")
+			}
+			err = fmt.Errorf("vault path %s: %w", *cmp.Or(s.resolved.Load(), &path), err)
 		}
 		return lease, err
 	}
@@ -77,12 +85,19 @@ func (s *vaultSecret) fetch(ctx context.Context) (*Lease, error) {
 		}
 	default:
 		lease.Refresh, lease.Expires = storedTerms(r, asked)
-		lease.Secret, err = r.field(s.field)
-		return lease, err
+		if s.passing.Load() && member[int64](r.Data, "ttl") <= 0 {
+			lease.Refresh, lease.Expires = time.Time{}, time.Now().Add(passingLife)
+		}
+		if lease.Secret, err = r.field(s.field); err != nil {
+			return lease, withdrawn{err}
+		}
+		return lease, nil
 	}
 	lease.Revoke = s.revoker(lease.grant)
+	// Even a lease that is of no use is cut short first, in case it cannot be revoked.
+	held := s.hold(ctx, token, lease.grant)
 	if lease.Secret, err = r.field(s.field); err == nil {
-		err = s.hold(ctx, token, lease.grant)
+		err = held
 	}
 	if err != nil {
 		s.paused.Store(&pause{err, time.Now().Add(uselessPause)})
@@ -93,6 +108,11 @@ func (s *vaultSecret) fetch(ctx context.Context) (*Lease, error) {
 	}
 	return lease, err
 }
+
+// withdrawn marks an error as [Withdrawn], and keeps what it wraps.
+type withdrawn struct{ error }
+
+func (w withdrawn) Unwrap() []error { return []error{w.error, Withdrawn("")} }
 
 func (s *vaultSecret) ask(ctx context.Context, token Secret) (reply, error) {
 	if s.write != "" {
@@ -119,6 +139,8 @@ func (s *vaultSecret) dataPath(ctx context.Context, token Secret) (string, error
 	if err != nil {
 		return "", err
 	}
+	kind := member[string](mount.Data, "type")
+	s.passing.Store(kind != "" && kind != "kv" && kind != "generic")
 	prefix := member[string](mount.Data, "path")
 	rest, ok := strings.CutPrefix(path, prefix)
 	if ok && member[map[string]string](mount.Data, "options")["version"] == "2" && !strings.HasPrefix(rest, "data/") {
@@ -165,6 +187,9 @@ func (t *VaultTask) revoker(g *grant) func(context.Context) error {
 		err := g.revoke(ctx)
 		if errors.Is(err, errDenied) && g.parent != nil && t.owns(g.parent) && g.parent.cancel != nil {
 			return g.parent.revoke(ctx)
+		}
+		if errors.Is(err, errDenied) {
+			return Withdrawn("permission denied; give the gateway update on auth/token/create, or on sys/leases/revoke")
 		}
 		return err
 	}

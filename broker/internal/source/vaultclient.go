@@ -11,6 +11,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"strconv"
 	"strings"
 
 	"github.com/hashicorp/vault/api"
@@ -26,6 +27,9 @@ func newVaultClient(address string) (vaultClient, error) {
 	// whoever listens there.
 	if address = cmp.Or(address, os.Getenv(api.EnvVaultAddress)); address == "" {
 		return vaultClient{}, errors.New("VAULT_ADDR is not set; export it where exeat starts")
+	}
+	if skip, _ := strconv.ParseBool(os.Getenv(api.EnvVaultSkipVerify)); skip {
+		return vaultClient{}, errors.New("VAULT_SKIP_VERIFY would send secrets over unverified TLS; unset it, and name the server's CA in VAULT_CACERT")
 	}
 	config := api.DefaultConfig()
 	if config.Error != nil {

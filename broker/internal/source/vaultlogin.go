@@ -14,6 +14,9 @@ const (
 	// loginPause is how long a failed login is repeated without asking again,
 	// however many tasks want one.
 	loginPause = time.Second
+	// lockoutPause keeps a refused secret ID from locking its role for everyone:
+	// by default Vault counts failures until there has been none for 15 minutes.
+	lockoutPause = 16 * time.Minute
 	// logoutTimeout is how long a gateway that stops waits for Vault.
 	logoutTimeout = 2 * time.Second
 )
@@ -37,6 +40,7 @@ type Vault struct {
 	// Only the holder of login's turn touches these.
 	failure  error
 	failedAt time.Time
+	refused  Secret // the secret ID of that failure, if Vault turned it down
 }
 
 // NewVault reads the VAULT_ variables, and checks that there is a secret to log
@@ -116,10 +120,15 @@ func (v *Vault) token(ctx context.Context) (*grant, error) {
 		}
 		var g *grant
 		secret, err := v.config.secret()
-		switch {
+		if err == nil && v.refused.reveal != nil && v.refused.Reveal() == secret.Reveal() && time.Since(v.failedAt) < lockoutPause {
+			return nil, v.failure
+		}
+		switch v.refused = (Secret{}); {
 		case err != nil:
 		case v.config.Method != "token":
-			g, err = v.logIn(ctx, secret)
+			if g, err = v.logIn(ctx, secret); isRefusal(err) && v.config.Method == "approle" {
+				v.refused = secret
+			}
 		case old.live() && old.token.Reveal() == secret.Reveal():
 			g = old
 		default:
@@ -141,7 +150,7 @@ func (v *Vault) logIn(ctx context.Context, secret Secret) (*grant, error) {
 	asked := time.Now()
 	r, err := v.client.call(ctx, Secret{}, "auth/"+v.config.Mount+"/login", body)
 	if isRefusal(err) {
-		return nil, Withdrawn("it was refused at auth/" + v.config.Mount + "; check --vault-role, --vault-mount and the login's secret")
+		return nil, Withdrawn("it was refused at auth/" + v.config.Mount + "; check --vault-role, --vault-mount and the login's secret, and that Vault has not locked the role out")
 	}
 	if err != nil {
 		return nil, err

@@ -54,6 +54,12 @@ func (t *VaultTask) newToken(ctx context.Context) (*grant, error) {
 	}
 	asked := time.Now()
 	r, err := t.vault.client.call(ctx, login.token, path, body)
+	// Older servers do not tell a dead token from one that lacks a right.
+	if errors.Is(err, errDenied) && config.Method != "token" {
+		if _, self := t.vault.client.call(ctx, login.token, "auth/token/lookup-self", nil); errors.Is(self, errDenied) {
+			err = errDeadToken
+		}
+	}
 	switch {
 	case errors.Is(err, errDeadToken):
 		login.markGone()
