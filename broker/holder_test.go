@@ -45,3 +45,24 @@ func TestALeaseServesThroughAnOutageButNotPastItsEnd(t *testing.T) {
 		use(0, false, 5)
 	})
 }
+
+func TestATokenOfUnknownLifeIsStillRevoked(t *testing.T) {
+	t.Setenv("KEY", "the-secret")
+	synctest.Test(t, func(t *testing.T) {
+		revoked := 0
+		h := &holder{broker: &Broker{record: func(Event) {}, seen: map[*holder][]source.Secret{}}}
+		h.fetch = func(ctx context.Context) (*source.Lease, error) {
+			lease, err := source.Env("KEY")(ctx)
+			lease.Expires, lease.Guessed = time.Now().Add(time.Minute), true
+			lease.Revoke = func(context.Context) error { revoked++; return nil }
+			return lease, err
+		}
+		for range 3 {
+			_, _ = h.lease(t.Context())
+			time.Sleep(time.Hour)
+		}
+		if err := h.close(t.Context()); err != nil || revoked != 3 {
+			t.Errorf("%d of 3 were revoked, %v", revoked, err)
+		}
+	})
+}

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/exeat/exeat/internal/lab"
+
+	"github.com/exeat/exeat/broker"
 )
 
 func TestVaultOverTime(t *testing.T) {
@@ -124,4 +126,17 @@ func TestVaultOverTime(t *testing.T) {
 			lab.Await(t, "its revocation", func() bool { return v.Leases("pki/issue/short") == 0 })
 		},
 	})
+}
+
+func TestAOneTimeCodeIsNotKept(t *testing.T) {
+	t.Parallel()
+	v := newVaultRig(t)
+	v.Post("sys/mounts/totp", `{"type": "totp"}`)
+	v.Post("totp/keys/a", `{"generate": true, "issuer": "lab", "account_name": "a", "period": 1}`)
+	f := vaultTask(t, v.gateway(t, broker.VaultLogin{SecretFile: loginFile(t, lab.VaultToken)}), "{vault: totp/code/a, field: code}")
+	f.served(t)
+	time.Sleep(1100 * time.Millisecond)
+	if f.served(t); v.count("/v1/totp/code/a") != 2 {
+		t.Errorf("the code was read %d times", v.count("/v1/totp/code/a"))
+	}
 }
