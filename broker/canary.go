@@ -144,21 +144,16 @@ func (b *Broker) ScreenBody(service *rules.Service, r rules.Request, header http
 	if !ok {
 		return nil, nil
 	}
-	current := func() scrub.Set { return set }
-	var screened io.ReadCloser
-	switch coding := codings(header); {
-	case r.WebSocket:
-		screened = io.NopCloser(&scrub.Frames{From: body, Set: current, Refuse: true})
-	case len(coding) == 0 && !compressesMessages(header):
-		screened = io.NopCloser(&scrub.Reader{From: body, Set: current, Refuse: true})
-	case len(coding) == 1 && scrub.CanDecode(coding[0]):
+	screened, decodes := search(body, header, r.WebSocket, func() scrub.Set { return set }, true)
+	if screened == nil {
+		return nil, errUnsearchable()
+	}
+	if decodes {
+		screened = counted{screened, &b.leaks.decoders}
 		if b.leaks.decoders.Add(1) > maxDecoders {
-			b.leaks.decoders.Add(-1)
+			_ = screened.Close()
 			return nil, &rules.Refusal{Reason: rules.LimitExceeded, Message: fmt.Sprintf("the task already has %d compressed uploads under way", maxDecoders)}
 		}
-		screened = counted{scrub.Compressed(body, coding[0], current), &b.leaks.decoders}
-	default:
-		return nil, errUnsearchable()
 	}
 	return explained{screened, leaked("the body"), errUnsearchable()}, nil
 }

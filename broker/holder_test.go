@@ -8,14 +8,20 @@ import (
 	"time"
 
 	"github.com/exeat/exeat/broker/internal/source"
+	"github.com/exeat/exeat/rules"
 )
+
+func emptyBroker() *Broker {
+	b, _ := New(Config{Policy: new(rules.Policy), Record: func(Event) {}})
+	return b
+}
 
 func TestALeaseServesThroughAnOutageButNotPastItsEnd(t *testing.T) {
 	t.Setenv("KEY", "the-secret")
 	synctest.Test(t, func(t *testing.T) {
 		var outage error
 		fetches := 0
-		h := &holder{broker: &Broker{record: func(Event) {}, seen: map[*holder][]source.Secret{}}}
+		h := &holder{broker: emptyBroker()}
 		h.fetch = func(ctx context.Context) (*source.Lease, error) {
 			if fetches++; outage != nil {
 				return nil, outage
@@ -50,7 +56,7 @@ func TestATokenOfUnknownLifeIsStillRevoked(t *testing.T) {
 	t.Setenv("KEY", "the-secret")
 	synctest.Test(t, func(t *testing.T) {
 		revoked := 0
-		h := &holder{broker: &Broker{record: func(Event) {}, seen: map[*holder][]source.Secret{}}}
+		h := &holder{broker: emptyBroker()}
 		h.fetch = func(ctx context.Context) (*source.Lease, error) {
 			lease, err := source.Env("KEY")(ctx)
 			lease.Expires, lease.Guessed = time.Now().Add(time.Minute), true

@@ -34,10 +34,8 @@ func (b *Broker) remember(h *holder, secret source.Secret) bool {
 // rebuildSecrets needs b.mu.
 func (b *Broker) rebuildSecrets() {
 	var all []string
-	if b.issued != nil {
-		for _, token := range b.issued.Values() {
-			all = append(all, token.reveal())
-		}
+	for _, token := range b.issued.Values() {
+		all = append(all, token.reveal())
 	}
 	for _, secrets := range b.seen {
 		for _, s := range secrets {
@@ -77,15 +75,12 @@ func (b *Broker) Scrub(service *rules.Service, dest rules.Destination, r *http.R
 		also := scrub.NewSet(found[1])
 		set = func() scrub.Set { return b.scrubSet().And(also) }
 	}
-	var scrubbed io.ReadCloser
-	switch coding := codings(r.Header); {
-	case r.StatusCode == http.StatusSwitchingProtocols:
-		scrubbed = io.NopCloser(&scrub.Frames{From: r.Body, Set: set})
-	case !hasBody(r) || len(coding) == 0 && !compressesMessages(r.Header):
-		scrubbed = io.NopCloser(&scrub.Reader{From: r.Body, Set: set})
-	case len(coding) == 1 && scrub.CanDecode(coding[0]):
-		scrubbed = scrub.Compressed(r.Body, coding[0], set)
-	default:
+	framing := r.Header
+	if !hasBody(r) {
+		framing = nil
+	}
+	scrubbed, _ := search(r.Body, framing, r.StatusCode == http.StatusSwitchingProtocols, set, false)
+	if scrubbed == nil {
 		return withheld("is compressed in a way that cannot be searched for secrets")
 	}
 	b.restorePlaceholder(service, r.Header)
@@ -97,6 +92,20 @@ func (b *Broker) Scrub(service *rules.Service, dest rules.Destination, r *http.R
 }
 
 var signature = regexp.MustCompile(`Signature=([0-9a-f]{64})`)
+
+// search wraps a body, going either way, in the reader that suits its headers. That
+// is nil if none can read it. Decodes says that the reader holds a decoder.
+func search(body io.Reader, header http.Header, webSocket bool, set func() scrub.Set, refuse bool) (_ io.ReadCloser, decodes bool) {
+	switch coding := codings(header); {
+	case webSocket:
+		return io.NopCloser(&scrub.Frames{From: body, Set: set, Refuse: refuse}), false
+	case len(coding) == 0 && !compressesMessages(header):
+		return io.NopCloser(&scrub.Reader{From: body, Set: set, Refuse: refuse}), false
+	case len(coding) == 1 && scrub.CanDecode(coding[0]):
+		return scrub.Compressed(body, coding[0], set), true
+	}
+	return nil, false
+}
 
 // codings lists, in lower case, how a body has been compressed.
 func codings(header http.Header) []string {
@@ -117,17 +126,27 @@ func (b *Broker) restorePlaceholder(service *rules.Service, header http.Header) 
 	if c == nil || c.placeholder == "" {
 		return
 	}
-	for _, values := range [][]string{header["Location"], header["Link"]} {
-		for i := range values {
-			b.mu.Lock()
-			for _, secret := range b.seen[c.holder] {
-				for _, slot := range c.Slots {
-					if key := url.QueryEscape(slot.Name) + "="; slot.Kind == rules.AsQuery {
-						values[i] = strings.ReplaceAll(values[i], key+url.QueryEscape(secret.Reveal()), key+c.placeholder)
-					}
-				}
-			}
-			b.mu.Unlock()
+	for _, slot := range c.Slots {
+		if slot.Kind != rules.AsQuery {
+			continue
+		}
+		key := url.QueryEscape(slot.Name) + "="
+		for _, secret := range b.remembered(c.holder) {
+			replaceInLinks(header, key+url.QueryEscape(secret.Reveal()), key+c.placeholder)
+		}
+	}
+}
+
+func (b *Broker) remembered(h *holder) []source.Secret {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return slices.Clone(b.seen[h])
+}
+
+func replaceInLinks(header http.Header, from, to string) {
+	for _, name := range []string{"Location", "Link"} {
+		for i, value := range header[name] {
+			header[name][i] = strings.ReplaceAll(value, from, to)
 		}
 	}
 }

@@ -62,14 +62,15 @@ func ask(ctx context.Context, method, url string, header http.Header, body strin
 		dialer.Control = onlyLoopback
 	}
 	transport := &http.Transport{DialContext: dialer.DialContext, DisableKeepAlives: true, TLSHandshakeTimeout: 10 * time.Second}
+	const trustFix = "check the URL, or set SSL_CERT_FILE"
 	response, err := transport.RoundTrip(r)
 	if err != nil {
-		return answer{}, describeExchange(err)
+		return answer{}, describeExchange(err, trustFix, "the URL")
 	}
 	defer response.Body.Close()
 	data, err := io.ReadAll(io.LimitReader(response.Body, maxTokenReply))
 	if err != nil {
-		return answer{}, describeExchange(err)
+		return answer{}, describeExchange(err, trustFix, "the URL")
 	}
 	a := answer{status: response.StatusCode}
 	_ = json.Unmarshal(data, &a.body)
@@ -85,9 +86,9 @@ func onlyLoopback(_, address string, _ syscall.RawConn) error {
 
 // describeExchange names the kind of a failure, since the transport's own text
 // quotes a reply that it cannot parse.
-func describeExchange(err error) error {
+func describeExchange(err error, trustFix, address string) error {
 	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		return errors.New("the server's certificate is not trusted; check the URL, or set SSL_CERT_FILE")
+		return errors.New("the server's certificate is not trusted; " + trustFix)
 	}
 	if errors.Is(err, context.DeadlineExceeded) {
 		return errors.New("the server did not answer in time")
@@ -95,7 +96,7 @@ func describeExchange(err error) error {
 	if network, ok := errors.AsType[*net.OpError](err); ok {
 		return fmt.Errorf("the server cannot be reached: %w", network)
 	}
-	return errors.New("the exchange with the server failed; check the URL")
+	return errors.New("the exchange with the server failed; check " + address)
 }
 
 // mintedLease counts a token's life from the moment of asking, with a margin for

@@ -3,12 +3,10 @@ package source
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"os"
 	"strconv"
@@ -124,20 +122,10 @@ func isRefusal(err error) bool { return errors.As(err, new(Withdrawn)) || errors
 // describe names the kind of a failure. The library's own text can hold the
 // body of a reply.
 func describe(err error) error {
-	var refused *api.ResponseError
-	var certificate *tls.CertificateVerificationError
-	var network *net.OpError
-	switch {
-	case errors.As(err, &refused):
+	if refused, ok := errors.AsType[*api.ResponseError](err); ok {
 		return describeStatus(refused.StatusCode, strings.Join(refused.Errors, " "))
-	case errors.As(err, &certificate):
-		return errors.New("the server's certificate is not trusted; set VAULT_CACERT")
-	case errors.Is(err, context.DeadlineExceeded):
-		return errors.New("the server did not answer in time")
-	case errors.As(err, &network):
-		return fmt.Errorf("the server cannot be reached: %w", network)
 	}
-	return errors.New("the exchange with the server failed; check VAULT_ADDR")
+	return describeExchange(err, "set VAULT_CACERT", "VAULT_ADDR")
 }
 
 func describeStatus(status int, text string) error {
