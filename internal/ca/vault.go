@@ -15,6 +15,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"time"
 
@@ -101,6 +102,9 @@ func vaultClient() (*api.Client, error) {
 	// whoever listens there.
 	if os.Getenv(api.EnvVaultAddress) == "" {
 		return nil, errors.New("VAULT_ADDR is not set; export it where exeat starts")
+	}
+	if skip, _ := strconv.ParseBool(os.Getenv(api.EnvVaultSkipVerify)); skip {
+		return nil, errors.New("VAULT_SKIP_VERIFY would send secrets over unverified TLS; unset it, and name the server's CA in VAULT_CACERT")
 	}
 	config := api.DefaultConfig()
 	if config.Error != nil {
