@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -24,6 +25,7 @@ type Vault struct {
 	*api.Client
 	// Stop kills the server.
 	Stop func()
+	pid  int
 	t    testing.TB
 	log  string
 }
@@ -43,7 +45,7 @@ func StartVault(t testing.TB) *Vault {
 	if err := server.Start(); err != nil {
 		t.Fatal(err)
 	}
-	v := &Vault{t: t, log: log.Name(), Stop: sync.OnceFunc(func() { _, _ = server.Process.Kill(), server.Wait() })}
+	v := &Vault{t: t, pid: server.Process.Pid, log: log.Name(), Stop: sync.OnceFunc(func() { _, _ = server.Process.Kill(), server.Wait() })}
 	t.Cleanup(v.Stop)
 	if v.Client, err = api.NewClient(&api.Config{Address: "http://" + address}); err != nil {
 		t.Fatal(err)
@@ -134,6 +136,14 @@ func (v *Vault) Seal() (unseal func()) {
 		if _, err := v.Sys().Unseal(key); err != nil {
 			v.t.Fatal(err)
 		}
+	}
+}
+
+// Freeze leaves the server taking connections and answering none, until it is stopped.
+func (v *Vault) Freeze() {
+	v.t.Helper()
+	if err := syscall.Kill(v.pid, syscall.SIGSTOP); err != nil {
+		v.t.Fatal(err)
 	}
 }
 
