@@ -23,8 +23,11 @@ services:
 
   cargo.api:
     hosts: [crates.io]
-    # cargo search and cargo info, and the download address that older tools use.
-    allow: [GET /api/v1/crates/**]
+    allow:
+      # cargo search. cargo info needs only the index and the crate.
+      - GET /api/v1/crates
+      # The download address that older tools use.
+      - GET /api/v1/crates/*/*/download
     deny:
       # API tokens, tokens traded for a CI identity, and login.
       - ANY /api/v1/me/tokens/**
@@ -40,3 +43,6 @@ tests:
   - {request: DELETE https://crates.io/api/v1/crates/serde/1.0.210/yank, expect: deny}
   - {request: PUT https://crates.io/api/v1/me/tokens, expect: denied_by_rule}
   - {request: POST https://crates.io/api/v1/trusted_publishing/tokens, expect: denied_by_rule}
+  - {request: GET https://crates.io/api/v1/crates/serde/1.0.210/download, expect: allow}
+  - {request: GET https://static.crates.io/crates/serde/serde-1.0.210.crate, expect: allow}
+  - {request: GET https://crates.io/api/v1/crates/serde/owners, expect: deny}

@@ -15,7 +15,7 @@ services:
     # Even a public pull needs a token. The sandbox sees it, so no credential is brokered here:
     # the token is then an anonymous one.
     allow: [GET /token]
-    # This form trades a password for a refresh token.
+    # The OAuth form, which needs a password or a refresh token. An anonymous pull does not use it.
     deny: [POST /token]
 
 tests:

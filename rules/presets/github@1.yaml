@@ -120,6 +120,15 @@ services:
       - gist.githubusercontent.com
     allow: [GET /**]
 
+  # gh gist clone, by a gist's id or by its owner and id. The URL is all that a secret gist needs.
+  github.gist:
+    hosts: [gist.github.com]
+    allow:
+      - GET /*/info/refs
+      - GET /*/*/info/refs
+      - POST /*/git-upload-pack
+      - POST /*/*/git-upload-pack
+
 tests:
   - {request: "GET https://github.com/acme/site.git/info/refs?service=git-upload-pack", expect: allow}
   - {request: POST https://github.com/acme/site/git-upload-pack, expect: allow}
@@ -145,3 +154,7 @@ tests:
   - {request: GET https://api.github.com/repos/acme/site/secret-scanning/alerts, expect: denied_by_rule}
   - {request: GET https://api.github.com/repositories/42/secret-scanning/alerts/1, expect: denied_by_rule}
   - {request: POST https://api.github.com/user/keys, expect: denied_by_rule}
+  - {request: "GET https://gist.github.com/0a1b.git/info/refs?service=git-upload-pack", expect: allow}
+  - {request: POST https://gist.github.com/0a1b.git/git-upload-pack, expect: allow}
+  - {request: POST https://gist.github.com/ann/0a1b/git-upload-pack, expect: allow}
+  - {request: POST https://gist.github.com/0a1b.git/git-receive-pack, expect: deny}

@@ -39,7 +39,16 @@ services:
       - GET /*/*/*/-/releases/**
       - GET /*/*/*/*/-/releases/**
       - GET /*/*/*/*/*/-/releases/**
+      # A release asset is a link, often to an uploaded file or to a job's artifact.
       - GET /-/project/*/uploads/**
+      - GET /*/*/uploads/*/*
+      - GET /*/*/*/uploads/*/*
+      - GET /*/*/*/*/uploads/*/*
+      - GET /*/*/*/*/*/uploads/*/*
+      - GET /*/*/-/jobs/*/artifacts/**
+      - GET /*/*/*/-/jobs/*/artifacts/**
+      - GET /*/*/*/*/-/jobs/*/artifacts/**
+      - GET /*/*/*/*/*/-/jobs/*/artifacts/**
       # The API.
       - graphql /api/graphql query
       - GET /api/v4/projects/**
@@ -66,13 +75,28 @@ services:
       - ANY /api/v4/*/*/access_tokens/**
       - ANY /api/v4/*/*/deploy_tokens/**
       - ANY /api/v4/*/*/service_accounts/**
+      - ANY /api/v4/groups/*/manage/**
+      - ANY /api/v4/*/*/secrets_manager/access_token*
+      - ANY /api/v4/token_exchange*
+      - ANY /api/v4/runner_controllers/*/tokens/**
       - ANY /api/v4/projects/*/cluster_agents/*/tokens/**
       - POST /api/v4/user/runners
       - POST /api/v4/runners/**
       - POST /api/v4/*/*/runners/reset_registration_token
+      # Conan's login gives out a token on a GET.
+      - ANY /api/v4/packages/conan/*/users/authenticate*
+      - ANY /api/v4/projects/*/packages/conan/*/users/authenticate*
+      # Tokens for GitLab Duo, and the secrets of OAuth applications.
+      - ANY /api/v4/code_suggestions/direct_access*
+      - ANY /api/v4/ai/*/direct_access*
+      - ANY /api/v4/applications/**
+      - ANY /api/v4/user/applications/**
       # A key that the sandbox adds would outlast the task.
       - POST /api/v4/user/keys
       - POST /api/v4/user/gpg_keys
+      - POST /api/v4/users/*/keys
+      - POST /api/v4/users/*/gpg_keys
+      - POST /api/v4/groups/*/ssh_certificates
       - POST /api/v4/projects/*/deploy_keys/**
       # A GET of these shows secrets. The API also answers to a name with a suffix such as .json.
       - ANY /api/v4/*/*/variables/**
@@ -88,6 +112,7 @@ services:
       - ANY /api/v4/projects/*/error_tracking/client_keys*/**
       - ANY /api/v4/*/*/export/download*
       - ANY /api/v4/*/*/export_relations/download*
+      - ANY /api/v4/users/*/support_pin*
     # LFS files, artifacts and packages may be on shared storage, which stays closed.
     redirects: follow
     credential:
@@ -133,3 +158,20 @@ tests:
   - {request: POST https://gitlab.com/api/v4/personal_access_tokens/self/rotate, expect: denied_by_rule}
   - {request: POST https://gitlab.com/api/v4/projects/42/access_tokens, expect: denied_by_rule}
   - {request: "GET https://gitlab.com/jwt/auth?service=container_registry", expect: denied_by_rule}
+  - {request: GET https://gitlab.com/acme/site/uploads/0a1b/site.tar.gz, expect: allow}
+  - {request: GET https://gitlab.com/acme/web/site/-/jobs/7/artifacts/raw/out/site.zip, expect: allow}
+  - {request: GET https://gitlab.com/acme/site/-/jobs/7/terminal, expect: deny}
+  - {request: GET https://gitlab.com/api/v4/projects/acme%2Fsite/packages/conan/v1/users/authenticate, expect: denied_by_rule}
+  - {request: GET https://gitlab.com/api/v4/packages/conan/v1/users/authenticate, expect: denied_by_rule}
+  - {request: POST https://gitlab.com/api/v4/groups/7/manage/personal_access_tokens/3/rotate, expect: denied_by_rule}
+  - {request: POST https://gitlab.com/api/v4/projects/42/secrets_manager/access_token, expect: denied_by_rule}
+  - {request: POST https://gitlab.com/api/v4/token_exchange, expect: denied_by_rule}
+  - {request: POST https://gitlab.com/api/v4/runner_controllers/1/tokens, expect: denied_by_rule}
+  - {request: POST https://gitlab.com/api/v4/code_suggestions/direct_access, expect: denied_by_rule}
+  - {request: POST https://gitlab.com/api/v4/ai/third_party_agents/direct_access, expect: denied_by_rule}
+  - {request: POST https://gitlab.com/api/v4/applications/1/renew-secret, expect: denied_by_rule}
+  - {request: POST https://gitlab.com/api/v4/user/applications, expect: denied_by_rule}
+  - {request: POST https://gitlab.com/api/v4/users/7/keys, expect: denied_by_rule}
+  - {request: POST https://gitlab.com/api/v4/users/7/gpg_keys, expect: denied_by_rule}
+  - {request: POST https://gitlab.com/api/v4/groups/7/ssh_certificates, expect: denied_by_rule}
+  - {request: GET https://gitlab.com/api/v4/users/7/support_pin, expect: denied_by_rule}

@@ -10,6 +10,7 @@ services:
       - GET /**
       # An install ends with an audit, which posts the names and versions that it installed.
       - POST /-/npm/v1/security/advisories/bulk
+      # Yarn 1 and older versions of npm and pnpm use these, which a mirror may still serve.
       - POST /-/npm/v1/security/audits/quick
       - POST /-/npm/v1/security/audits
     deny:
@@ -21,6 +22,11 @@ services:
       - ANY /-/user/org.couchdb.user*/**
       # The account's profile, where its password and second factor are set.
       - ANY /-/npm/v1/user/**
+      # A webhook's settings include its URL and its secret.
+      - ANY /-/npm/v1/hooks/**
+      # A trusted publisher that the sandbox adds would outlast the task.
+      - POST /-/package/*/trust/**
+      - POST /-/package/*/*/trust/**
     # Some registries keep tarballs on shared storage, which stays closed.
     redirects: follow
     env:
@@ -39,3 +45,6 @@ tests:
   - {request: GET https://registry.example/-/npm/v1/tokens, expect: denied_by_rule}
   - {request: POST https://registry.example/-/v1/login, expect: denied_by_rule}
   - {request: "PUT https://registry.example/-/user/org.couchdb.user:ann", expect: denied_by_rule}
+  - {request: GET https://registry.example/-/npm/v1/hooks, expect: denied_by_rule}
+  - {request: POST https://registry.example/-/package/left-pad/trust, expect: denied_by_rule}
+  - {request: POST https://registry.example/-/package/@team/widget/trust, expect: denied_by_rule}

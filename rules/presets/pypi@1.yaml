@@ -7,7 +7,8 @@ services:
     allow:
       - GET /simple/**
       # The JSON API, which Poetry reads.
-      - GET /pypi/**
+      - GET /pypi/*/json/**
+      - GET /pypi/*/*/json/**
       # A mirror serves the files beside its index.
       - GET /packages/**
     deny:
@@ -35,3 +36,6 @@ tests:
   - {request: POST https://pypi.org/pypi, expect: deny}
   - {request: POST https://pypi.org/_/oidc/mint-token, expect: denied_by_rule}
   - {request: GET https://pypi.org/manage/account/token/, expect: denied_by_rule}
+  - {request: GET https://pypi.org/pypi/requests/json, expect: allow}
+  - {request: GET https://pypi.org/pypi/requests/json/, expect: allow}
+  - {request: "GET https://pypi.org/pypi?:action=search", expect: deny}
