@@ -77,9 +77,9 @@ func (f *File) bind(r *report, o Options) *Policy {
 	for _, s := range services {
 		s.compile(o.PublicNets)
 	}
-	meaning := strings.Join(sortedStrings(services, (*Service).describe), "") + strings.Join(sortedStrings(f.canaries, func(t text) string { return t.value }), " ")
+	meaning := f.limits.describe() + strings.Join(sortedStrings(services, (*Service).describe), "") + strings.Join(sortedStrings(f.canaries, func(t text) string { return t.value }), " ")
 	p := &Policy{services: services, index: newHostIndex(services), digest: fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(meaning)))}
-	p.settings, p.variables = b.mergeSettings(settings), variables
+	p.settings, p.variables, p.limits = b.mergeSettings(settings), variables, f.limits
 	b.plant(f.canaries, p)
 	b.checkProtocols(p.index)
 	b.checkRoutes(p.index)
@@ -97,15 +97,17 @@ func (b binder) service(spec serviceSpec) *Service {
 		name:      spec.name.value,
 		at:        spec.name.at,
 		allow:     b.rules(spec.allow),
+		ask:       b.rules(spec.ask),
 		deny:      b.rules(spec.deny),
+		budget:    spec.budget,
 		redirects: spec.redirects,
 		guards:    spec.guards,
 		dnsTypes:  spec.dnsTypes,
 		route:     route{protocol: spec.protocol, networks: spec.networks, dial: spec.dial, credential: b.credential(spec.credential)},
 	}
-	for _, t := range spec.deny {
+	for _, t := range slices.Concat(spec.ask, spec.deny) {
 		if isGraphQL(strings.Fields(t.value)) {
-			b.fail(t.at, `a graphql rule can only allow in this version; to close the endpoint, deny "ANY /graphql"`)
+			b.fail(t.at, `a graphql rule can only allow in this version; under ask and deny, write "ANY /graphql"`)
 		}
 	}
 	for _, t := range spec.hosts {
@@ -177,7 +179,7 @@ func (b binder) checkHost(spec serviceSpec, p hostPattern, at position) {
 	if len(spec.dnsTypes) > 0 && p.name == "" {
 		b.fail(at, "dns_types needs exact names, or the sandbox could put data into a look-up; list them")
 	}
-	if p.wildcard() && (len(spec.allow) > 0 || spec.protocol != "") && !spec.fromPreset {
+	if p.wildcard() && (len(spec.allow)+len(spec.ask) > 0 || spec.protocol != "") && !spec.fromPreset {
 		b.warn(at, fmt.Sprintf("the sandbox chooses the names under %q, and a name can carry data out; list exact hosts where you can", p))
 	}
 	c := spec.credential
@@ -189,7 +191,7 @@ func (b binder) checkHost(spec serviceSpec, p hostPattern, at position) {
 	}
 }
 
-func (b binder) rules(lines []text) []*rule {
+func (b binder) rules(lines []ruleSpec) []*rule {
 	var rules []*rule
 	for _, t := range lines {
 		r, err := b.rule(t.value)
@@ -197,6 +199,7 @@ func (b binder) rules(lines []text) []*rule {
 			b.fail(t.at, fmt.Sprintf("rule %q: %v", clip(t.value), err))
 			continue
 		}
+		r.terms = t.terms
 		rules = append(rules, r)
 	}
 	return rules
@@ -238,7 +241,7 @@ func (b binder) checkRoutes(index hostIndex) {
 		}
 		for i, c := range claims {
 			for _, d := range claims[:i] {
-				if c.service.routeKey != d.service.routeKey && c.sharesPort(d.hostPattern) && c.service.allowed.overlaps(d.service.allowed) {
+				if c.service.routeKey != d.service.routeKey && c.sharesPort(d.hostPattern) && c.service.overlaps(d.service) {
 					b.fail(c.service.at, fmt.Sprintf(
 						"services %s and %s can both allow one request to %s, but differ in credential, networks or dial; join them, or part their rules",
 						d.service.name, c.service.name, c.hostPattern))

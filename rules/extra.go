@@ -114,12 +114,12 @@ func (e extra) service(services []*Service) (*Service, error) {
 			return nil, fmt.Errorf("services %s and %s both have this host and differ in credential, networks or dial; add the rule to one of them in the policy", owners[0].name, owner.name)
 		}
 		if rank < e.host.rank() {
-			twin.allow = append(twin.allow, owner.allow...)
+			twin.allow, twin.ask = append(twin.allow, owner.allow...), append(twin.ask, owner.ask...)
 		}
 	}
 	if len(owners) > 0 {
 		twin.name, twin.at, twin.route = owners[0].name, owners[0].at, owners[0].route
-		twin.redirects, twin.guards = owners[0].redirects, owners[0].guards
+		twin.redirects, twin.guards, twin.budget = owners[0].redirects, owners[0].guards, owners[0].budget
 	}
 	return twin, nil
 }

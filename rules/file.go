@@ -25,6 +25,7 @@ type File struct {
 	services []serviceSpec
 	tests    []testSpec
 	canaries []text
+	limits   Limits
 	warnings Problems
 }
 
@@ -101,17 +102,18 @@ func (f *File) Sources() []Source {
 
 func (d *decoder) policy(root *yaml.Node) *File {
 	o := d.object(root, "the policy", shape{
-		keys:     []string{"version", "params", "services", "tests", "canaries"},
-		reserved: []string{"limits", "flows", "prices"},
+		keys:     []string{"version", "params", "services", "tests", "canaries", "limits"},
+		reserved: []string{"flows", "prices"},
 	})
 	if v, ok := d.text(d.require(o, "version", "the policy", `"version: 1"`), "version"); ok && v.value != "1" {
 		d.fail(v.at, fmt.Sprintf(`version %q is not one that this Exeat reads; write "version: 1", or upgrade`, clip(v.value)))
 	}
 	f := &File{path: d.file, params: d.params(o.fields["params"]), tests: d.tests(o.fields["tests"]), canaries: d.canaries(o)}
+	f.limits = d.limits(o.fields["limits"], "the policy")
 	count := 0
 	for _, entry := range d.entries(o.fields["services"], "services") {
 		s := d.service(entry)
-		if count += len(s.allow) + len(s.deny); count > maxRules {
+		if count += len(s.allow) + len(s.ask) + len(s.deny); count > maxRules {
 			d.fail(s.name.at, fmt.Sprintf("the policy has more than %d rules; use wildcards, or split it by task", maxRules))
 			break
 		}

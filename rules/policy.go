@@ -15,6 +15,7 @@ type Policy struct {
 	settings  []setting
 	variables []string
 	canaries  []string
+	limits    Limits
 }
 
 // Digest identifies the policy by its meaning, with parameters and extra rules
@@ -115,8 +116,11 @@ func (p *Policy) Decide(r Request) Verdict {
 		return v
 	}
 	v := findPermission(r, services[:deciding], methods, paths)
+	if v.Allowed() {
+		v.applyTerms(r, services[:deciding], methods, paths)
+	}
 	v.Wildcard = closest.wildcard()
-	if addr, literal := r.Host.Addr(); literal && v.Allowed() && !v.Service.Reaches(r.Host, addr) {
+	if addr, literal := r.Host.Addr(); literal && !v.Denied() && !v.Service.Reaches(r.Host, addr) {
 		v.Action, v.Refusal = Deny, Refusal{
 			Reason:  PrivateAddress,
 			Message: fmt.Sprintf("%s is not a public address", addr),
@@ -177,9 +181,18 @@ func findPermission(r Request, services []*Service, methods, paths []string) Ver
 	return v
 }
 
+// findAllow finds a rule that lets a reading pass, if only with approval.
 func findAllow(services []*Service, path string, q query) (*Service, *rule) {
 	for _, s := range services {
 		if rule := s.allowed.find(path, q); rule != nil {
+			return s, rule
+		}
+	}
+	for _, s := range services {
+		if s.asked == nil {
+			continue
+		}
+		if rule := s.asked.find(loosen(path), q); rule != nil {
 			return s, rule
 		}
 	}

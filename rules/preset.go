@@ -93,7 +93,7 @@ func (b binder) expandPreset(spec serviceSpec) []serviceSpec {
 		if part = part.placedAt(spec.name.at); suffix != "" && len(aims) > 0 {
 			continue
 		}
-		part.name.value = spec.name.value + suffix
+		part.name.value, part.budget = spec.name.value+suffix, spec.budget
 		part.guards = part.guards.with(spec.guards)
 		part.networks = slices.Concat(part.networks, spec.networks)
 		if suffix == "" || part.credential != nil {
@@ -108,13 +108,13 @@ func (b binder) expandPreset(spec serviceSpec) []serviceSpec {
 		if len(spec.hosts) > 0 && spec.credential == nil && part.credential != nil {
 			b.warn(spec.name.at, fmt.Sprintf(`the preset's key, such as %s, goes to this host too; say so with a credential, or add "credential: none"`, part.credential.choices()[0].Source.Location))
 		}
-		// A denial holds whether its author counted from the mirror's path or the host's.
-		part.deny = slices.Concat(part.deny, spec.deny)
+		// These hold whether their author counted from the mirror's path or the host's.
+		part.ask, part.deny = slices.Concat(part.ask, spec.ask), slices.Concat(part.deny, spec.deny)
 		aimed := b.aim(part, aims)
 		for _, main := range aimed {
 			main.allow = slices.Concat(main.allow, spec.allow)
 			if len(aims) > 0 {
-				main.deny = slices.Concat(main.deny, spec.deny)
+				main.ask, main.deny = slices.Concat(main.ask, spec.ask), slices.Concat(main.deny, spec.deny)
 			}
 			// The others may be a fallback or a checksum database, run by someone else.
 			if len(aims) > 0 && main.hosts[0].value != aimed[0].hosts[0].value {
@@ -145,9 +145,12 @@ func sampleMirror(preset string) (Mirror, error) {
 // placedAt has a preset's faults point to the line that uses it.
 func (s serviceSpec) placedAt(at position) serviceSpec {
 	s.name.at, s.fromPreset = at, true
-	for _, texts := range [][]text{s.hosts, s.allow, s.deny} {
-		for i := range texts {
-			texts[i].at = at
+	for i := range s.hosts {
+		s.hosts[i].at = at
+	}
+	for _, rules := range [][]ruleSpec{s.allow, s.ask, s.deny} {
+		for i := range rules {
+			rules[i].at = at
 		}
 	}
 	for i := range s.settings {
@@ -178,7 +181,8 @@ func (b binder) aim(main serviceSpec, mirrors []text) []serviceSpec {
 		}
 		aimed := main
 		aimed.hosts = []text{{base.Host, mirror.at}}
-		aimed.allow, aimed.deny = below(base.EscapedPath(), main.allow), below(base.EscapedPath(), main.deny)
+		path := base.EscapedPath()
+		aimed.allow, aimed.ask, aimed.deny = below(path, main.allow), below(path, main.ask), below(path, main.deny)
 		specs, bases = append(specs, aimed), append(bases, base.String())
 	}
 	for i := range specs {
@@ -187,7 +191,7 @@ func (b binder) aim(main serviceSpec, mirrors []text) []serviceSpec {
 	return specs
 }
 
-func below(base string, rules []text) []text {
+func below(base string, rules []ruleSpec) []ruleSpec {
 	moved := slices.Clone(rules)
 	for i := range moved {
 		moved[i].value = strings.Replace(moved[i].value, "/", base+"/", 1)

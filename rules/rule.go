@@ -25,13 +25,14 @@ var knownMethods = []string{
 // it, which keeps a decoded %2A literal.
 const star = "\x00"
 
-// A rule is one line under allow or deny.
+// A rule is one line under allow, ask or deny.
 type rule struct {
 	text    string // in normal form
 	methods []string
 	forms   []string // the path as written, encoded and decoded, with star for *
 	rest    bool     // the path ends in /**, which forms leave off
 	graphql bool     // it matches only a body that is a GraphQL query
+	terms   terms
 }
 
 func parseRule(line string) (*rule, error) {

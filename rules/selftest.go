@@ -20,7 +20,7 @@ type testSpec struct {
 type TestResult struct {
 	Line, Column int
 	Request      string
-	Expect       string // "allow", "deny" or a reason
+	Expect       string // "allow", "ask", "deny" or a reason
 	Verdict      Verdict
 }
 
@@ -31,8 +31,8 @@ func (t TestResult) Passed() bool {
 
 func (d *decoder) tests(n *yaml.Node) []testSpec {
 	outcomes := []string{
-		Allow.String(), Deny.String(), string(HostNotAllowed), string(OperationNotAllowed),
-		string(DeniedByRule), string(PrivateAddress), string(AmbiguousRequest), string(ProtocolNotAllowed),
+		Allow.String(), Ask.String(), Deny.String(), string(HostNotAllowed), string(OperationNotAllowed),
+		string(DeniedByRule), string(PrivateAddress), string(AmbiguousRequest), string(ProtocolNotAllowed), string(LimitExceeded),
 	}
 	var tests []testSpec
 	for _, item := range items(n) {

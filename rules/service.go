@@ -10,11 +10,13 @@ import (
 
 // A Service is one block of a policy: hosts, rules and at most one credential.
 type Service struct {
-	name  string
-	at    position
-	hosts []hostPattern
-	allow []*rule
-	deny  []*rule
+	name   string
+	at     position
+	hosts  []hostPattern
+	allow  []*rule
+	ask    []*rule
+	deny   []*rule
+	budget budget
 	route
 	redirects Redirects
 	dnsTypes  []string
@@ -23,6 +25,7 @@ type Service struct {
 
 	// Set by compile.
 	allowed, denied *trie
+	asked, termed   *trie          // nil if there are none
 	tokenPaths      *trie          // nil if there are none
 	reach           []netip.Prefix // networks, and the ranges counted as public
 	routeKey        string
@@ -76,7 +79,9 @@ func (s *Service) Redirects() Redirects { return cmp.Or(s.redirects, CheckRedire
 func (s *Service) Anonymous() *Service { return s.anonymous }
 
 // opens reports whether the service lets anything through.
-func (s *Service) opens() bool { return len(s.allow)+len(s.dnsTypes) > 0 || s.protocol != "" }
+func (s *Service) opens() bool {
+	return len(s.allow)+len(s.ask)+len(s.dnsTypes) > 0 || s.protocol != ""
+}
 
 // HasDial reports whether the service has a fixed address.
 func (s *Service) HasDial() bool { return !s.dial.Host.IsZero() }
@@ -110,11 +115,29 @@ func (s *Service) compile(public []netip.Prefix) {
 	byText := func(a, b *rule) int { return cmp.Compare(a.text, b.text) }
 	s.allowed = newTrie(slices.SortedFunc(slices.Values(s.allow), byText), func(form string) string { return form })
 	s.denied = newTrie(slices.SortedFunc(slices.Values(s.deny), byText), loosen)
+	if len(s.ask) > 0 {
+		s.asked = newTrie(slices.SortedFunc(slices.Values(s.ask), byText), loosen)
+	}
+	if termed := slices.DeleteFunc(slices.Concat(s.allow, s.ask), func(r *rule) bool { return r.terms == terms{} }); len(termed) > 0 {
+		s.termed = newTrie(slices.SortedFunc(slices.Values(termed), byText), loosen)
+	}
 	if len(s.guards.tokenPaths) > 0 {
 		s.tokenPaths = newTrie(s.guards.tokenPaths, loosen)
 	}
 	s.reach = slices.Concat(s.networks, public)
-	s.routeKey, s.anonymous = s.key(), &Service{name: s.name, reach: public}
+	s.routeKey, s.anonymous = s.key(), &Service{name: s.name, budget: s.budget, reach: public}
+}
+
+// Route stands for how the service's requests go out: its protocol, credential,
+// networks and dial. It is only to be compared, also between policies.
+func (s *Service) Route() string { return s.routeKey }
+
+// overlaps reports whether one request could pass by either service.
+func (s *Service) overlaps(other *Service) bool {
+	if len(s.ask)+len(other.ask) == 0 {
+		return s.allowed.overlaps(other.allowed)
+	}
+	return newTrie(slices.Concat(s.allow, s.ask), loosen).overlaps(newTrie(slices.Concat(other.allow, other.ask), loosen))
 }
 
 func (r route) key() string {
@@ -127,9 +150,9 @@ func (r route) key() string {
 
 // describe spells out everything that the service decides by.
 func (s *Service) describe() string {
-	text := func(r *rule) string { return r.text }
 	return fmt.Sprintf("%q %q %q %q %s %s %q\n", s.name, sortedStrings(s.hosts, hostPattern.String),
-		sortedStrings(s.allow, text), sortedStrings(s.deny, text), s.routeKey, s.Redirects(), slices.Sorted(slices.Values(s.dnsTypes))) + s.guards.describe()
+		sortedStrings(slices.Concat(s.allow, s.ask), (*rule).describe), sortedStrings(s.deny, (*rule).describe), s.routeKey, s.Redirects(), slices.Sorted(slices.Values(s.dnsTypes))) +
+		s.guards.describe() + s.budget.limits.describe()
 }
 
 func sortedStrings[T comparable](items []T, spell func(T) string) []string {
@@ -149,9 +172,12 @@ func allowedHere(services []*Service) string {
 	var lines []string
 	total := 0
 	for _, s := range services {
-		total += len(s.allow)
+		total += len(s.allow) + len(s.ask)
 		for _, r := range s.allow[:min(len(s.allow), maxHintRules-len(lines))] {
 			lines = append(lines, r.text)
+		}
+		for _, r := range s.ask[:min(len(s.ask), maxHintRules-len(lines))] {
+			lines = append(lines, r.text+" (with approval)")
 		}
 	}
 	switch {

@@ -10,19 +10,21 @@ import (
 
 // A serviceSpec is a service as written, before parameters are filled in.
 type serviceSpec struct {
-	name               text
-	preset             Preset // zero if there is none
-	hosts, allow, deny []text
-	networks           []netip.Prefix
-	dial               Destination
-	credential         *credentialSpec
-	protocol           Protocol // empty for HTTP
-	redirects          Redirects
-	dnsTypes           []string
-	settings           []setting
-	guards             guards
-	fromPreset         bool
-	mirrors            []string // the base URLs at which its preset is aimed
+	name             text
+	preset           Preset // zero if there is none
+	hosts            []text
+	allow, ask, deny []ruleSpec
+	budget           budget
+	networks         []netip.Prefix
+	dial             Destination
+	credential       *credentialSpec
+	protocol         Protocol // empty for HTTP
+	redirects        Redirects
+	dnsTypes         []string
+	settings         []setting
+	guards           guards
+	fromPreset       bool
+	mirrors          []string // the base URLs at which its preset is aimed
 }
 
 func (d *decoder) service(entry field) serviceSpec {
@@ -31,8 +33,8 @@ func (d *decoder) service(entry field) serviceSpec {
 		d.fail(entry.key.at, fmt.Sprintf("service name %q may hold only letters, digits, dots, - and _", clip(entry.key.value)))
 	}
 	o := d.object(entry.node, what, shape{
-		keys:     []string{"hosts", "allow", "deny", "credential", "networks", "dial", "protocol", "preset", "redirects", "dns_types", "env", "files", "git", "foreign_credentials", "refuse_keys", "token_paths"},
-		reserved: []string{"ask", "limits", "meter", "repos", "push"},
+		keys:     []string{"hosts", "allow", "ask", "deny", "limits", "credential", "networks", "dial", "protocol", "preset", "redirects", "dns_types", "env", "files", "git", "foreign_credentials", "refuse_keys", "token_paths"},
+		reserved: []string{"meter", "repos", "push"},
 	})
 	o.at = entry.key.at
 	hasPreset := o.fields["preset"] != nil
@@ -46,8 +48,10 @@ func (d *decoder) service(entry field) serviceSpec {
 		name:       entry.key,
 		preset:     d.preset(o),
 		hosts:      d.texts(o.fields["hosts"], "a host of "+what),
-		allow:      d.rules(o.fields["allow"], what),
-		deny:       d.rules(o.fields["deny"], what),
+		allow:      d.rules(o, "allow", what),
+		ask:        d.rules(o, "ask", what),
+		deny:       d.rules(o, "deny", what),
+		budget:     budget{entry.key.value, d.limits(o.fields["limits"], what)},
 		networks:   d.networks(o.fields["networks"]),
 		dial:       d.dial(o.fields["dial"]),
 		credential: d.credential(o.fields["credential"], "the credential of "+what, hasPreset),
@@ -61,7 +65,7 @@ func (d *decoder) service(entry field) serviceSpec {
 	if protocol := choice(d, o.fields["protocol"], "protocol", HTTP, TLS, TCP); protocol == TLS || protocol == TCP {
 		s.protocol = protocol
 		d.checkOpaque(o, protocol)
-	} else if len(s.allow)+len(s.deny)+len(s.dnsTypes) == 0 && !hasPreset {
+	} else if len(s.allow)+len(s.ask)+len(s.deny)+len(s.dnsTypes) == 0 && !hasPreset {
 		d.warn(s.name.at, what+` has no rules, so it allows nothing; add, say, "allow: [GET /**]"`)
 	}
 	if len(s.networks) > 0 && o.fields["dial"] != nil {
@@ -89,24 +93,6 @@ func (d *decoder) preset(o object) Preset {
 		d.fail(t.at, err.Error())
 	}
 	return p
-}
-
-func (d *decoder) rules(n *yaml.Node, service string) []text {
-	var lines []text
-	what := "a rule of " + service
-	for _, item := range items(n) {
-		if item.Kind == yaml.MappingNode {
-			o := d.object(item, what, shape{
-				keys:     []string{"rule"},
-				reserved: []string{"query", "headers", "json", "args", "max_url", "max_body", "max_calls", "approvers"},
-			})
-			item = d.require(o, "rule", what, `"rule: GET /**"`)
-		}
-		if line, ok := d.text(item, what); ok {
-			lines = append(lines, line)
-		}
-	}
-	return lines
 }
 
 func (d *decoder) networks(n *yaml.Node) []netip.Prefix {

@@ -80,10 +80,14 @@ type query struct {
 	graphql bool // the body is a GraphQL query
 }
 
+func (q query) matches(r *rule) bool {
+	// Whoever denies reading a path means by a WebSocket too.
+	return r.permits(q.method, q.hasBody && !q.denying) && (q.graphql || !r.graphql) || q.denying && q.method == webSocket && r.covers("GET")
+}
+
 func (q query) first(rules []*rule) *rule {
 	for _, r := range rules {
-		// Whoever denies reading a path means by a WebSocket too.
-		if r.permits(q.method, q.hasBody && !q.denying) && (q.graphql || !r.graphql) || q.denying && q.method == webSocket && r.covers("GET") {
+		if q.matches(r) {
 			return r
 		}
 	}
@@ -113,6 +117,32 @@ func (t *trie) find(path string, q query) *rule {
 		}
 	}
 	return q.first(t.rest)
+}
+
+// all appends every rule that matches a query that denies, the most specific first.
+func (t *trie) all(found []*rule, path string, q query) []*rule {
+	var here []*rule
+	if path == "" {
+		here = t.here
+	} else {
+		segment, rest := nextSegment(path)
+		if next := t.literal[segment]; next != nil {
+			found = next.all(found, rest, q)
+		}
+		for _, g := range t.globs {
+			if g.matches(segment) {
+				found = g.next.all(found, rest, q)
+			}
+		}
+	}
+	for _, rules := range [][]*rule{here, t.rest} {
+		for _, r := range rules {
+			if q.matches(r) {
+				found = append(found, r)
+			}
+		}
+	}
+	return found
 }
 
 func (g glob) matches(segment string) bool {

@@ -6,7 +6,10 @@
 // number of goroutines may ask it at once.
 package rules
 
-import "slices"
+import (
+	"slices"
+	"time"
+)
 
 // An Action is what a verdict says to do. The zero Action denies.
 type Action uint8
@@ -15,12 +18,17 @@ type Action uint8
 const (
 	Deny Action = iota
 	Allow
+	// Ask lets a request pass only once people have approved it.
+	Ask
 )
 
 // String gives the action as records and policy tests spell it.
 func (a Action) String() string {
-	if a == Allow {
+	switch a {
+	case Allow:
 		return "allow"
+	case Ask:
+		return "ask"
 	}
 	return "deny"
 }
@@ -41,9 +49,12 @@ const (
 	ProtocolNotAllowed  Reason = "protocol_not_allowed"
 	ForeignCredential   Reason = "foreign_credential"
 	SecretInRequest     Reason = "secret_in_request"
+	ApprovalRejected    Reason = "approval_rejected"
+	ApprovalTimeout     Reason = "approval_timeout"
 	LimitExceeded       Reason = "limit_exceeded"
 	UnknownTask         Reason = "unknown_task"
 	TaskEnded           Reason = "task_ended"
+	Killed              Reason = "killed"
 )
 
 // Reasons for a failure: nothing forbade the request, but it could not be
@@ -67,6 +78,8 @@ type Refusal struct {
 	Reason  Reason
 	Message string // what happened
 	Hint    string // what to do about it; may be empty
+	// RetryAfter is set if the same request may pass after that time.
+	RetryAfter time.Duration
 }
 
 // Error returns the message.
@@ -76,16 +89,26 @@ func (r *Refusal) Error() string { return r.Message }
 // denies.
 type Verdict struct {
 	Action   Action
-	Refusal           // empty when the action is Allow
+	Refusal           // empty unless the action is Deny
 	Service  *Service // the service that decided, if one did
 	Rule     string   // the rule that decided, if one did
 	Wildcard bool     // the host was matched by "*" or "*.name"
 	// WantsGraphQL says that the request may pass once its Operation is known.
 	WantsGraphQL bool
+
+	// Approvers is how many people must agree, if the action is Ask.
+	Approvers int
+	// MaxBody, if not zero, bounds the request's body.
+	MaxBody int64
+	// Calls are the rules against which the request counts.
+	Calls []CallLimit
 }
 
 // Allowed reports whether the action is Allow.
 func (v Verdict) Allowed() bool { return v.Action == Allow }
+
+// Denied reports whether the action is neither Allow nor Ask.
+func (v Verdict) Denied() bool { return v.Action != Allow && v.Action != Ask }
 
 // Refuse returns a verdict that denies.
 func Refuse(reason Reason, message, hint string) Verdict {
