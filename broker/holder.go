@@ -51,6 +51,7 @@ type flight struct {
 	err   error
 	began time.Time
 	ended time.Time // zero while under way
+	slow  sync.Once // records that requests gave up on it
 }
 
 // lease returns a live one, and fetches it if need be.
@@ -65,6 +66,14 @@ func (h *holder) lease(ctx context.Context) (*source.Lease, error) {
 	case <-time.After(fetchPatience - time.Since(f.began)):
 	case <-f.done:
 	}
+	if lease, err = h.outcome(f); errors.Is(err, errSlow) {
+		// The fetch may yet succeed, and would then leave the refusal without a cause.
+		f.slow.Do(func() { h.broker.record(Event{Operation: Fetch, Credential: h.name, Err: err}) })
+	}
+	return lease, err
+}
+
+func (h *holder) outcome(f *flight) (*source.Lease, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	switch {

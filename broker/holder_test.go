@@ -3,6 +3,7 @@ package broker
 import (
 	"context"
 	"errors"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -49,6 +50,27 @@ func TestALeaseServesThroughAnOutageButNotPastItsEnd(t *testing.T) {
 		outage = source.Withdrawn("deleted")
 		use(50*time.Second, true, 5)
 		use(0, false, 5)
+	})
+}
+
+func TestARefusalForASlowSourceHasItsCauseOnRecord(t *testing.T) {
+	t.Setenv("KEY", "the-secret")
+	synctest.Test(t, func(t *testing.T) {
+		var causes []error
+		b, _ := New(Config{Policy: new(rules.Policy), Record: func(e Event) { causes = append(causes, e.Err) }})
+		h := &holder{broker: b}
+		answer := make(chan struct{})
+		h.fetch = func(ctx context.Context) (*source.Lease, error) {
+			<-answer
+			return source.Env("KEY")(ctx)
+		}
+		for range 3 {
+			_, _ = h.lease(t.Context())
+		}
+		close(answer)
+		if synctest.Wait(); !slices.Equal(causes, []error{errSlow, nil}) {
+			t.Errorf("the records have %v", causes)
+		}
 	})
 }
 
