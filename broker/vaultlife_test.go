@@ -110,7 +110,7 @@ func TestVaultOverTime(t *testing.T) {
 			gateway := v.gateway(t, v.appRole(t, `"token_ttl": "1h"`, "pki/issue/short"))
 			early, late := vaultTask(t, gateway, hourToken), vaultTask(t, gateway, hourCert)
 			first := early.served(t)
-			v.hang.Store(true)
+			v.front.Hang.Store(true)
 			start := time.Now()
 			for range 3 {
 				late.unavailable(t, "")
@@ -118,7 +118,7 @@ func TestVaultOverTime(t *testing.T) {
 			if waited := time.Since(start); early.served(t) != first || waited > 6*time.Second {
 				t.Errorf("three refusals took %v", waited)
 			}
-			v.hang.Store(false)
+			v.front.Hang.Store(false)
 			lab.Await(t, "the slow mint", func() bool { _, err := late.bearer(); return err == nil })
 			if late.end(t); v.count("pki/issue") != 1 {
 				t.Errorf("%d mints", v.count("pki/issue"))

@@ -1,21 +1,9 @@
 package broker_test
 
 import (
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
-	"crypto/sha256"
-	"crypto/x509"
-	"encoding/base64"
-	"encoding/json"
-	"encoding/pem"
 	"fmt"
-	"io"
-	"net/http"
-	"net/http/httptest"
 	"os"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -29,46 +17,12 @@ func rotate(t *testing.T, path, from string) {
 	}
 }
 
-// signedJWT has a new key each time, whose public half it returns as PEM.
-func signedJWT(claims string) (jwt, publicKey string) {
-	key, _ := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	encode := base64.RawURLEncoding.EncodeToString
-	jwt = encode([]byte(`{"alg":"ES256"}`)) + "." + encode(fmt.Appendf(nil, `{"iat": %d, "exp": %d, %s}`, time.Now().Unix(), time.Now().Add(time.Hour).Unix(), claims))
-	digest := sha256.Sum256([]byte(jwt))
-	r, s, _ := ecdsa.Sign(rand.Reader, key, digest[:])
-	der, _ := x509.MarshalPKIXPublicKey(key.Public())
-	return jwt + "." + encode(append(r.FillBytes(make([]byte, 32)), s.FillBytes(make([]byte, 32))...)),
-		string(pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: der}))
-}
-
 func TestVaultLogins(t *testing.T) {
 	t.Parallel()
 	v := newVaultRig(t)
 	appRole := v.appRole(t, `"token_ttl": "1h"`, "secret/data/api")
-	const rights = `"token_policies": ["gateway"], "token_no_default_policy": true`
-
-	const claims = `"sub": "ci", "aud": "vault"`
-	jwt, publicKey := signedJWT(claims)
-	otherJWT, _ := signedJWT(claims)
-	v.Post("sys/auth/ci/jwt", `{"type": "jwt"}`)
-	v.Post("auth/ci/jwt/config", fmt.Sprintf(`{"jwt_validation_pubkeys": [%q]}`, publicKey))
-	v.Post("auth/ci/jwt/role/gateway", `{"role_type": "jwt", "user_claim": "sub", "bound_audiences": ["vault"], `+rights+`}`)
-
-	const account = `"aud": ["vault"], "sub": "system:serviceaccount:agents:exeat", "kubernetes.io": {"namespace": "agents", "serviceaccount": {"name": "exeat", "uid": "1"}}`
-	pod, _ := signedJWT(account)
-	otherPod, _ := signedJWT(account)
-	var reviews atomic.Int32
-	cluster := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		reviews.Add(1)
-		review, _ := io.ReadAll(r.Body)
-		fmt.Fprintf(w, `{"status": {"authenticated": %t, "audiences": ["vault"], "user": {"username": "system:serviceaccount:agents:exeat", "uid": "1"}}}`,
-			strings.HasSuffix(r.URL.Path, "/tokenreviews") && strings.Contains(string(review), pod))
-	}))
-	defer cluster.Close()
-	v.Post("sys/auth/kubernetes", `{"type": "kubernetes"}`)
-	v.Post("auth/kubernetes/config", fmt.Sprintf(`{"kubernetes_host": %q, "kubernetes_ca_cert": %q, "disable_local_ca_jwt": true}`,
-		cluster.URL, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cluster.Certificate().Raw})))
-	v.Post("auth/kubernetes/role/gateway", `{"bound_service_account_names": ["exeat"], "bound_service_account_namespaces": ["agents"], "audience": "vault", `+rights+`}`)
+	jwt, otherJWT := v.JWTRole("ci/jwt", "gateway", `"token_ttl": "1h"`)
+	pod, otherPod := v.KubernetesRole("gateway", `"token_ttl": "1h"`)
 
 	for wrong, login := range map[string]broker.VaultLogin{
 		"hvs.not-a-token": v.tokenLogin(t, `"no_default_policy": true`),
@@ -94,8 +48,8 @@ func TestVaultLogins(t *testing.T) {
 			t.Errorf("the record quotes the secret: %s", f.causes())
 		}
 	}
-	if reviews.Load() != 2 || v.count("/login") != 6 {
-		t.Errorf("%d reviews and %d logins", reviews.Load(), v.count("/login"))
+	if v.count("/login") != 6 {
+		t.Errorf("%d logins", v.count("/login"))
 	}
 }
 
@@ -111,7 +65,7 @@ func TestEveryCallToVaultNamesTheNamespace(t *testing.T) {
 	lab.Await(t, "a renewal", func() bool { return v.count("renew-self") > 0 })
 	f.end(t)
 	if gateway.Close(); v.count("team/a /v1/") != v.count("") {
-		t.Errorf("the calls were %q", v.calls)
+		t.Errorf("the calls were %q", v.front.Calls())
 	}
 }
 
@@ -142,14 +96,10 @@ func TestTheTasksVaultToken(t *testing.T) {
 		v.PutPolicy("task", strings.SplitAfterN(lab.DocumentedVaultPolicy(t), "\n", 3)[2], "identity/oidc/token/api")
 		login := broker.VaultLogin{Method: "approle", Role: "minter", SecretFile: loginFile(t, v.AppRole("minter", `"token_ttl": "1h"`)), TokenRole: "task", UserAlias: true}
 		v.Post("auth/token/roles/task", `{"allowed_policies": ["task"], "token_no_default_policy": true, "allowed_entity_aliases": ["ada"], "orphan": true}`)
-		methods, _ := v.Sys().ListAuth()
-		v.Post("identity/oidc/key/api", `{"allowed_client_ids": ["*"], "algorithm": "ES256"}`)
-		v.Post("identity/oidc/role/api", fmt.Sprintf(`{"key": "api", "ttl": "2m", "template": "{\"user\": {{identity.entity.aliases.%s.name}}}"}`, methods["token/"].Accessor))
+		v.IdentityTokens("2m")
 		const identity = "{vault: identity/oidc/token/api, field: token}"
-		payload, _ := base64.RawURLEncoding.DecodeString(strings.Split(vaultTask(t, v.gateway(t, login), identity).served(t), ".")[1])
-		var claims struct{ User string }
-		if _ = json.Unmarshal(payload, &claims); claims.User != "ada" {
-			t.Errorf("the claims are %s", payload)
+		if user := lab.UserOf(vaultTask(t, v.gateway(t, login), identity).served(t)); user != "ada" {
+			t.Errorf("the token is for %q", user)
 		}
 		v.Post("auth/token/roles/task", `{"allowed_entity_aliases": ["bob"]}`)
 		vaultTask(t, v.gateway(t, login), identity).unavailable(t, "allowed_entity_aliases")

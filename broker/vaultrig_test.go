@@ -3,17 +3,10 @@ package broker_test
 import (
 	"context"
 	"fmt"
-	"io"
-	"log"
-	"net/http"
-	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -31,44 +24,17 @@ const (
 // A vaultRig is a real Vault behind a server that notes each call and passes it on.
 type vaultRig struct {
 	*lab.Vault
-	front *httptest.Server
-	hang  atomic.Bool
-
-	mu    sync.Mutex
-	calls []string // each "NAMESPACE PATH"
+	front *lab.VaultFront
 }
 
 func newVaultRig(t testing.TB) *vaultRig {
 	v := &vaultRig{Vault: lab.StartVault(t)}
 	v.Post("secret/data/api", `{"data": {"key": "`+secret+`"}}`)
-	target, _ := url.Parse(v.Address())
-	forward := httputil.NewSingleHostReverseProxy(target)
-	forward.ErrorLog = log.New(io.Discard, "", 0)
-	v.front = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		v.mu.Lock()
-		v.calls = append(v.calls, r.Header.Get("X-Vault-Namespace")+" "+r.URL.Path)
-		v.mu.Unlock()
-		r.Header.Del("X-Vault-Namespace")
-		for v.hang.Load() && t.Context().Err() == nil {
-			time.Sleep(10 * time.Millisecond)
-		}
-		forward.ServeHTTP(w, r)
-	}))
-	t.Cleanup(v.front.Close)
+	v.front = v.Front()
 	return v
 }
 
-// count gives the number of calls so far that have part in them.
-func (v *vaultRig) count(part string) (n int) {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	for _, call := range v.calls {
-		if strings.Contains(call, part) {
-			n++
-		}
-	}
-	return n
-}
+func (v *vaultRig) count(part string) int { return v.front.Count(part) }
 
 func loginFile(t testing.TB, content string) string {
 	path := filepath.Join(t.TempDir(), "login")

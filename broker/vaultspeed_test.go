@@ -26,12 +26,12 @@ func TestAThousandFirstRequestsMintOnceAndLaterOnesCallNothing(t *testing.T) {
 	v := newVaultRig(t)
 	f := vaultTask(t, v.gateway(t, v.appRole(t, `"token_ttl": "1h"`, "pki/issue/short")), hourCert)
 	if v.count("") != 0 {
-		t.Errorf("calls before any request: %q", v.calls)
+		t.Errorf("calls before any request: %q", v.front.Calls())
 	}
 	for range 2 {
 		// The login, the task's token and the mint.
 		if f.stampede(t); v.count("") != 3 || v.Leases("pki/issue/short") != 1 {
-			t.Fatalf("the calls were %q", v.calls)
+			t.Fatalf("the calls were %q", v.front.Calls())
 		}
 	}
 	f.end(t)

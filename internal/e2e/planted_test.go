@@ -96,7 +96,7 @@ func TestAPlantedSecretIsFoundAtItsOriginAndNowhereElse(t *testing.T) {
 	for name, fault := range map[string]func(*lab.Vault){
 		"down":   func(v *lab.Vault) { v.Stop() },
 		"sealed": func(v *lab.Vault) { v.Seal() },
-		"slow":   (*lab.Vault).Freeze,
+		"slow":   func(v *lab.Vault) { v.Freeze() },
 	} {
 		t.Run("with Vault "+name, func(t *testing.T) { plantAndSearch(t, fault) })
 	}

@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"fmt"
 	"net"
 	"os"
 	"os/exec"
@@ -57,6 +58,28 @@ func (p *Postgres) Query(user, password, sql string) (string, error) {
 	psql.Env = append(psql.Env, "PGPASSWORD="+password)
 	out, err := psql.CombinedOutput()
 	return strings.TrimSpace(string(out)), err
+}
+
+// LeaseFrom has v make a role here for each read of database/creds/NAME, given the life of each name.
+func (p *Postgres) LeaseFrom(v *Vault, lives map[string]string) {
+	p.t.Helper()
+	v.Post("sys/mounts/database", `{"type": "database"}`)
+	v.Post("database/config/db", fmt.Sprintf(`{"plugin_name": "postgresql-database-plugin", "allowed_roles": ["*"], "username": %[1]q, "password": %[1]q,
+		"connection_url": "postgresql://{{username}}:{{password}}@%s/postgres?sslmode=disable"}`, PostgresAdmin, p.Address))
+	for name, life := range lives {
+		v.Post("database/roles/"+name, `{"db_name": "db", "default_ttl": "`+life+`", "max_ttl": "1h",
+			"creation_statements": ["create role \"{{name}}\" login password '{{password}}' valid until '{{expiration}}'"]}`)
+	}
+}
+
+// LeasedRoles names the roles that Vault has made and not dropped, one to a line.
+func (p *Postgres) LeasedRoles() string {
+	p.t.Helper()
+	names, err := p.Query(PostgresAdmin, PostgresAdmin, "select rolname from pg_roles where rolname like 'v-%'")
+	if err != nil {
+		p.t.Fatal(err, names)
+	}
+	return names
 }
 
 func (p *Postgres) command(program string, args ...string) *exec.Cmd {

@@ -103,16 +103,6 @@ func DocumentedVaultPolicy(t testing.TB) string {
 	return policy
 }
 
-// AppRole makes a role that has the policy of the same name and no other, with
-// more members of its JSON object. Its role ID is its name. It returns a secret ID.
-func (v *Vault) AppRole(name, more string) string {
-	v.t.Helper()
-	v.Post("auth/approle/role/"+name, `{"token_policies": ["`+name+`"], "token_no_default_policy": true, `+more+`}`)
-	v.Post("auth/approle/role/"+name+"/role-id", `{"role_id": "`+name+`"}`)
-	id, _ := v.Post("auth/approle/role/"+name+"/secret-id", `{}`).Data["secret_id"].(string)
-	return id
-}
-
 // Alive reports whether Vault knows a token.
 func (v *Vault) Alive(token string) bool {
 	_, err := v.Auth().Token().Lookup(token)
@@ -139,12 +129,16 @@ func (v *Vault) Seal() (unseal func()) {
 	}
 }
 
-// Freeze leaves the server taking connections and answering none, until it is stopped.
-func (v *Vault) Freeze() {
+// Freeze leaves the server taking connections and answering none, and returns the way back.
+func (v *Vault) Freeze() (thaw func()) {
 	v.t.Helper()
-	if err := syscall.Kill(v.pid, syscall.SIGSTOP); err != nil {
-		v.t.Fatal(err)
+	send := func(signal syscall.Signal) {
+		if err := syscall.Kill(v.pid, signal); err != nil {
+			v.t.Fatal(err)
+		}
 	}
+	send(syscall.SIGSTOP)
+	return func() { send(syscall.SIGCONT) }
 }
 
 // Leases counts the live leases whose ids start with prefix.

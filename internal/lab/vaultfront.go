@@ -1,0 +1,91 @@
+package lab
+
+import (
+	"bytes"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// A VaultFront notes each call to a [Vault] and passes it on. It takes the
+// namespace off, since the open-source server has none.
+type VaultFront struct {
+	*httptest.Server
+	// Hang holds calls up for as long as it is set.
+	Hang atomic.Bool
+	// Older has a dead token refused in the words for a missing right, as older servers do.
+	Older atomic.Bool
+
+	mu    sync.Mutex
+	calls []VaultCall
+}
+
+// A VaultCall is one that a [VaultFront] saw.
+type VaultCall struct {
+	Namespace, Path string
+	// Request is as it was sent. Reply is the body alone, once there is one.
+	Request, Reply string
+}
+
+// Front starts one on loopback. It ends with the test.
+func (v *Vault) Front() *VaultFront {
+	f := new(VaultFront)
+	target, _ := url.Parse(v.Address())
+	f.Server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		request, _ := httputil.DumpRequest(r, true)
+		f.mu.Lock()
+		call := len(f.calls)
+		f.calls = append(f.calls, VaultCall{Namespace: r.Header.Get("X-Vault-Namespace"), Path: r.URL.Path, Request: string(request)})
+		f.mu.Unlock()
+		r.Header.Del("X-Vault-Namespace")
+		for f.Hang.Load() && v.t.Context().Err() == nil {
+			time.Sleep(10 * time.Millisecond)
+		}
+		forward := httputil.NewSingleHostReverseProxy(target)
+		forward.ErrorLog = log.New(io.Discard, "", 0)
+		forward.ModifyResponse = func(reply *http.Response) error { return f.noteReply(call, reply) }
+		forward.ServeHTTP(w, r)
+	}))
+	v.t.Cleanup(f.Close)
+	return f
+}
+
+func (f *VaultFront) noteReply(call int, reply *http.Response) error {
+	defer reply.Body.Close()
+	body, err := io.ReadAll(reply.Body)
+	if f.Older.Load() && reply.StatusCode == http.StatusForbidden {
+		body = []byte(`{"errors": ["permission denied"]}`)
+		reply.Header.Set("Content-Length", strconv.Itoa(len(body)))
+	}
+	reply.Body = io.NopCloser(bytes.NewReader(body))
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.calls[call].Reply = string(body)
+	return err
+}
+
+// Calls returns all so far.
+func (f *VaultFront) Calls() []VaultCall {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return slices.Clone(f.calls)
+}
+
+// Count gives the number of calls so far that have part in "NAMESPACE PATH".
+func (f *VaultFront) Count(part string) (n int) {
+	for _, call := range f.Calls() {
+		if strings.Contains(call.Namespace+" "+call.Path, part) {
+			n++
+		}
+	}
+	return n
+}
