@@ -1,6 +1,7 @@
 package broker_test
 
 import (
+	"errors"
 	"strings"
 	"testing"
 	"time"
@@ -8,6 +9,7 @@ import (
 	"github.com/exeat/exeat/internal/lab"
 
 	"github.com/exeat/exeat/broker"
+	"github.com/exeat/exeat/broker/internal/source"
 )
 
 func TestVaultOverTime(t *testing.T) {
@@ -138,5 +140,27 @@ func TestAOneTimeCodeIsNotKept(t *testing.T) {
 	time.Sleep(1100 * time.Millisecond)
 	if f.served(t); v.count("/v1/totp/code/a") != 2 {
 		t.Errorf("the code was read %d times", v.count("/v1/totp/code/a"))
+	}
+}
+
+// The broker would read the field again only after a minute, so this asks the source.
+// A holder drops a secret for a Withdrawn error, and serves it through any other.
+func TestARemovedFieldIsWithdrawn(t *testing.T) {
+	t.Parallel()
+	v := newVaultRig(t)
+	server, err := source.NewVault(source.VaultConfig{Address: v.Address(), Method: "token", SecretFile: loginFile(t, lab.VaultToken), TaskTTL: time.Minute})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer server.Close()
+	task, _ := server.Task("job-1", "ada")
+	defer task.Close()
+	fetch := task.Secret("secret/api", "key", "")
+	if lease, err := fetch(t.Context()); err != nil || lease.Secret.Reveal() != secret {
+		t.Fatalf("while it was there: %v", err)
+	}
+	v.Post("secret/data/api", `{"data": {"other": "value"}}`)
+	if _, err := fetch(t.Context()); !errors.As(err, new(source.Withdrawn)) || !strings.Contains(err.Error(), `there is no field "key"`) {
+		t.Errorf("after its removal: %v", err)
 	}
 }

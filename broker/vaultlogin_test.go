@@ -146,3 +146,15 @@ func TestARefusedSecretIDIsNotSentAgain(t *testing.T) {
 		t.Errorf("%d logins", n)
 	}
 }
+
+func TestARevokedLoginIsReplacedOnAnOlderServer(t *testing.T) {
+	t.Parallel()
+	v := newVaultRig(t)
+	v.front.Older.Store(true)
+	gateway := v.gateway(t, v.appRole(t, `"token_ttl": "1h"`, "secret/data/api"))
+	vaultTask(t, gateway, storedKey).served(t)
+	v.Post("sys/leases/revoke-prefix/auth/approle", `{"sync": true}`)
+	if vaultTask(t, gateway, storedKey).served(t) != secret || v.count("/login") != 2 {
+		t.Errorf("%d logins", v.count("/login"))
+	}
+}

@@ -112,6 +112,19 @@ func TestDoubtBreaksACompressedStream(t *testing.T) {
 	}
 }
 
+func TestExpansionIsBounded(t *testing.T) {
+	packer, _ := zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1))
+	const size = 4 << 20
+	one := packer.EncodeAll(make([]byte, size), nil)
+	for frames, want := range map[int]error{1: nil, 2 * freeExpansion / size: ErrDoubt} {
+		stream := Compressed(bytes.NewReader(bytes.Repeat(one, frames)), "zstd", func() Set { return Set{} })
+		if _, err := io.ReadAll(stream); !errors.Is(err, want) {
+			t.Errorf("%d bytes from %d: got %v, want %v", frames*size, frames*len(one), err, want)
+		}
+		_ = stream.Close()
+	}
+}
+
 func frame(first byte, payload string, mask []byte) []byte {
 	out := []byte{first, byte(len(payload))}
 	if len(payload) > 125 {
