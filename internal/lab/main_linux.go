@@ -69,17 +69,18 @@ func mapSelfTo(attributes *syscall.SysProcAttr, id int) {
 	attributes.GidMappings = []syscall.SysProcIDMap{{ContainerID: id, HostID: os.Getegid(), Size: 1}}
 }
 
-// build gives the program the race detector if the tests have it.
+// build gives the program the race detector if the tests have it. The probe does
+// without: in a sandbox it has no GORACE, and would sleep for a second as it exits.
 func build(dir string) error {
 	defer unix.Umask(unix.Umask(0o022))
-	args := []string{"build", "-o", filepath.Join(dir, "bin") + "/"}
-	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		args = append(args, "-race")
-	}
-	cmd := exec.CommandContext(context.Background(), "go", append(args, "./cmd/exeat", "./internal/lab/probe")...)
-	cmd.Dir = Root()
-	if out, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("go build: %w\n%s", err, out)
+	info, ok := debug.ReadBuildInfo()
+	race := ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+	for program, race := range map[string]bool{"./cmd/exeat": race, "./internal/lab/probe": false} {
+		cmd := exec.CommandContext(context.Background(), "go", "build", fmt.Sprint("-race=", race), "-ldflags=-w", "-o", filepath.Join(dir, "bin")+"/", program)
+		cmd.Dir = Root()
+		if out, err := cmd.CombinedOutput(); err != nil {
+			return fmt.Errorf("go build: %w\n%s", err, out)
+		}
 	}
 	return nil
 }
