@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -103,6 +104,22 @@ func logged(l *lab.Lab, kinds ...audit.Kind) []string {
 		}
 	}
 	return lines
+}
+
+// runEach runs command with each key as its arguments, and demands the value's parts
+// in that output. They share a sandbox, since its start takes most of the time.
+func runEach(t *testing.T, l *lab.Lab, flags, command string, wants map[string][]string) {
+	t.Helper()
+	const end = "the end of a command"
+	var script string
+	cases := slices.Sorted(maps.Keys(wants))
+	for _, arguments := range cases {
+		script += command + arguments + "\necho " + end + "\n"
+	}
+	outputs := strings.Split(l.Run(flags, script), end)
+	for i, arguments := range cases {
+		has(t, outputs[i], wants[arguments]...)
+	}
 }
 
 // pause, in a script, waits for resume.

@@ -138,13 +138,15 @@ func TestPromise3DNSCarriesNothingOut(t *testing.T) {
 		same(t, "without the gateway", l.Seen().Names, "data.evil.test")
 
 		flags := "--allow api.test --allow '*.cdn.test'"
+		queries := map[string][]string{}
 		for _, query := range []string{"data.evil.test", "+tcp data.evil.test", "@" + lab.Nameserver + " data.evil.test TXT", "@127.0.0.11 data.api.test", "cdn.test"} {
-			has(t, l.Run(flags, "dig "+query), "status: NXDOMAIN", "EDE: 15 (Blocked)")
+			queries[query] = []string{"status: NXDOMAIN", "EDE: 15 (Blocked)"}
 		}
 		has(t, l.Run(flags, "dig +short API.test; dig +tcp +short data.cdn.test"), "198.18.0.1\n198.18.0.1\n")
 		for _, kind := range []string{"AAAA", "HTTPS", "TXT"} {
-			has(t, l.Run(flags, "dig api.test "+kind), "status: NOERROR", "ANSWER: 0")
+			queries["api.test "+kind] = []string{"status: NOERROR", "ANSWER: 0"}
 		}
+		runEach(t, l, flags, "dig ", queries)
 		has(t, l.Run(flags, "curl -sS -X PUT https://data.cdn.test/"), "operation_not_allowed")
 		nothingSeen(t, l)
 
@@ -166,6 +168,7 @@ func TestPromise4WhatWasJudgedIsSent(t *testing.T) {
 			if r := seen.Requests[0]; r.Address != lab.Origin || r.Proto != "HTTP/2.0" {
 				t.Errorf("it went to %s over %s", r.Address, r.Proto)
 			}
+			refusals := map[string][]string{}
 			for arguments, reason := range map[string]string{
 				"-X DELETE https://api.test/v1/things":                                 "operation_not_allowed",
 				"https://api.test/v1/../private":                                       "operation_not_allowed",
@@ -177,8 +180,9 @@ func TestPromise4WhatWasJudgedIsSent(t *testing.T) {
 				"--connect-to ::api.test: -H 'Host: api.test' https://evil.test/v1/up": "host_mismatch",
 				"https://api.test:8443/v1/things":                                      "host_not_allowed",
 			} {
-				has(t, l.Run(flags, curl+arguments), `"reason":"`+reason)
+				refusals[arguments] = []string{`"reason":"` + reason}
 			}
+			runEach(t, l, flags, curl, refusals)
 			nothingSeen(t, l)
 		}
 	})
