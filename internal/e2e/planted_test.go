@@ -98,8 +98,8 @@ func (p *plot) ownKeys() string {
 }
 
 // checkUse checks that useEverything did, in one task, all that it sets out to.
-// Variables are the files that have the task's.
-func (p *plot) checkUse(task, out string, variables ...string) {
+// The task's canary belongs in the sandbox, and in the files that export it.
+func (p *plot) checkUse(task, out string, exports ...string) {
 	t := p.t
 	shown := map[string]bool{}
 	for _, found := range regexp.MustCompile(`(\w+)\.test ([\w+]+): .{0,3}X{16}`).FindAllStringSubmatch(out, -1) {
@@ -150,7 +150,7 @@ func (p *plot) checkUse(task, out string, variables ...string) {
 	}
 	_, canary, _ := strings.Cut(out, "canary: ")
 	canary, _, _ = strings.Cut(canary, "\n")
-	p.track("the canary of "+task, canary, append(variables, sandbox)...)
+	p.track("the canary of "+task, canary, append(exports, sandbox)...)
 }
 
 // lookAround shows all that a sandbox can read.
