@@ -69,7 +69,10 @@ type Config struct {
 	// Vault may be nil, for a login by VAULT_TOKEN that is this task's alone.
 	Vault *Vault
 	// Task and User name the task to Vault.
-	Task, User string
+	Task, User             string
+	Placeholders, Canaries map[string]string
+	Journal                Journal
+	Key                    [32]byte
 }
 
 // New makes the placeholders for a policy. It reads secrets in variables and
