@@ -2,8 +2,10 @@ package scrub
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"iter"
+	"slices"
 )
 
 // An index finds many patterns in one pass. It looks at four bytes in every
@@ -11,8 +13,8 @@ import (
 type index struct {
 	patterns [][]byte
 	stride   int
-	maybe    [1 << filterBits]bool
-	places   map[uint32][]place
+	maybe    *filter
+	places   []place // by gram
 	// keys, if set, also finds the well-known shapes of keys.
 	keys *keyFinder
 }
@@ -24,33 +26,46 @@ const (
 )
 
 // A place is where in a pattern four bytes occur.
-type place struct {
-	pattern []byte
-	offset  int
-}
+type place struct{ gram, pattern, offset uint32 }
+
+// A filter has a bit for the slot of each gram.
+type filter [1 << filterBits / 64]uint64
 
 func slot(gram uint32) uint16 { return uint16(gram * 0x9e3779b1 >> (32 - filterBits)) }
 
 func newIndex(patterns [][]byte) *index {
-	x := &index{patterns: patterns, stride: maxStride, places: map[uint32][]place{}}
+	x := &index{patterns: patterns, stride: maxStride, maybe: new(filter)}
 	for _, pattern := range patterns {
 		x.stride = min(x.stride, len(pattern)-gramSize+1)
 	}
-	for _, pattern := range patterns {
+	x.places = make([]place, 0, len(patterns)*x.stride)
+	for i, pattern := range patterns {
 		for offset := range x.stride {
 			gram := binary.LittleEndian.Uint32(pattern[offset:])
-			x.maybe[slot(gram)], x.places[gram] = true, append(x.places[gram], place{pattern, offset})
+			x.maybe[slot(gram)/64] |= 1 << (slot(gram) % 64)
+			x.places = append(x.places, place{gram, uint32(i), uint32(offset)})
 		}
 	}
+	slices.SortFunc(x.places, func(a, b place) int { return cmp.Compare(a.gram, b.gram) })
 	return x
+}
+
+func (x *index) placesOf(gram uint32) []place {
+	from, _ := slices.BinarySearchFunc(x.places, gram, func(p place, gram uint32) int { return cmp.Compare(p.gram, gram) })
+	to := from
+	for to < len(x.places) && x.places[to].gram == gram {
+		to++
+	}
+	return x.places[from:to]
 }
 
 // matches yields the start and end of each, overlapping ones too.
 func (x *index) matches(data []byte) iter.Seq2[int, int] {
 	return func(yield func(start, end int) bool) {
 		for i := x.next(data, 0); i >= 0; i = x.next(data, i+x.stride) {
-			for _, p := range x.places[binary.LittleEndian.Uint32(data[i:])] {
-				if start := i - p.offset; start >= 0 && bytes.HasPrefix(data[start:], p.pattern) && !yield(start, start+len(p.pattern)) {
+			for _, p := range x.placesOf(binary.LittleEndian.Uint32(data[i:])) {
+				start, pattern := i-int(p.offset), x.patterns[p.pattern]
+				if start >= 0 && bytes.HasPrefix(data[start:], pattern) && !yield(start, start+len(pattern)) {
 					return
 				}
 			}
@@ -62,8 +77,8 @@ func (x *index) matches(data []byte) iter.Seq2[int, int] {
 }
 
 func (x *index) next(data []byte, from int) int {
-	for i, stride := from, x.stride; i+gramSize <= len(data); i += stride {
-		if x.maybe[slot(binary.LittleEndian.Uint32(data[i:]))] {
+	for i, stride, maybe := from, x.stride, x.maybe; i+gramSize <= len(data); i += stride {
+		if s := slot(binary.LittleEndian.Uint32(data[i:])); maybe[s/64]&(1<<(s%64)) != 0 {
 			return i
 		}
 	}

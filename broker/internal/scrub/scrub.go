@@ -11,6 +11,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 )
 
 // filler is valid wherever a secret was: in JSON, a URL, a header and base64.
@@ -28,8 +29,17 @@ type Set struct {
 	also  *Set
 }
 
-// NewSet returns the set of every known encoding of the secrets.
+// NewSet returns the set of every known encoding of the secrets. The first search
+// builds its index, so that a task pays for none that it does not use.
 func NewSet(secrets ...string) Set {
+	if len(secrets) == 0 {
+		return Set{}
+	}
+	secrets = slices.Clone(secrets)
+	return Set{index: sync.OnceValue(func() *index { return newIndex(patternsOf(secrets)) })}
+}
+
+func patternsOf(secrets []string) (patterns [][]byte) {
 	var forms []string
 	for _, secret := range secrets {
 		for _, part := range secretParts(secret) {
@@ -39,17 +49,12 @@ func NewSet(secrets ...string) Set {
 		}
 	}
 	slices.Sort(forms)
-	var patterns [][]byte
 	for _, form := range slices.Compact(forms) {
 		if len(form) >= minPattern {
 			patterns = append(patterns, []byte(form))
 		}
 	}
-	if len(patterns) == 0 {
-		return Set{}
-	}
-	x := newIndex(patterns)
-	return Set{index: func() *index { return x }}
+	return patterns
 }
 
 // secretParts adds what gives a secret away by itself: all but the padding, and of
@@ -109,9 +114,11 @@ func base64Core(secret string, offset int) string {
 
 // WithKeys also matches what has the shape of a well-known key, but for ours.
 func (s Set) WithKeys(ours ...string) Set {
-	x := *s.get()
-	x.keys = &keyFinder{ours}
-	return Set{index: func() *index { return &x }}
+	return Set{index: sync.OnceValue(func() *index {
+		x := *s.get()
+		x.keys = &keyFinder{ours}
+		return &x
+	})}
 }
 
 // And also matches what other does, in all but names, without building an index.
