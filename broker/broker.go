@@ -8,9 +8,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"errors"
-	"fmt"
 	"maps"
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -42,23 +40,26 @@ type Event struct {
 
 // A Broker serves one task.
 type Broker struct {
-	policy       *rules.Policy
-	record       func(Event)
-	credentials  map[*rules.Service]*credential
-	holders      map[rules.Source]*holder
-	placeholders map[string]string // by variable
-	vault        *taskVault
+	record func(Event)
+	ledger *source.Ledger // nil without a Journal
+	vault  taskVault
+	view   atomic.Pointer[view]
 
-	mu      sync.Mutex
-	seen    map[*holder][]source.Secret
-	secrets atomic.Pointer[scrub.Set]
-	masked  scrub.Set // the placeholders
+	mu       sync.Mutex
+	memories []*memory
+	secrets  atomic.Pointer[scrub.Set]
 	// trusted has each rules.Host that was sent a secret.
 	trusted sync.Map
 	issued  *lru.Cache[string, issuedToken] // by placeholder
 	// granted has digests of the cookies, signed URLs and realms that brokered hosts gave.
-	granted *lru.Cache[[sha256.Size]byte, struct{}]
-	leaks   leaks
+	granted  *lru.Cache[[sha256.Size]byte, struct{}]
+	decoders atomic.Int32
+
+	// life orders commits and the end. No request takes it.
+	life    sync.Mutex
+	closed  bool
+	retired []*retirement
+	closing sync.Once
 }
 
 // Config is what a Broker is made from.
@@ -69,61 +70,71 @@ type Config struct {
 	// Vault may be nil, for a login by VAULT_TOKEN that is this task's alone.
 	Vault *Vault
 	// Task and User name the task to Vault.
-	Task, User             string
+	Task, User string
+	// Placeholders and Canaries, if set, are those of an earlier Broker for the same
+	// sandbox. They are kept whether or not Policy has their variables.
 	Placeholders, Canaries map[string]string
-	Journal                Journal
-	Key                    [32]byte
+	// Journal, if set, gets a Debt for each secret that can be revoked, sealed with Key.
+	Journal Journal
+	Key     [32]byte
 }
 
 // New makes the placeholders for a policy. It reads secrets in variables and
 // files at once, so that a missing one stops a task before it starts; Vault is
 // first asked when a request needs it.
 func New(config Config) (*Broker, error) {
-	b := &Broker{
-		record:       config.Record,
-		vault:        newTaskVault(config),
-		credentials:  map[*rules.Service]*credential{},
-		holders:      map[rules.Source]*holder{},
-		placeholders: map[string]string{},
-		seen:         map[*holder][]source.Secret{},
-	}
-	b.policy = config.Policy
-	b.issued, _ = lru.New[string, issuedToken](maxIssued)
-	b.granted, _ = lru.New[[sha256.Size]byte, struct{}](maxGranted)
-	b.secrets.Store(new(scrub.Set))
-	faults := map[string]error{}
-	for _, service := range config.Policy.Services() {
-		if spec, ok := service.Credential(); ok {
-			if err := b.add(service, spec); err != nil {
-				faults[service.Name()] = fmt.Errorf("the credential of service %s: %w", service.Name(), err)
-			}
-		}
-	}
-	var err error
-	for _, name := range slices.Sorted(maps.Keys(faults)) {
-		err = errors.Join(err, faults[name])
-	}
+	ledger, err := newLedger(config.Journal, config.Key)
 	if err != nil {
 		return nil, err
 	}
-	b.masked = scrub.NewSet(slices.Collect(maps.Values(b.placeholders))...)
-	b.plantCanaries()
+	b := &Broker{record: config.Record, ledger: ledger, vault: newTaskVault(config)}
+	b.issued, _ = lru.New[string, issuedToken](maxIssued)
+	b.granted, _ = lru.New[[sha256.Size]byte, struct{}](maxGranted)
+	b.secrets.Store(new(scrub.Set))
+	b.view.Store(&view{placeholders: config.Placeholders, leaks: leaks{canaries: config.Canaries}})
+	commit, err := b.Prepare(config.Policy)
+	if err != nil {
+		return nil, err
+	}
+	commit()
 	return b, nil
 }
 
-// Placeholders returns the variables that the sandbox gets.
-func (b *Broker) Placeholders() map[string]string { return maps.Clone(b.placeholders) }
+// Placeholders returns the variables that the sandbox gets, or got under an earlier policy.
+func (b *Broker) Placeholders() map[string]string { return maps.Clone(b.view.Load().placeholders) }
+
+// Leases counts the secrets that the task holds and that have not expired, stored
+// ones and keys that mint among them.
+func (b *Broker) Leases() (n int) {
+	for _, h := range b.view.Load().holders {
+		n += h.count()
+	}
+	return n
+}
 
 // Close revokes every lease, and refuses all requests from then on. It reports
-// the leases that it could not revoke.
-func (b *Broker) Close(ctx context.Context) error {
+// the leases that it could not revoke, whose debts stay in the Journal. A second
+// call only waits for the first.
+func (b *Broker) Close(ctx context.Context) (err error) {
+	b.closing.Do(func() { err = b.close(ctx) })
+	return err
+}
+
+func (b *Broker) close(ctx context.Context) error {
+	b.life.Lock()
+	b.closed = true
+	retired := b.retired
+	b.life.Unlock()
 	b.issued.Purge()
-	holders := slices.Collect(maps.Values(b.holders))
-	errs := make([]error, len(holders))
-	var closing sync.WaitGroup
-	for i, h := range holders {
-		closing.Go(func() { errs[i] = h.close(ctx) })
+
+	errs := make([]error, 1+len(retired))
+	var ending sync.WaitGroup
+	for i, r := range retired {
+		ending.Go(func() { errs[1+i] = b.finish(ctx, r) })
 	}
-	closing.Wait()
-	return errors.Join(errors.Join(errs...), b.vault.close(ctx))
+	errs[0] = b.end(ctx, b.view.Load().holdings)
+	ending.Wait()
+	b.vault.close()
+	b.ledger.Sweep()
+	return errors.Join(errs...)
 }

@@ -7,7 +7,6 @@ import (
 	"io"
 	"maps"
 	"net/http"
-	"slices"
 	"strings"
 	"sync/atomic"
 
@@ -56,7 +55,6 @@ type leaks struct {
 	canaries map[string]string // by variable
 	// planted finds the canaries, and withKeys the shapes of keys as well.
 	planted, withKeys scrub.Set
-	decoders          atomic.Int32
 }
 
 // maxDecoders bounds memory: a few bytes can ask a decoder for a window of 16 MiB.
@@ -72,34 +70,40 @@ func (c counted) Close() error {
 	return c.ReadCloser.Close()
 }
 
-func (b *Broker) plantCanaries() {
-	b.leaks.canaries = map[string]string{}
-	for _, variable := range b.policy.Canaries() {
-		b.leaks.canaries[variable] = newCanary(variable)
+// newLeaks adds a canary for each of variables that has none. Those that were planted
+// stay, since the sandbox still holds them.
+func newLeaks(planted map[string]string, variables, placeholders []string) leaks {
+	l := leaks{canaries: carryOver(planted)}
+	for _, variable := range variables {
+		if l.canaries[variable] == "" {
+			l.canaries[variable] = newCanary(variable)
+		}
 	}
 	// Pieces survive the line breaks that base64 and xxd put in. They are counted
 	// from the end, and so are never a bare prefix.
 	const pieceSize, maxPieces = 12, 4
 	var texts []string
-	for _, canary := range b.leaks.canaries {
+	for _, canary := range l.canaries {
 		texts = append(texts, canary)
 		for i, end := 0, len(canary); i < maxPieces && end >= pieceSize+2; i, end = i+1, end-pieceSize {
 			texts = append(texts, canary[end-pieceSize:end])
 		}
 	}
-	b.leaks.planted = scrub.NewSet(texts...)
-	b.leaks.withKeys = b.leaks.planted.WithKeys(slices.Collect(maps.Values(b.placeholders))...)
+	l.planted = scrub.NewSet(texts...)
+	l.withKeys = l.planted.WithKeys(placeholders...)
+	return l
 }
 
-// Canaries returns the variables with fake secrets that the sandbox gets.
-func (b *Broker) Canaries() map[string]string { return maps.Clone(b.leaks.canaries) }
+// Canaries returns the variables with fake secrets that the sandbox gets, or got
+// under an earlier policy.
+func (b *Broker) Canaries() map[string]string { return maps.Clone(b.view.Load().canaries) }
 
 // leaksFor is false if there is nothing to look for. Service may be nil.
-func (b *Broker) leaksFor(service *rules.Service) (scrub.Set, bool) {
+func (l *leaks) leaksFor(service *rules.Service) (scrub.Set, bool) {
 	if service.RefusesKeys() {
-		return b.leaks.withKeys, true
+		return l.withKeys, true
 	}
-	return b.leaks.planted, len(b.leaks.canaries) > 0
+	return l.planted, len(l.canaries) > 0
 }
 
 // The message does not say that the secret is a canary.
@@ -109,7 +113,7 @@ func leaked(where string) error {
 
 // ScreenName refuses a name with a canary in it, also across its dots.
 func (b *Broker) ScreenName(name string) error {
-	if len(b.leaks.canaries) > 0 && b.leaks.planted.InName(strings.ReplaceAll(name, ".", "")) {
+	if v := b.view.Load(); len(v.canaries) > 0 && v.planted.InName(strings.ReplaceAll(name, ".", "")) {
 		return leaked("the host's name")
 	}
 	return nil
@@ -118,7 +122,7 @@ func (b *Broker) ScreenName(name string) error {
 // Screen refuses a request with a canary in its name, URL or headers, or with the
 // shape of a key if service asks for that. Service is nil if none has the host.
 func (b *Broker) Screen(service *rules.Service, r rules.Request, header http.Header) error {
-	set, ok := b.leaksFor(service)
+	set, ok := b.view.Load().leaksFor(service)
 	if !ok {
 		return nil
 	}
@@ -140,7 +144,7 @@ func (b *Broker) Screen(service *rules.Service, r rules.Request, header http.Hea
 // ends with a refusal ahead of a match. It is nil if there is nothing to look for,
 // and closing it does not close body.
 func (b *Broker) ScreenBody(service *rules.Service, r rules.Request, header http.Header, body io.Reader) (io.ReadCloser, error) {
-	set, ok := b.leaksFor(service)
+	set, ok := b.view.Load().leaksFor(service)
 	if !ok {
 		return nil, nil
 	}
@@ -149,8 +153,8 @@ func (b *Broker) ScreenBody(service *rules.Service, r rules.Request, header http
 		return nil, errUnsearchable()
 	}
 	if decodes {
-		screened = counted{screened, &b.leaks.decoders}
-		if b.leaks.decoders.Add(1) > maxDecoders {
+		screened = counted{screened, &b.decoders}
+		if b.decoders.Add(1) > maxDecoders {
 			_ = screened.Close()
 			return nil, &rules.Refusal{Reason: rules.LimitExceeded, Message: fmt.Sprintf("the task already has %d compressed uploads under way", maxDecoders)}
 		}

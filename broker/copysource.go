@@ -25,7 +25,7 @@ func (b *Broker) checkCopySource(dest rules.Destination, r *http.Request) error 
 		}
 		read, err := rules.ParseRequest(http.MethodGet, url)
 		// An escape or a colon could hide another bucket, or an access point.
-		if v := b.policy.Decide(read); err != nil || strings.ContainsAny(bucket, "%:#?") || strings.Contains(key, "#") || !v.Allowed() || !v.Service.HasCredential() {
+		if v := b.view.Load().policy.Decide(read); err != nil || strings.ContainsAny(bucket, "%:#?") || strings.Contains(key, "#") || !v.Allowed() || !v.Service.HasCredential() {
 			return &rules.Refusal{Reason: rules.OperationNotAllowed, Message: "the policy does not allow a GET of the object in X-Amz-Copy-Source"}
 		}
 	}

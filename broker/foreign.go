@@ -36,12 +36,12 @@ func normalName(name string) string { return separators.Replace(strings.ToLower(
 
 // checkForeign refuses a request to a brokered host that has a credential which the
 // task was not given.
-func (b *Broker) checkForeign(service *rules.Service, dest rules.Destination, r *http.Request) error {
-	if service.AllowsForeign() || !b.policy.Brokers(dest) {
+func (b *Broker) checkForeign(v *view, service *rules.Service, dest rules.Destination, r *http.Request) error {
+	slots := v.policy.Slots(dest)
+	if service.AllowsForeign() || slots == nil {
 		return nil
 	}
-	slots := b.policy.Slots(dest)
-	if c := b.credentials[service]; c != nil {
+	if c := v.credential(service); c != nil {
 		// An LFS server hands our own header back for the download, and so the client
 		// sends it scrubbed. With always, it is replaced.
 		kind := c.Slots[0].Kind
@@ -119,7 +119,7 @@ func (b *Broker) isOwnValue(value string) bool {
 		keys := signedBy.FindAllStringSubmatch(rest, -1)
 		return len(keys) == 1 && b.isPlaceholder(keys[0][1])
 	}
-	for _, placeholder := range b.placeholders {
+	for _, placeholder := range b.view.Load().placeholders {
 		if before, after, found := strings.Cut(value, placeholder); found && len(before+after) <= maxDressing && !strings.Contains(before+after, ",") {
 			return true
 		}
@@ -128,7 +128,7 @@ func (b *Broker) isOwnValue(value string) bool {
 }
 
 func (b *Broker) isPlaceholder(text string) bool {
-	for _, placeholder := range b.placeholders {
+	for _, placeholder := range b.view.Load().placeholders {
 		if text == placeholder {
 			return true
 		}

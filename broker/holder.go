@@ -1,14 +1,15 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/exeat/exeat/broker/internal/source"
+	"github.com/exeat/exeat/rules"
 )
 
 const (
@@ -19,29 +20,29 @@ const (
 	// retryPause is how long a failure is repeated without asking again, so that
 	// a sandbox in a loop cannot flood a source that is down.
 	retryPause = time.Second
-	// revokeTries, a doubling pause apart, ride out a leader election in Vault.
-	revokeTries      = 4
-	revokeTryTime    = 2 * time.Second
-	firstRevokePause = 250 * time.Millisecond
 )
 
 var (
-	errClosed = errors.New("the task has ended")
-	errStale  = errors.New("the secret had expired by the time it arrived")
-	errSlow   = errors.New("the source did not answer in time")
+	errClosed  = errors.New("the task has ended")
+	errRetired = errors.New("the policy no longer has the source")
+	errStale   = errors.New("the secret had expired by the time it arrived")
+	errSlow    = errors.New("the source did not answer in time")
 )
 
 // A holder owns the leases that one task has from one source.
 type holder struct {
-	broker *Broker
-	name   string
-	fetch  source.Fetch
+	broker     *Broker
+	name       string
+	fetch      source.Fetch
+	keys       []rules.Source // of the holders that it mints with
+	readsVault bool
+	past       memory
 
 	mu        sync.Mutex
 	current   *source.Lease
 	revocable []*source.Lease
 	flight    *flight // the latest fetch
-	closed    bool
+	closed    error   // why it gives no more leases
 }
 
 // A flight is one fetch, shared by all requests that wait for it.
@@ -68,8 +69,8 @@ func (h *holder) lease(ctx context.Context) (*source.Lease, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	switch {
-	case h.closed:
-		return nil, errClosed
+	case h.closed != nil:
+		return nil, h.closed
 	case f.ended.IsZero():
 		return nil, errSlow
 	case f.err != nil:
@@ -84,8 +85,8 @@ func (h *holder) liveOrFlight() (*source.Lease, *flight, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	switch {
-	case h.closed:
-		return nil, nil, errClosed
+	case h.closed != nil:
+		return nil, nil, h.closed
 	case !h.current.Live():
 		return nil, h.launch(), nil
 	case h.current.Due():
@@ -113,7 +114,7 @@ func (h *holder) fly(f *flight) {
 	if err == nil && lease.Expired() {
 		err = errStale
 	}
-	if err != nil || h.broker.remember(h, lease.Secret) || lease.Revoke != nil {
+	if err != nil || h.broker.remember(&h.past, lease.Secret) || lease.Revoke != nil {
 		h.broker.record(Event{Operation: Fetch, Credential: h.name, Err: err})
 	}
 
@@ -136,45 +137,34 @@ func longExpired(l *source.Lease) bool {
 	return !l.Guessed && !end.IsZero() && time.Since(end) > 2*time.Minute
 }
 
-func (h *holder) close(ctx context.Context) error {
+// count includes the leases that have a successor, but are still to be revoked.
+func (h *holder) count() (n int) {
 	h.mu.Lock()
-	f := h.flight
-	h.closed, h.current = true, nil
-	h.mu.Unlock()
-	if f != nil {
-		<-f.done
+	defer h.mu.Unlock()
+	if h.closed != nil {
+		return 0
 	}
-	h.mu.Lock()
-	leases := h.revocable
-	h.revocable = nil
-	h.mu.Unlock()
-
-	var failure error
-	for _, lease := range slices.Backward(leases) {
-		err := revoke(ctx, lease)
-		if err != nil && lease.Expired() && !lease.Guessed {
-			continue
-		}
-		h.broker.record(Event{Operation: Revoke, Credential: h.name, Err: err})
-		if err != nil {
-			failure = fmt.Errorf("a lease of %s was not revoked, and stays valid until it expires: %w", h.name, err)
+	for _, lease := range h.revocable {
+		if lease != h.current && !lease.Expired() {
+			n++
 		}
 	}
-	return failure
+	if h.current != nil && !h.current.Expired() {
+		n++
+	}
+	return n
 }
 
-func revoke(ctx context.Context, lease *source.Lease) error {
-	for try, pause := 1, firstRevokePause; ; try, pause = try+1, pause*2 {
-		// A server that hangs must not get all the time in one try.
-		once, cancel := context.WithTimeout(ctx, revokeTryTime)
-		err := lease.Revoke(once)
-		if cancel(); err == nil || try == revokeTries || lease.Expired() && !lease.Guessed {
-			return err
-		}
-		select {
-		case <-ctx.Done():
-			return err
-		case <-time.After(pause):
-		}
-	}
+// stop refuses leases from now on, and returns the last fetch there will be.
+func (h *holder) stop(why error) *flight {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.closed, h.current = cmp.Or(h.closed, why), nil
+	return h.flight
+}
+
+func (h *holder) serves() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.closed == nil
 }

@@ -19,11 +19,7 @@ type filling func(secret string)
 
 // fill swaps the placeholder for the secret in the service's slots and nowhere
 // else, and returns the credential's name if it did.
-func (b *Broker) fill(service *rules.Service, dest rules.Destination, r *http.Request) (string, error) {
-	c := b.credentials[service]
-	if c == nil {
-		return "", nil
-	}
+func (b *Broker) fill(c *credential, service *rules.Service, dest rules.Destination, r *http.Request) (string, error) {
 	if c.signer != nil {
 		return b.sign(c, service, dest, r)
 	}
@@ -63,13 +59,23 @@ func refuseUnavailable(service *rules.Service) error {
 	}
 }
 
+func refuseWithdrawn(service *rules.Service) error {
+	return &rules.Refusal{
+		Reason:  rules.CredentialUnavailable,
+		Message: fmt.Sprintf("the credential of service %s was changed or removed while the request was under way", service.Name()),
+		Hint:    "send the request again",
+	}
+}
+
 // leaseFor gets the secret that r is about to carry to dest.
 func (b *Broker) leaseFor(c *credential, service *rules.Service, dest rules.Destination, r *http.Request) (*source.Lease, error) {
 	lease, err := c.holder.lease(r.Context())
-	if errors.Is(err, errClosed) {
+	switch {
+	case errors.Is(err, errClosed):
 		return nil, &rules.Refusal{Reason: rules.TaskEnded, Message: err.Error()}
-	}
-	if err != nil {
+	case !b.view.Load().has(c): // a mint or a body can take long
+		return nil, refuseWithdrawn(service)
+	case err != nil:
 		return nil, refuseUnavailable(service)
 	}
 	b.trusted.LoadOrStore(dest.Host, true)

@@ -69,7 +69,11 @@ func (b *Broker) keepTokens(service *rules.Service, r *http.Response) error {
 	if len(body) > maxTokenReply || r.StatusCode == http.StatusPartialContent || len(codings(r.Header)) > 0 {
 		return &rules.Refusal{Reason: rules.ProtocolNotAllowed, Message: "the answer may hold a token, and is too large, partial or compressed for the gateway to keep that"}
 	}
-	c, placeholders := b.credentials[service], map[string]string{}
+	c, placeholders := b.view.Load().credential(service), map[string]string{}
+	if c == nil {
+		// No view has this one, so its tokens are kept from the sandbox and never sent.
+		c = &credential{name: service.Name()}
+	}
 	keep := func(token string) string {
 		if placeholders[token] == "" && token != "" {
 			placeholders[token] = newPlaceholder(rules.Placeholder{JWT: strings.HasPrefix(token, "eyJ")})
@@ -137,12 +141,12 @@ func replaceTokens(body []byte, keep func(token string) string) []byte {
 }
 
 // swapIssued puts a kept token in the place of its placeholder, for a service that
-// has the credential which it was issued for.
-func (b *Broker) swapIssued(service *rules.Service, dest rules.Destination, r *http.Request) (name string, swapped bool) {
+// has the source which it was issued for. Once its credential has left the policy the
+// placeholder goes out as it is, and the origin has the client ask for another.
+func (b *Broker) swapIssued(v *view, c *credential, dest rules.Destination, r *http.Request) (name string, swapped bool) {
 	scheme, placeholder, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 	token, known := b.issued.Get(placeholder)
-	c := b.credentials[service]
-	if !known || c == nil || c.holder != token.by.holder || !dest.TLS && !c.AllowPlaintext {
+	if !known || !v.has(token.by) || c.holder != token.by.holder || !dest.TLS && !c.AllowPlaintext {
 		return "", false
 	}
 	r.Header.Set("Authorization", scheme+" "+token.reveal())

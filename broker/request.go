@@ -13,20 +13,29 @@ import (
 // credential that is not the task's, swaps a placeholder for its secret, and returns
 // the credential's name if it did. The error is a *rules.Refusal.
 func (b *Broker) Inject(service *rules.Service, dest rules.Destination, r *http.Request) (string, error) {
-	if err := b.checkForeign(service, dest, r); err != nil {
+	v := b.view.Load()
+	c := v.credential(service)
+	// The service is an earlier policy's, and this one lacks its credential or its host.
+	if service.HasCredential() && (c == nil || !v.policy.Brokers(dest)) {
+		return "", refuseWithdrawn(service)
+	}
+	if err := b.checkForeign(v, service, dest, r); err != nil {
 		return "", err
 	}
-	_, screens := b.leaksFor(service)
+	_, screens := v.leaksFor(service)
 	if watches := b.watches(service, dest); watches || screens {
 		r.Header.Del("Sec-Websocket-Extensions")
 		if watches {
 			askForSearchable(r, b.issues(service, r) || r.Method == http.MethodPost && usualTokenPath.MatchString(strings.ToLower(pathOf(r))))
 		}
 	}
-	if name, swapped := b.swapIssued(service, dest, r); swapped {
+	if c == nil {
+		return "", nil
+	}
+	if name, swapped := b.swapIssued(v, c, dest, r); swapped {
 		return name, nil
 	}
-	return b.fill(service, dest, r)
+	return b.fill(c, service, dest, r)
 }
 
 // askForSearchable leaves the origin only the compression that we can undo.

@@ -10,48 +10,14 @@ import (
 	"strings"
 
 	"github.com/exeat/exeat/broker/internal/scrub"
-	"github.com/exeat/exeat/broker/internal/source"
 	"github.com/exeat/exeat/rules"
 )
-
-// maxRemembered bounds the past secrets of one source that are still scrubbed.
-// Past it the oldest is forgotten.
-const maxRemembered = 8
-
-// remember adds a secret to those that are scrubbed, and reports if it is new.
-func (b *Broker) remember(h *holder, secret source.Secret) bool {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	past := b.seen[h]
-	if slices.ContainsFunc(past, func(s source.Secret) bool { return s.Reveal() == secret.Reveal() }) {
-		return false
-	}
-	b.seen[h] = append(past[max(0, len(past)-maxRemembered+1):], secret)
-	b.rebuildSecrets()
-	return true
-}
-
-// rebuildSecrets needs b.mu.
-func (b *Broker) rebuildSecrets() {
-	var all []string
-	for _, token := range b.issued.Values() {
-		all = append(all, token.reveal())
-	}
-	for _, secrets := range b.seen {
-		for _, s := range secrets {
-			all = append(all, s.Reveal())
-		}
-	}
-	b.secrets.Store(new(scrub.NewSet(all...)))
-}
-
-func (b *Broker) scrubSet() scrub.Set { return *b.secrets.Load() }
 
 // watches reports whether responses from dest may hold a secret. A host that
 // was sent one can echo it through any of its services.
 func (b *Broker) watches(service *rules.Service, dest rules.Destination) bool {
 	_, trusted := b.trusted.Load(dest.Host)
-	return trusted || service.HasCredential() || b.policy.Brokers(dest)
+	return trusted || service.HasCredential() || b.view.Load().policy.Brokers(dest)
 }
 
 // Scrub overwrites secrets in a response's headers, and wraps its body to do the
@@ -122,7 +88,7 @@ func compressesMessages(header http.Header) bool {
 // restorePlaceholder keeps a redirect or a next page working when the origin
 // repeats the query with the secret in it.
 func (b *Broker) restorePlaceholder(service *rules.Service, header http.Header) {
-	c := b.credentials[service]
+	c := b.view.Load().credential(service)
 	if c == nil || c.placeholder == "" {
 		return
 	}
@@ -131,16 +97,10 @@ func (b *Broker) restorePlaceholder(service *rules.Service, header http.Header) 
 			continue
 		}
 		key := url.QueryEscape(slot.Name) + "="
-		for _, secret := range b.remembered(c.holder) {
+		for _, secret := range b.remembered(&c.holder.past) {
 			replaceInLinks(header, key+url.QueryEscape(secret.Reveal()), key+c.placeholder)
 		}
 	}
-}
-
-func (b *Broker) remembered(h *holder) []source.Secret {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return slices.Clone(b.seen[h])
 }
 
 func replaceInLinks(header http.Header, from, to string) {
@@ -194,7 +154,9 @@ func (s *scrubbedBody) Close() error {
 }
 
 // MaskLeaks overwrites canaries and the shapes of keys, in text that may have one.
-func (b *Broker) MaskLeaks(text string) string { return b.leaks.withKeys.String(text) }
+func (b *Broker) MaskLeaks(text string) string { return b.view.Load().withKeys.String(text) }
 
 // Mask overwrites the task's secrets and placeholders in text for a log.
-func (b *Broker) Mask(text string) string { return b.masked.String(b.scrubSet().String(text)) }
+func (b *Broker) Mask(text string) string {
+	return b.view.Load().masked.String(b.scrubSet().String(text))
+}

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -9,79 +10,115 @@ import (
 	"github.com/exeat/exeat/rules"
 )
 
-// A credential is a service's, with what the task has for it.
-type credential struct {
-	rules.Credential
-	name        string
-	placeholder string
-	holder      *holder
-	signer      *sigv4.Signer // nil unless the slot is sigv4
-}
-
-func (b *Broker) add(service *rules.Service, spec rules.Credential) error {
-	c := &credential{Credential: spec, name: service.Name()}
+func (d *draft) add(service *rules.Service, spec rules.Credential) (err error) {
+	c := &credential{Credential: spec, key: keyOf(service), name: service.Name()}
 	if spec.Placeholder.Env != "" {
-		c.name, c.placeholder = spec.Placeholder.Env, b.placeholder(spec.Placeholder)
+		c.name, c.placeholder = spec.Placeholder.Env, d.placeholder(spec.Placeholder)
 	}
 	if spec.Slots[0].Kind == rules.AsSigV4 {
-		b.placeholder(rules.Placeholder{Env: spec.Placeholder.SecretKeyEnv()})
+		d.placeholder(rules.Placeholder{Env: spec.Placeholder.SecretKeyEnv()})
 		c.signer = new(sigv4.Signer)
 	}
-	if c.holder = b.holders[spec.Source]; c.holder == nil {
-		fetch, err := b.open(spec.Source, c.name)
-		if err != nil {
-			return err
-		}
-		if spec.Source.AWS.AccessKeyID != "" {
-			fetch = source.AWS(fetch, spec.Source.AWS, b.rememberer())
-		}
-		if c.holder, err = b.hold(spec.Source.Kind, c.name, fetch); err != nil {
-			return err
-		}
-		b.holders[spec.Source] = c.holder
+	if c.holder, err = d.holder(spec.Source, c.name); err != nil {
+		return err
 	}
-	b.credentials[service] = c
+	// An unchanged credential stays the same one, with the tokens issued for it.
+	if old := d.base.credentials[c.key]; old != nil && old.holder == c.holder {
+		c = old
+	}
+	d.credentials[c.key] = c
 	return nil
 }
 
-func (b *Broker) placeholder(shape rules.Placeholder) string {
-	if b.placeholders[shape.Env] == "" {
-		b.placeholders[shape.Env] = newPlaceholder(shape)
+func (d *draft) placeholder(shape rules.Placeholder) string {
+	if d.placeholders[shape.Env] == "" {
+		d.placeholders[shape.Env] = newPlaceholder(shape)
 	}
-	return b.placeholders[shape.Env]
+	return d.placeholders[shape.Env]
 }
 
-// hold reads a variable or a file at once. Other kinds wait for a request.
-func (b *Broker) hold(kind rules.SourceKind, name string, fetch source.Fetch) (_ *holder, err error) {
-	h := &holder{broker: b, name: name, fetch: fetch}
-	if kind == rules.FromEnv || kind == rules.FromFile {
-		if h.current, err = fetch(context.Background()); err != nil {
-			return nil, err
-		}
-		b.remember(h, h.current.Secret)
+func (d *draft) holder(s rules.Source, name string) (*holder, error) {
+	if h := d.holders[s]; h != nil {
+		return h, nil
 	}
+	if err := d.checkRefreshTokens(s); err != nil {
+		return nil, err
+	}
+	if h := d.keep(s); h != nil {
+		return h, nil
+	}
+	h := d.newHolder(name)
+	fetch, err := d.open(h, s)
+	if err != nil {
+		return nil, err
+	}
+	if s.AWS.AccessKeyID != "" {
+		fetch = source.AWS(fetch, s.AWS, d.rememberer())
+	}
+	if err := h.start(s.Kind, fetch); err != nil {
+		return nil, err
+	}
+	d.holders[s] = h
 	return h, nil
 }
 
-// rememberer takes secrets that come with a lease but are not its own. They are
-// counted apart, so that they push none of a holder's out of memory.
-func (b *Broker) rememberer() func(source.Secret) {
-	apart := new(holder)
-	return func(secret source.Secret) { b.remember(apart, secret) }
+// keep returns the holder that the task has for id, if any, and takes it into the
+// draft with all that it needs.
+func (d *draft) keep(id rules.Source) *holder {
+	h := d.base.holders[id]
+	if d.holders[id] != nil || h == nil || !h.serves() {
+		return d.holders[id]
+	}
+	for _, key := range h.keys {
+		d.keep(key)
+	}
+	if h.readsVault {
+		d.vault = d.base.vault
+	}
+	d.holders[id] = h
+	return h
 }
 
-func (b *Broker) open(s rules.Source, name string) (source.Fetch, error) {
+func (d *draft) newHolder(name string) *holder {
+	h := &holder{broker: d.broker, name: name}
+	d.stage(&h.past)
+	return h
+}
+
+// start reads a variable or a file at once. Other kinds wait for a request.
+func (h *holder) start(kind rules.SourceKind, fetch source.Fetch) (err error) {
+	h.fetch = fetch
+	if kind == rules.FromEnv || kind == rules.FromFile {
+		if h.current, err = fetch(context.Background()); err != nil {
+			return err
+		}
+		h.broker.remember(&h.past, h.current.Secret)
+	}
+	return nil
+}
+
+func (d *draft) open(h *holder, s rules.Source) (source.Fetch, error) {
 	switch s.Kind {
 	case rules.FromEnv:
 		return source.Env(s.Location), nil
 	case rules.FromFile:
 		return source.File(s.Location, s.Field), nil
 	case rules.FromVault:
-		return b.vault.open(s)
+		return d.openVault(h, s)
 	case rules.FromOAuth2:
-		return b.openOAuth2(s, name)
+		return d.openOAuth2(h, s)
 	case rules.FromGitHubApp:
-		return b.openGitHubApp(s, name)
+		return d.openGitHubApp(h, s)
 	}
 	return nil, fmt.Errorf("no source is called %q", s.Kind)
+}
+
+func (d *draft) openVault(h *holder, s rules.Source) (_ source.Fetch, err error) {
+	if d.vault = cmp.Or(d.vault, d.base.vault); d.vault == nil {
+		if d.vault, err = d.broker.vault.begin(d.broker.ledger); err != nil {
+			return nil, err
+		}
+	}
+	h.readsVault = true
+	return d.vault.Secret(h.name, s.Location, s.Field, s.Write), nil
 }

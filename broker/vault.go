@@ -2,25 +2,26 @@ package broker
 
 import (
 	"context"
-	"fmt"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/exeat/exeat/broker/internal/source"
-	"github.com/exeat/exeat/rules"
 )
 
 // A Vault is the gateway's standing with a Vault server, which its tasks share.
 type Vault struct {
 	login VaultLogin
+	used  atomic.Bool // by a policy that came into force
 
 	mu     sync.Mutex
-	server *source.Vault // nil until a policy names Vault
+	server *source.Vault // nil until it is needed
 }
 
-// NewVault sends nothing, and reads no setting until a policy names Vault.
+// NewVault sends nothing, and reads no setting until a policy or a debt names Vault.
 func NewVault(login VaultLogin) *Vault { return &Vault{login: login} }
 
-func (v *Vault) task(task, user string) (_ *source.VaultTask, err error) {
+func (v *Vault) open() (_ *source.Vault, err error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if v.server == nil {
@@ -31,58 +32,64 @@ func (v *Vault) task(task, user string) (_ *source.VaultTask, err error) {
 			return nil, err
 		}
 	}
-	return v.server.Task(task, user)
+	return v.server, nil
+}
+
+// healthTimeout is how long a server may take to say how it is.
+const healthTimeout = 2 * time.Second
+
+// Health asks the server whether it is in service, which says nothing of the login.
+// Until some task's policy has named Vault, used is false and nothing is sent.
+func (v *Vault) Health(ctx context.Context) (used bool, err error) {
+	if v == nil || !v.used.Load() {
+		return false, nil
+	}
+	server, err := v.open()
+	if err != nil {
+		return true, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, healthTimeout)
+	defer cancel()
+	return true, server.Health(ctx)
 }
 
 // Close logs out. It is for when every task's broker is closed.
 func (v *Vault) Close() {
 	v.mu.Lock()
 	defer v.mu.Unlock()
+	v.used.Store(false)
 	if v.server != nil {
 		v.server.Close()
 		v.server = nil
 	}
 }
 
-// A taskVault is one task's use of Vault.
+// A taskVault is one task's way to Vault.
 type taskVault struct {
-	config Config
-	shared *Vault
-	task   *source.VaultTask // nil unless the policy names Vault
+	*Vault
+	own        bool // no other task shares the login
+	task, user string
 }
 
-func newTaskVault(config Config) *taskVault {
-	t := &taskVault{config: config, shared: config.Vault}
-	if t.shared == nil {
-		t.shared = NewVault(VaultLogin{})
+func newTaskVault(config Config) taskVault {
+	t := taskVault{Vault: config.Vault, task: config.Task, user: config.User}
+	if t.Vault == nil {
+		t.Vault, t.own = NewVault(VaultLogin{}), true
 	}
 	return t
 }
 
-func (t *taskVault) open(s rules.Source) (fetch source.Fetch, err error) {
-	if t.task == nil {
-		if t.task, err = t.shared.task(t.config.Task, t.config.User); err != nil {
-			return nil, err
-		}
+// begin sends nothing, and what it returns needs no closing until it has fetched.
+func (t taskVault) begin(ledger *source.Ledger) (*source.VaultTask, error) {
+	server, err := t.open()
+	if err != nil {
+		return nil, err
 	}
-	return t.task.Secret(s.Location, s.Field, s.Write), nil
+	return server.Task(t.task, t.user, ledger)
 }
 
-// close comes after the holders have revoked their leases.
-//
-//nolint:unparam // Broker.Close joins the results of all its parts alike.
-func (t *taskVault) close(ctx context.Context) error {
-	if t.task == nil {
-		return nil
+func (t taskVault) close() {
+	if t.own {
+		t.Close()
 	}
-	err := revoke(ctx, &source.Lease{Revoke: t.task.Revoke})
-	if t.task.Close(); t.config.Vault == nil {
-		t.shared.Close()
-	}
-	if err != nil {
-		t.config.Record(Event{Operation: Revoke, Credential: "vault-token", Err: fmt.Errorf("the task's Vault token was not revoked, and is no longer renewed: %w", err)})
-	}
-	// That does not fail the task: the token never left the gateway, and each
-	// holder has reported the leases that depend on it.
-	return nil
 }

@@ -87,6 +87,7 @@ func (g *githubApp) mint(ctx context.Context) (*Lease, error) {
 	}
 	lease := mintedLease(a, token, asked, life)
 	lease.Revoke = func(ctx context.Context) error { return g.revoke(ctx, token) }
+	lease.claim = func() Claim { return Claim{GitHubAPI: g.api, Token: token.Reveal()} }
 	if err = g.checkNarrowed(a); err != nil && lease.Revoke(ctx) == nil {
 		return nil, err
 	}
@@ -129,7 +130,7 @@ func (g *githubApp) revoke(ctx context.Context, token Secret) error {
 	if err != nil || a.ok() || a.status == http.StatusUnauthorized {
 		return err
 	}
-	return a.failure()
+	return a.unrevoked(a.failure())
 }
 
 func (g *githubApp) describe(a answer) error {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -30,7 +29,11 @@ const (
 )
 
 // OAuth2Keys has nil for each key that the grant does without.
-type OAuth2Keys struct{ ClientSecret, RefreshToken, PrivateKey Key }
+type OAuth2Keys struct {
+	ClientSecret, RefreshToken, PrivateKey Key
+	// Vault is what reads the keys that are kept there.
+	Vault *VaultTask
+}
 
 type oauth2 struct {
 	url      string
@@ -121,12 +124,12 @@ func (o *oauth2) refresh(ctx context.Context, form url.Values) (*Lease, error) {
 }
 
 func (o *oauth2) exchange(ctx context.Context, form url.Values) (*Lease, answer, error) {
-	post, err := o.client(ctx)
+	c, err := o.client(ctx)
 	if err != nil {
 		return nil, answer{}, err
 	}
 	asked := time.Now()
-	a, err := post(ctx, o.url, form)
+	a, err := c.post(ctx, o.url, form)
 	if err != nil {
 		return nil, a, err
 	}
@@ -147,40 +150,31 @@ func (o *oauth2) exchange(ctx context.Context, form url.Values) (*Lease, answer,
 	lease := mintedLease(a, token, asked, life)
 	lease.Guessed = a.body["expires_in"] == nil
 	if o.spec.RevokeURL != "" {
-		lease.Revoke = func(ctx context.Context) error {
-			a, err := post(ctx, o.spec.RevokeURL, url.Values{"token": {token.Reveal()}, "token_type_hint": {"access_token"}})
-			if err == nil && !a.ok() {
-				return describeOAuth2(a)
-			}
-			return err
-		}
+		lease.Revoke = func(ctx context.Context) error { return c.revoke(ctx, o.spec.RevokeURL, token) }
+		lease.claim = func() Claim { return Claim{RevokeURL: o.spec.RevokeURL, Token: token.Reveal(), Client: o.locate(c)} }
 	}
 	return lease, a, err
 }
 
-// client returns a way to post as the client, which still works when the task's
-// holders are closed and only revoking is left.
-func (o *oauth2) client(ctx context.Context) (_ func(context.Context, string, url.Values) (answer, error), err error) {
-	var secret Secret
+func (o *oauth2) client(ctx context.Context) (c client, err error) {
+	c = client{id: o.spec.ClientID, inBody: o.spec.SecretInBody}
 	if o.keys.ClientSecret != nil {
-		if secret, err = o.keys.ClientSecret(ctx); err != nil {
-			return nil, err
-		}
+		c.secret, err = o.keys.ClientSecret(ctx)
 	}
-	return func(ctx context.Context, to string, form url.Values) (answer, error) {
-		header := http.Header{"Content-Type": {"application/x-www-form-urlencoded"}, "Accept": {"application/json"}}
-		switch {
-		case o.spec.SecretInBody:
-			form.Set("client_id", o.spec.ClientID)
-			form.Set("client_secret", secret.Reveal())
-		case o.keys.ClientSecret != nil:
-			pair := url.QueryEscape(o.spec.ClientID) + ":" + url.QueryEscape(secret.Reveal()) // RFC 6749, 2.3.1
-			header.Set("Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(pair)))
-		case o.spec.ClientID != "":
-			form.Set("client_id", o.spec.ClientID)
-		}
-		return ask(ctx, http.MethodPost, to, header, form.Encode())
-	}, nil
+	return c, err
+}
+
+// locate describes c without its secret.
+func (o *oauth2) locate(c client) Client {
+	key := o.spec.ClientSecret
+	found := Client{ID: c.id, InBody: c.inBody, Kind: key.Kind, Path: key.Location, Field: key.Field, Write: key.Write}
+	switch t := o.keys.Vault; key.Kind {
+	case rules.FromEnv:
+		found.Digest = digestOf(c.secret)
+	case rules.FromVault:
+		found.Vault, found.Task, found.User = t.vault.client.place, t.task, t.user
+	}
+	return found
 }
 
 func lifeOf(a answer) (time.Duration, error) {

@@ -52,6 +52,8 @@ type Lease struct {
 
 	// grant, if set, has terms that move as Vault renews it.
 	grant *grant
+	// claim, if set, is Revoke for another process.
+	claim func() Claim
 }
 
 // Expired reports whether the lease's time is up.

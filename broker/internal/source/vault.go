@@ -34,6 +34,7 @@ type pause struct {
 // A vaultSecret is one field at one path.
 type vaultSecret struct {
 	*VaultTask
+	credential         string
 	path, field, write string
 	resolved           atomic.Pointer[string] // by dataPath
 	passing            atomic.Bool            // the mount is known not to be KV
@@ -41,8 +42,8 @@ type vaultSecret struct {
 }
 
 // Secret reads path, or posts the JSON object write to it, and takes one field.
-func (t *VaultTask) Secret(path, field, write string) Fetch {
-	s := &vaultSecret{VaultTask: t, path: path, field: field, write: write}
+func (t *VaultTask) Secret(credential, path, field, write string) Fetch {
+	s := &vaultSecret{VaultTask: t, credential: credential, path: path, field: field, write: write}
 	return func(ctx context.Context) (*Lease, error) {
 		lease, err := s.fetch(ctx)
 		// A dead token has minted nothing, so this is the one failure to try again.
@@ -94,10 +95,11 @@ func (s *vaultSecret) fetch(ctx context.Context) (*Lease, error) {
 		return lease, nil
 	}
 	lease.Revoke = s.revoker(lease.grant)
+	owed := s.owe(s.credential, lease.grant)
 	// Even a lease that is of no use is cut short first, in case it cannot be revoked.
 	held := s.hold(ctx, token, lease.grant)
 	if lease.Secret, err = r.field(s.field); err == nil {
-		err = held
+		err = cmp.Or(owed, held)
 	}
 	if err != nil {
 		s.paused.Store(&pause{err, time.Now().Add(uselessPause)})
@@ -177,15 +179,15 @@ func (t *VaultTask) hold(ctx context.Context, token, g *grant) error {
 	return nil
 }
 
-// revoker is for the end of the task. Without the right to revoke one lease, it
-// revokes the task's token, and Vault ends the lease with that.
+// revoker is for when the task is done with a source. Without the right to revoke
+// one lease, it revokes the task's token, and Vault ends all its leases with that.
 func (t *VaultTask) revoker(g *grant) func(context.Context) error {
 	if g.cancel == nil {
 		return nil
 	}
 	return func(ctx context.Context) error {
 		err := g.revoke(ctx)
-		if errors.Is(err, errDenied) && g.parent != nil && t.owns(g.parent) && g.parent.cancel != nil {
+		if errors.Is(err, errDenied) && t.endsWithToken(g) {
 			return g.parent.revoke(ctx)
 		}
 		if errors.Is(err, errDenied) {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
 	"os"
 	"strconv"
 	"strings"
@@ -18,7 +19,11 @@ import (
 const maxReplySize = 4 << 20
 
 // A vaultClient makes single calls, each with the token that it is given.
-type vaultClient struct{ api *api.Client }
+type vaultClient struct {
+	api *api.Client
+	// place tells one server and namespace from another.
+	place string
+}
 
 func newVaultClient(address string) (vaultClient, error) {
 	// The library would fall back to a port on loopback, and hand the token to
@@ -46,7 +51,18 @@ func newVaultClient(address string) (vaultClient, error) {
 		return vaultClient{}, errors.New("VAULT_ADDR is not a URL")
 	}
 	client.ClearToken()
-	return vaultClient{client}, nil
+	return vaultClient{client, placeOf(address, client.Namespace())}, nil
+}
+
+// placeOf leaves out a password, since a place is quoted.
+func placeOf(address, namespace string) string {
+	if u, err := url.Parse(address); err == nil {
+		address = u.Scheme + "://" + strings.ToLower(u.Host) + strings.TrimRight(u.Path, "/")
+	}
+	if namespace = strings.Trim(namespace, "/"); namespace != "" {
+		return address + " in namespace " + namespace
+	}
+	return address
 }
 
 func (c vaultClient) close() { c.api.CloneConfig().HttpClient.CloseIdleConnections() }
@@ -129,6 +145,9 @@ func describe(err error) error {
 }
 
 func describeStatus(status int, text string) error {
+	if status/100 == 4 && strings.Contains(text, "invalid accessor") {
+		return errDeadLease
+	}
 	switch status {
 	case http.StatusBadRequest:
 		if strings.Contains(text, "lease not found") || strings.Contains(text, "lease expired") {

@@ -28,12 +28,17 @@ type grant struct {
 	extend func(context.Context, time.Duration) (time.Duration, error)
 	// cancel is nil if the grant is not ours to revoke.
 	cancel func(context.Context) error
+	// claim is cancel for another process.
+	claim Claim
+	// debt is set, if at all, before the grant is shared.
+	debt *debt
 
 	mu      sync.Mutex
 	asked   time.Time     // when life was asked for, which is the earliest that it can have begun
 	life    time.Duration // zero is endless
 	final   bool          // no renewal will add to it
 	endedAt time.Time     // when it was found to be gone
+	dropped bool          // it is to be revoked, and so is renewed no more
 }
 
 func newGrant(parent *grant, asked time.Time, life time.Duration) *grant {
@@ -76,8 +81,15 @@ func (g *grant) due() bool {
 
 func (g *grant) markGone() {
 	g.mu.Lock()
-	defer g.mu.Unlock()
 	g.endedAt, g.final = earlier(g.endedAt, time.Now()), true
+	g.mu.Unlock()
+	g.debt.settle()
+}
+
+func (g *grant) wanted() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return !g.dropped
 }
 
 // revoke succeeds for a grant that is gone already.
@@ -85,6 +97,9 @@ func (g *grant) revoke(ctx context.Context) error {
 	if g.cancel == nil {
 		return nil
 	}
+	g.mu.Lock()
+	g.dropped = true
+	g.mu.Unlock()
 	if err := g.cancel(ctx); err != nil && !isGone(err) {
 		return err
 	}
@@ -93,11 +108,19 @@ func (g *grant) revoke(ctx context.Context) error {
 }
 
 func (g *grant) renew(ctx context.Context, want time.Duration) error {
+	// A debt must not lapse before its secret, even if the reply is lost.
+	if err := g.debt.cover(want, renewalRoom); err != nil {
+		return err
+	}
 	asked := time.Now()
 	life, err := g.extend(ctx, want)
 	if isGone(err) || err == nil && life <= 0 {
 		g.markGone()
 		return err
+	}
+	// A periodic token gets its period, whatever was asked for.
+	if err == nil && life > want {
+		err = g.debt.cover(life, renewalRoom)
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -117,7 +140,7 @@ func (g *grant) keep(ctx context.Context, want time.Duration) {
 		g.mu.Lock()
 		life, wait := g.life, max(time.Until(g.asked.Add(g.life/3)), pause)
 		g.mu.Unlock()
-		if _, final := g.own(); final || life == 0 || !sleep(ctx, wait) || !g.live() {
+		if _, final := g.own(); final || life == 0 || !sleep(ctx, wait) || !g.live() || !g.wanted() {
 			return
 		}
 		try, cancel := context.WithTimeout(ctx, min(upkeepTimeout, life/2))
@@ -152,58 +175,4 @@ func sleep(ctx context.Context, d time.Duration) bool {
 	case <-time.After(d):
 		return true
 	}
-}
-
-// tokenGrant is for the auth block of a reply to a call that parent made.
-func (c vaultClient) tokenGrant(parent *grant, auth object, asked time.Time) (*grant, error) {
-	token, err := auth.field("client_token")
-	if err != nil {
-		return nil, errors.New("the reply holds no token")
-	}
-	g := newGrant(parent, asked, seconds(member[int64](auth, "lease_duration")))
-	if g.token = token; member[bool](auth, "orphan") {
-		g.parent = nil
-	}
-	// A renewal would spend one of a counted token's uses.
-	if member[bool](auth, "renewable") && member[int](auth, "num_uses") == 0 {
-		g.extend = c.tokenExtender(token)
-	}
-	// A batch token has no accessor, and cannot be revoked.
-	if accessor := member[string](auth, "accessor"); accessor != "" {
-		g.cancel = func(ctx context.Context) error {
-			_, err := c.call(ctx, token, "auth/token/revoke-self", object{})
-			if errors.Is(err, errDenied) && parent != nil {
-				_, err = c.call(ctx, parent.token, "auth/token/revoke-accessor", map[string]string{"accessor": accessor})
-				if isGone(err) && g.parent == nil {
-					return errDenied // the end of its maker is not an orphan's
-				}
-			}
-			return err
-		}
-	}
-	return g, nil
-}
-
-func (c vaultClient) tokenExtender(token Secret) func(context.Context, time.Duration) (time.Duration, error) {
-	return func(ctx context.Context, want time.Duration) (time.Duration, error) {
-		r, err := c.call(ctx, token, "auth/token/renew-self", map[string]any{"increment": int64(want.Seconds())})
-		return seconds(member[int64](r.Auth, "lease_duration")), err
-	}
-}
-
-// leaseGrant is for a reply with a lease id, to a call that parent made.
-func (c vaultClient) leaseGrant(parent *grant, r reply, asked time.Time) *grant {
-	id := r.LeaseID
-	g := newGrant(parent, asked, seconds(r.LeaseDuration))
-	g.cancel = func(ctx context.Context) error {
-		_, err := c.call(ctx, parent.token, "sys/leases/revoke", map[string]string{"lease_id": id})
-		return err
-	}
-	if r.Renewable {
-		g.extend = func(ctx context.Context, want time.Duration) (time.Duration, error) {
-			renewed, err := c.call(ctx, parent.token, "sys/leases/renew", map[string]any{"lease_id": id, "increment": int64(want.Seconds())})
-			return seconds(renewed.LeaseDuration), err
-		}
-	}
-	return g
 }

@@ -7,21 +7,25 @@ import (
 	"time"
 )
 
+// TaskToken stands for a task's own token where a credential is named.
+const TaskToken = "vault-token"
+
 // A VaultTask reads secrets with a token of one task's own. That token is short
 // and renewed, so when the gateway dies Vault soon revokes all that it leased.
 type VaultTask struct {
 	vault      *Vault
 	task, user string
+	ledger     *Ledger
 	keeper     *keeper
 	slot       *tokenSlot
 }
 
 // Task sends nothing: the token is made when a secret is first fetched.
-func (v *Vault) Task(task, user string) (*VaultTask, error) {
+func (v *Vault) Task(task, user string, ledger *Ledger) (*VaultTask, error) {
 	if v.config.UserAlias && user == "" {
 		return nil, errors.New("--vault-user-alias needs to know whom the task acts for; pass --user")
 	}
-	return &VaultTask{vault: v, task: task, user: user, keeper: newKeeper(), slot: newTokenSlot()}, nil
+	return &VaultTask{vault: v, task: task, user: user, ledger: ledger, keeper: newKeeper(), slot: newTokenSlot()}, nil
 }
 
 // owns reports whether token is the task's, and not the gateway's on loan.
@@ -72,11 +76,31 @@ func (t *VaultTask) newToken(ctx context.Context) (*grant, error) {
 		return nil, fmt.Errorf("the task's token from %s: %w", path, err)
 	}
 	g, err := t.vault.client.tokenGrant(login, r.Auth, asked)
-	if err == nil {
-		g.task = t
-		t.keeper.renew(g, config.TaskTTL)
+	if err != nil {
+		return nil, err
 	}
-	return g, err
+	g.task = t
+	if err := t.owe(TaskToken, g); err != nil {
+		if g.revoke(ctx) != nil {
+			t.keeper.adopt(g, g.pursue)
+		}
+		return nil, fmt.Errorf("the task's token: %w", err)
+	}
+	t.keeper.renew(g, config.TaskTTL)
+	return g, nil
+}
+
+// endsWithToken reports whether revoking a token of the task's ends g.
+func (t *VaultTask) endsWithToken(g *grant) bool {
+	return g.parent != nil && t.owns(g.parent) && g.parent.cancel != nil
+}
+
+// owe enters a new grant, unless the entry of the task's token stands for it.
+func (t *VaultTask) owe(credential string, g *grant) (err error) {
+	if g.cancel != nil && !t.endsWithToken(g) {
+		g.debt, err = t.ledger.owe(credential, g.claim, g.life)
+	}
+	return err
 }
 
 // Revoke stops all renewal and revokes the task's tokens. It may be called again
