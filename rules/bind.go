@@ -67,7 +67,8 @@ func (f *File) bind(r *report, o Options) *Policy {
 		if spec.credential != nil && s.credential == nil {
 			s.absence = spec.credential.absence
 		}
-		services, settings = append(services, s), append(settings, b.settings(specs[i])...)
+		s.settings = b.settings(specs[i])
+		services, settings = append(services, s), append(settings, s.settings...)
 	}
 	b.checkPlaceholders(specs)
 	byName := func(a, b *Service) int { return cmp.Compare(a.name, b.name) }

@@ -22,6 +22,7 @@ type Service struct {
 	dnsTypes  []string
 	guards    guards
 	absence   absence
+	settings  []setting // its part of the policy's
 
 	// Set by compile.
 	allowed, denied *trie
