@@ -1,0 +1,160 @@
+package broker_test
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/exeat/exeat/broker"
+	"github.com/exeat/exeat/internal/lab"
+)
+
+// The cases share one Vault. A broker that is not closed stands for one that was killed.
+func TestVaultAcrossRestartsAndReloads(t *testing.T) {
+	v := newVaultRig(t)
+	v.Post("auth/token/roles/orphan", `{"orphan": true}`)
+	const orphanToken = "{vault: auth/token/create/orphan, field: client_token, write: {ttl: 1h}}"
+	paths := []string{"pki/issue/short", "secret/data/api", "auth/token/create/orphan"}
+	login := v.appRole(t, `"token_ttl": "1h"`)
+	login.TaskTTL = time.Hour // nothing goes by expiring
+	certificates := func() int { return v.Leases("pki/issue/short") }
+	run := func(name string, test func(*testing.T, *debtBook)) {
+		v.LeastPolicy("gateway", paths...)
+		t.Run(name, func(t *testing.T) { test(t, new(debtBook)) })
+		lab.Await(t, "the leases to go", func() bool { return certificates() == 0 })
+	}
+
+	run("a fresh login collects with the least policy", func(t *testing.T, book *debtBook) {
+		l := startLiveTask(t, book.config(v.gateway(t, login)), bearerService("a", hourCert), bearerService("b", hourToken), bearerService("c", orphanToken))
+		l.secretOf("a")
+		child, orphan := l.secretOf("b"), l.secretOf("c")
+		debts, next := book.owed(t, "C", "vault-token"), v.gateway(t, login)
+		if certificates() != 1 || !v.Alive(child) || !v.Alive(orphan) {
+			t.Fatal("nothing was leased")
+		}
+		collectDebt(t, next, debts[1])
+		lab.Await(t, "the lease to go", func() bool { return certificates() == 0 })
+		if v.Alive(child) || !v.Alive(orphan) {
+			t.Error("the task's token took the wrong token along")
+		}
+		if collectDebt(t, next, debts[0]); v.Alive(orphan) {
+			t.Error("the orphan lives")
+		}
+		l.end(t)
+		book.owed(t)
+	})
+	run("a refusal leaves the debt", func(t *testing.T, book *debtBook) {
+		token := startLiveTask(t, book.config(v.gateway(t, login)), bearerService("a", hourToken)).secretOf("a")
+		d, calls := book.owed(t, "vault-token")[0], v.count("")
+		desk, elsewhere := newTokenDesk(t), login
+		elsewhere.Address = desk.url
+		other := broker.NewVault(elsewhere)
+		defer other.Close()
+		failToCollect(t, other, d, "VAULT_ADDR", false)
+		t.Setenv("VAULT_NAMESPACE", "team")
+		failToCollect(t, v.gateway(t, login), d, "namespace team", false)
+		if t.Setenv("VAULT_NAMESPACE", ""); desk.calls.Load() != 0 || v.count("") != calls {
+			t.Error("something was sent")
+		}
+		next := v.gateway(t, login)
+		v.PutPolicy("gateway", strings.Replace(lab.DocumentedVaultPolicy(t), "revoke-accessor", "nothing", 1))
+		if failToCollect(t, next, d, "auth/token/revoke-accessor: permission denied", false); !v.Alive(token) {
+			t.Error("it was revoked all the same")
+		}
+		v.LeastPolicy("gateway")
+		if collectDebt(t, next, d); v.Alive(token) {
+			t.Error("the token lives")
+		}
+	})
+	run("a dead login does not pass for a dead secret", func(t *testing.T, book *debtBook) {
+		gateway := v.gateway(t, login)
+		orphan := startLiveTask(t, book.config(gateway), bearerService("a", orphanToken)).secretOf("a")
+		v.Post("sys/leases/revoke-prefix/auth/approle", `{}`)
+		if !v.Alive(orphan) {
+			t.Fatal("the orphan went with the login")
+		}
+		if collectDebt(t, gateway, book.owed(t, "A", "vault-token")[0]); v.Alive(orphan) {
+			t.Error("the orphan lives")
+		}
+	})
+	run("a lease on the gateway's token is owed by its id", func(t *testing.T, book *debtBook) {
+		v.PutPolicy("gateway", "", "pki/issue/short", "auth/token/lookup-self")
+		longer := login
+		longer.TaskTTL = 2 * time.Hour
+		startLiveTask(t, book.config(v.gateway(t, longer)), bearerService("a", hourCert)).secretOf("a")
+		d, next := book.owed(t, "A")[0], v.gateway(t, login)
+		if failToCollect(t, next, d, "sys/leases/revoke: permission denied", false); certificates() != 1 {
+			t.Error("it was revoked all the same")
+		}
+		v.LeastPolicy("gateway", "sys/leases/revoke")
+		if collectDebt(t, next, d); certificates() != 0 {
+			t.Error("the lease lives")
+		}
+	})
+	run("a client secret is read from Vault again", func(t *testing.T, book *debtBook) {
+		desk := newTokenDesk(t)
+		token := startLiveTask(t, book.config(v.gateway(t, login)), bearerService("a", desk.from("a", storedKey))).secretOf("a")
+		if collectDebt(t, v.gateway(t, login), book.owed(t, "A", "vault-token")[0]); !desk.hasRevoked(token) {
+			t.Error("the token lives")
+		}
+	})
+	run("what cannot be owed is revoked unused", func(t *testing.T, book *debtBook) {
+		l := startLiveTask(t, book.config(v.gateway(t, login)), bearerService("a", hourCert), bearerService("b", storedKey), bearerService("c", orphanToken))
+		issued, tokens := v.count("pki/issue"), v.Leases("auth/token/create")
+		book.full.Store(true)
+		if l.refuses(l.policy, "a"); v.count("pki/issue") != issued || v.Leases("auth/token/create") > tokens {
+			t.Error("the task's token was used, or lives")
+		}
+		book.full.Store(false)
+		l.secretOf("b")
+		book.full.Store(true)
+		minted := v.count("create/orphan")
+		if l.refuses(l.policy, "c"); v.count("create/orphan") != minted+1 || v.Leases("auth/token/create/orphan") != 0 {
+			t.Errorf("the orphan lives: %s", l.causes())
+		}
+	})
+	for name, keeps := range map[string]bool{"sys/leases/revoke": true, "nothing/more": false} {
+		run("a reload with "+name, func(t *testing.T, book *debtBook) {
+			v.LeastPolicy("gateway", "pki/issue/short", name)
+			a := bearerService("a", hourToken)
+			l := startLiveTask(t, book.config(v.gateway(t, login)), a, bearerService("b", hourCert))
+			first, _ := l.secretOf("a"), l.secretOf("b")
+			l.reload(a)
+			lab.Await(t, "the revocation", func() bool { return certificates() == 0 && strings.Contains(l.causes(), "{revoke B <nil>}") })
+			second := l.secretOf("a")
+			if (second == first) != keeps || !v.Alive(second) {
+				t.Errorf("the other lease was kept: %t", second == first)
+			}
+			book.owed(t, "vault-token")
+			l.reload()
+			l.reload(a)
+			if third := l.secretOf("a"); third == second || !v.Alive(third) {
+				t.Error("a source that came back has no lease of its own")
+			}
+			l.end(t)
+			if book.owed(t); v.Alive(second) {
+				t.Error("the task ended before its token")
+			}
+		})
+	}
+
+	t.Run("health", func(t *testing.T) {
+		direct := login
+		direct.Address = v.Address()
+		gateway := broker.NewVault(direct)
+		defer gateway.Close()
+		expect := func(wantUsed bool, cause string) {
+			t.Helper()
+			if used, err := gateway.Health(t.Context()); used != wantUsed || (err == nil) != (cause == "") || err != nil && !strings.Contains(err.Error(), cause) {
+				t.Errorf("got %t, %v; want %q", used, err, cause)
+			}
+		}
+		expect(false, "")
+		startLiveTask(t, broker.Config{Vault: gateway}, bearerService("a", storedKey))
+		expect(true, "")
+		v.Seal()
+		expect(true, "sealed")
+		v.Stop()
+		expect(true, "cannot be reached")
+	})
+}
