@@ -1,0 +1,130 @@
+package webhook
+
+import (
+	"bytes"
+	"context"
+	"crypto/hmac"
+	"crypto/sha256"
+	"crypto/tls"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+)
+
+const (
+	minSecret      = 16
+	attemptTimeout = 15 * time.Second
+	// maxAnswer bounds the headers of an answer, and what is read of its body.
+	maxAnswer = 64 << 10
+)
+
+// An endpoint holds the URL and the key in a closure, where fmt cannot reach them.
+type endpoint struct {
+	client  *http.Client
+	request func(context.Context, event) (*http.Request, error)
+}
+
+func newEndpoint(address, secret string) (endpoint, error) {
+	u, err := url.Parse(address)
+	if err != nil || u.Hostname() == "" || u.Scheme != "https" && u.Scheme != "http" {
+		return endpoint{}, errors.New("the webhook's URL is malformed; write it as https://HOST/PATH")
+	}
+	dialer := &net.Dialer{Timeout: attemptTimeout}
+	if u.Scheme == "http" {
+		if !strings.EqualFold(u.Hostname(), "localhost") && !net.ParseIP(u.Hostname()).IsLoopback() {
+			return endpoint{}, errors.New("the webhook's URL is plain http, which only loopback may be; use https")
+		}
+		dialer.Control = onlyLoopback
+	}
+	key, err := parseSecret(secret)
+	if err != nil {
+		return endpoint{}, err
+	}
+	return endpoint{
+		request: func(ctx context.Context, e event) (*http.Request, error) { return signed(ctx, address, key, e) },
+		client: &http.Client{
+			Timeout:       attemptTimeout,
+			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+			Transport: &http.Transport{
+				DialContext: dialer.DialContext, TLSHandshakeTimeout: attemptTimeout, IdleConnTimeout: time.Minute, MaxResponseHeaderBytes: maxAnswer,
+			},
+		},
+	}, nil
+}
+
+// onlyLoopback holds even if a resolver puts localhost elsewhere.
+func onlyLoopback(_, address string, _ syscall.RawConn) error {
+	if host, _, _ := net.SplitHostPort(address); !net.ParseIP(host).IsLoopback() {
+		return errors.New("plain http may go only to loopback")
+	}
+	return nil
+}
+
+func parseSecret(secret string) (key []byte, err error) {
+	key = []byte(secret)
+	if encoded, ok := strings.CutPrefix(secret, "whsec_"); ok {
+		if key, err = base64.StdEncoding.DecodeString(encoded); err != nil {
+			return nil, errors.New("the webhook's secret starts with whsec_ but the rest is not base64; copy it whole")
+		}
+	}
+	if len(key) < minSecret {
+		return nil, fmt.Errorf("the webhook's secret has fewer than %d bytes; use whsec_ and the output of openssl rand -base64 32", minSecret)
+	}
+	return key, nil
+}
+
+// signed stamps each attempt anew, since receivers refuse an old stamp as a replay.
+func signed(ctx context.Context, address string, key []byte, e event) (*http.Request, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, address, bytes.NewReader(e.body))
+	if err != nil {
+		return nil, err
+	}
+	stamp, mac := strconv.FormatInt(time.Now().Unix(), 10), hmac.New(sha256.New, key)
+	mac.Write([]byte(e.id + "." + stamp + "."))
+	mac.Write(e.body)
+	request.Header.Set("Content-Type", "application/json")
+	request.Header.Set("User-Agent", "exeat")
+	request.Header.Set("Webhook-Id", e.id)
+	request.Header.Set("Webhook-Timestamp", stamp)
+	request.Header.Set("Webhook-Signature", "v1,"+base64.StdEncoding.EncodeToString(mac.Sum(nil)))
+	return request, nil
+}
+
+func (to endpoint) post(ctx context.Context, e event) (status int, header http.Header, err error) {
+	request, err := to.request(ctx, e)
+	if err != nil {
+		return 0, nil, cause(err)
+	}
+	response, err := to.client.Do(request)
+	if err != nil {
+		return 0, nil, cause(err)
+	}
+	defer response.Body.Close()
+	_, _ = io.CopyN(io.Discard, response.Body, maxAnswer)
+	return response.StatusCode, response.Header, nil
+}
+
+// cause keeps no word of err, which quotes the URL. Even its host may be the secret.
+func cause(err error) error {
+	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return errors.New("the receiver's certificate is not trusted (see SSL_CERT_FILE)")
+	}
+	if _, ok := errors.AsType[*net.DNSError](err); ok {
+		return errors.New("the receiver's name does not resolve")
+	}
+	if errno, ok := errors.AsType[syscall.Errno](err); ok {
+		return fmt.Errorf("the connection failed: %w", errno)
+	}
+	if errors.Is(err, context.DeadlineExceeded) {
+		return errors.New("the receiver did not answer in time")
+	}
+	return errors.New("the connection failed")
+}
