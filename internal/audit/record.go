@@ -26,6 +26,9 @@ const (
 	Task   Kind = "task"
 	Admin  Kind = "admin"
 	Alert  Kind = "alert"
+
+	Approval   Kind = "approval"
+	Checkpoint Kind = "checkpoint"
 )
 
 // A Phase tells apart the two records of a request that can change something.
@@ -71,6 +74,10 @@ type Record struct {
 	Rule       string       `json:"rule,omitempty"`
 	Credential string       `json:"credential,omitempty"`
 
+	Approval string `json:"approval,omitempty"` // an approval's id
+	Approver string `json:"approver,omitempty"`
+	By       string `json:"by,omitempty"` // who gave an admin order
+
 	Status   int     `json:"status,omitempty"`
 	Sent     int64   `json:"sent,omitempty"`
 	Received int64   `json:"received,omitempty"`
@@ -95,6 +102,7 @@ const (
 func (r Record) Printable() Record {
 	r.Host, r.Method = plain.Text(r.Host, maxWord), plain.Text(r.Method, maxWord)
 	r.Operation = plain.Text(r.Operation, maxWord)
+	r.Approver, r.By = plain.Text(r.Approver, maxText), plain.Text(r.By, maxWord)
 	r.Path, r.Message = plain.Text(r.Path, maxText), plain.Text(r.Message, maxText)
 	return r
 }
