@@ -1,128 +1,161 @@
 package audit
 
 import (
-	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"sync"
-	"syscall"
 	"time"
 )
 
-// stallTimeout is how long a reader at the other end of a pipe may keep a record waiting.
-const stallTimeout = 2 * time.Second
+const (
+	// tendEvery is how soon an idle log notices a rename, or room for its backlog.
+	tendEvery = time.Second
+	// signAfter is how long a record waits for a checkpoint.
+	signAfter = 5 * time.Second
+)
 
-// A Log appends records to one file. Each goes out in a single write, so that
-// processes can share a file and a crash loses nothing that was reported as
-// written.
+// A Log appends records to a file or a stream. Each goes out in a single write,
+// so that a crash loses nothing that was reported as written.
 type Log struct {
-	writer string
-	file   *os.File
+	config  Config
+	home    string // the real path at which the log goes on after a rename; empty if it must not
+	stop    chan struct{}
+	tending sync.WaitGroup
 
 	mu      sync.Mutex
-	seq     uint64
-	line    bytes.Buffer
-	torn    bool  // the file does not end with a newline
-	failure error // of the latest write
-	lost    uint64
+	out     output
+	chain   chain
+	backlog backlog
+	// arrived says that the chain comes from another file, and this one does not say so yet.
+	arrived  bool
+	arrival  string
+	stranded bool // in a file that should have been left
+	// lost records were neither written nor kept. Checkpoints have owned up to admitted of them.
+	lost, admitted uint64
+	closed         bool
 }
 
-// Open appends to the file at path, and creates it for its owner alone.
-func Open(path string) (*Log, error) {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
-	if err != nil {
-		return nil, fmt.Errorf("cannot open the audit log: %w; give --audit a file in a directory that you can write", err)
-	}
-	return &Log{writer: NewID(), file: file, torn: endsMidLine(path)}, nil
-}
-
-func endsMidLine(path string) bool {
-	info, err := os.Stat(path)
-	if err != nil || !info.Mode().IsRegular() || info.Size() == 0 {
-		return false
-	}
-	file, err := os.Open(path)
-	if err != nil {
-		return false
-	}
-	defer file.Close()
-	var last [1]byte
-	_, err = file.ReadAt(last[:], info.Size()-1)
-	return err == nil && last[0] != '\n'
-}
-
-// Write stamps r and appends it. A record that is lost leaves a gap in seq.
-func (l *Log) Write(r Record) error {
+func stamped(r Record) Record {
 	r = r.Printable()
 	if r.ID == "" {
 		r.ID = NewID()
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.seq++
-	r.V, r.Writer, r.Seq, r.Time = formatVersion, l.writer, l.seq, time.Now().UTC()
-	if l.failure = l.append(r); l.failure != nil {
-		l.lost++
-	}
-	return l.failure
+	r.Time = time.Now().UTC()
+	return r
 }
 
-func (l *Log) append(r Record) error {
-	if err := l.checkLinked(); err != nil {
-		return err
+// Write stamps r and appends it. After an error, whatever r announces must not
+// happen; r itself is kept if it can be, and written when the log works again.
+// An [Attempt] also fails where [Log.Check] would.
+func (l *Log) Write(r Record) error {
+	if r.Kind == Checkpoint {
+		return errors.New("only the log writes checkpoints")
 	}
-	l.line.Reset()
-	if l.torn {
-		l.line.WriteByte('\n')
-	}
-	if err := json.NewEncoder(&l.line).Encode(r); err != nil {
-		return err
-	}
-	// Only a pipe or a terminal takes a deadline. One that is known to be stuck
-	// does not get to hold up each record in turn.
-	wait := stallTimeout
-	if errors.Is(l.failure, os.ErrDeadlineExceeded) {
-		wait = time.Millisecond
-	}
-	_ = l.file.SetWriteDeadline(time.Now().Add(wait))
-	n, err := l.file.Write(l.line.Bytes())
-	if n > 0 {
-		l.torn = l.line.Bytes()[n-1] != '\n'
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	r = stamped(r)
+	written := false
+	err := l.turn(func() error {
+		if err := l.append(r); err != nil {
+			return err
+		}
+		if written = true; r.Phase == Attempt {
+			return l.out.spare()
+		}
+		return nil
+	})
+	if !written && !l.backlog.hold(r) {
+		l.lost++
 	}
 	return err
 }
 
-// Check reports why a record written now would probably be lost.
+// Check reports why the record of traffic that starts now might not be written.
 func (l *Log) Check() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.failure != nil {
-		return l.failure
-	}
-	return l.checkLinked()
+	return l.turn(func() error { return l.out.spare() })
 }
 
-// checkLinked notices a deleted file, to which writes still succeed.
-func (l *Log) checkLinked() error {
-	info, err := l.file.Stat()
-	if err != nil {
+// turn calls do with the output to itself, and with all that was owed written.
+func (l *Log) turn(do func() error) error {
+	if l.closed {
+		return os.ErrClosed
+	}
+	if f, ok := l.out.(*file); ok {
+		f, err := l.enter(f)
+		if err != nil {
+			return err
+		}
+		defer f.unlock()
+		if f.deleted() {
+			return errors.New("the file was deleted")
+		}
+	}
+	if l.arrived {
+		if err := l.checkpoint(Continue, l.arrival); err != nil {
+			return err
+		}
+		l.arrived = false
+	}
+	if err := l.backlog.drain(l.append); err != nil {
 		return err
 	}
-	if stat, ok := info.Sys().(*syscall.Stat_t); ok && info.Mode().IsRegular() && stat.Nlink == 0 {
-		return errors.New("the file was deleted")
-	}
-	return nil
+	return do()
 }
 
-// Close closes the file, and reports if any record was lost.
-func (l *Log) Close() error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	err := l.file.Close()
-	if l.lost > 0 {
-		err = errors.Join(fmt.Errorf("%d records could not be written to %s", l.lost, l.file.Name()), l.failure, err)
+func (l *Log) append(r Record) error { return l.chain.append(l.out, r) }
+
+func (l *Log) checkpoint(operation, message string) error {
+	err := l.append(stamped(Record{Kind: Checkpoint, Operation: operation, Message: message, Count: l.lost - l.admitted}))
+	if err == nil {
+		l.admitted = l.lost
 	}
 	return err
+}
+
+// tend does what must not wait for the next record.
+func (l *Log) tend() {
+	ticker := time.NewTicker(tendEvery)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-l.stop:
+			return
+		case <-ticker.C:
+		}
+		l.mu.Lock()
+		_ = l.turn(func() error {
+			if since := l.chain.unsigned; l.lost > l.admitted || !since.IsZero() && time.Since(since) >= signAfter {
+				return l.checkpoint(Periodic, "")
+			}
+			return nil
+		})
+		l.mu.Unlock()
+	}
+}
+
+// Close signs the chain and closes the file. It reports if any record was lost.
+func (l *Log) Close() error {
+	defer l.tending.Wait()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.closed {
+		return os.ErrClosed
+	}
+	err := l.turn(func() error {
+		if l.chain.seq == 0 && l.lost == 0 {
+			return nil
+		}
+		return l.checkpoint(Closing, "")
+	})
+	l.closed = true
+	close(l.stop)
+	if lost := l.lost + uint64(len(l.backlog.records)); lost > 0 {
+		err = errors.Join(fmt.Errorf("%d records could not be written to %s", lost, l.config.Path), err)
+	} else if err != nil {
+		err = fmt.Errorf("the last checkpoint could not be written to %s: %w", l.config.Path, err)
+	}
+	return errors.Join(err, l.out.Close())
 }

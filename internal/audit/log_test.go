@@ -2,8 +2,10 @@ package audit
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -11,11 +13,15 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/exeat/exeat/rules"
 )
 
 func open(t *testing.T, path string) *Log {
 	t.Helper()
-	log, err := Open(path)
+	log, err := Open(Config{Path: path, State: filepath.Dir(path)})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -45,16 +51,18 @@ func TestWritersShareAFile(t *testing.T) {
 		}
 	}
 	writers.Wait()
-	last := map[string]uint64{}
+	last, prev, records := map[string]uint64{}, map[string]string{}, 0
 	for _, line := range lines(t, path) {
 		var r Record
-		if err := json.Unmarshal(line, &r); err != nil || r.Seq != last[r.Writer]+1 || len(line) > 2*maxText {
+		if err := json.Unmarshal(line, &r); err != nil || r.Seq != last[r.Writer]+1 || r.Prev != prev[r.Writer] || len(line) > 2*maxText {
 			t.Fatalf("after seq %d came %s, %v", last[r.Writer], line, err)
 		}
-		last[r.Writer] = r.Seq
+		if last[r.Writer], prev[r.Writer] = r.Seq, fmt.Sprintf("%x", sha256.Sum256(line)); r.Kind == HTTP {
+			records++
+		}
 	}
-	if n := len(lines(t, path)); n != 400 || len(last) != 2 {
-		t.Errorf("got %d lines from %d writers", n, len(last))
+	if records != 400 || len(last) != 2 {
+		t.Errorf("got %d records from %d writers", records, len(last))
 	}
 }
 
@@ -95,7 +103,8 @@ func TestAStalledPipeIsAFailure(t *testing.T) {
 	}
 	reader, _ := os.OpenFile(path, os.O_RDWR, 0)
 	defer reader.Close()
-	log, err := Open(path)
+	log := open(t, path)
+	var err error
 	for err == nil {
 		err = log.Write(Record{Kind: DNS})
 	}
@@ -105,13 +114,147 @@ func TestAStalledPipeIsAFailure(t *testing.T) {
 }
 
 func TestStoredRecordsOpenWhole(t *testing.T) {
-	for _, line := range lines(t, "../../testdata/formats/audit-v1.jsonl") {
+	for _, line := range append(lines(t, "../../testdata/formats/audit-v1.jsonl"), lines(t, "../../testdata/formats/audit-v1-chained.jsonl")...) {
 		var r Record
 		if err := json.Unmarshal(line, &r); err != nil {
 			t.Fatal(err)
 		}
 		if again, _ := json.Marshal(r); !bytes.Equal(again, line) {
 			t.Errorf("stored %s\nread as %s", line, again)
+		}
+	}
+}
+
+// told gives each line of a file in a few words.
+func told(t *testing.T, path string) string {
+	t.Helper()
+	var words []string
+	for _, line := range lines(t, path) {
+		var r Record
+		if err := json.Unmarshal(line, &r); err != nil {
+			t.Fatalf("%v in %q", err, line)
+		}
+		words = append(words, r.Operation)
+	}
+	return strings.Join(words, " ")
+}
+
+func must(t *testing.T, errs ...error) {
+	t.Helper()
+	if err := errors.Join(errs...); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func event(operation string) Record { return Record{Kind: Task, Operation: operation} }
+
+func TestCheckpointsComeOnlyAfterSomethingNew(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		path := filepath.Join(t.TempDir(), "audit.jsonl")
+		log := open(t, path)
+		time.Sleep(time.Minute)
+		must(t, log.Write(event("a")), log.Write(event("b")))
+		time.Sleep(time.Minute)
+		must(t, log.Write(event("c")), log.Close())
+		if got := told(t, path); got != "a b periodic c close" {
+			t.Errorf("the log has %s", got)
+		}
+	})
+}
+
+func TestAStoppedProcessHoldsUpOnlyOneRecord(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		path := filepath.Join(t.TempDir(), "audit.jsonl")
+		stopped, err := openFile(path, os.O_CREATE, Key{})
+		must(t, err, stopped.lock())
+		defer stopped.Close()
+		waiting, err := openFile(path, 0, Key{})
+		must(t, err)
+		defer waiting.Close()
+		first, began := waiting.lock(), time.Now()
+		if second := waiting.lock(); first == nil || second == nil || time.Since(began) > 0 {
+			t.Errorf("got %v, and %v after %v", first, second, time.Since(began))
+		}
+		stopped.unlock()
+		must(t, waiting.lock())
+	})
+}
+
+func TestTheBacklogFavoursWhatWentOut(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "audit.jsonl")
+	log := open(t, path)
+	must(t, log.Write(event("a")), os.Remove(path))
+	refusal := Record{Kind: HTTP, Phase: Done, Verdict: "allow", Reason: rules.AuditUnavailable, Path: strings.Repeat("x", maxText)}
+	const refusals = maxBacklogNoise / maxText
+	for range refusals {
+		_ = log.Write(refusal)
+	}
+	if log.Write(Record{Kind: HTTP, Phase: Done, Verdict: "allow", Operation: "went", Path: refusal.Path}) == nil {
+		t.Fatal("a record that was only kept passed as written")
+	}
+	must(t, os.WriteFile(path, nil, 0o600), log.Check())
+	closed := log.Close()
+	var accounted uint64
+	for _, line := range lines(t, path) {
+		var r Record
+		must(t, json.Unmarshal(line, &r))
+		if accounted += r.Count; r.Reason != "" {
+			accounted++
+		}
+	}
+	if !strings.Contains(told(t, path), " went ") || accounted != refusals || closed == nil {
+		t.Errorf("%d of %d refusals are accounted for, Close = %v, and the log has %v", accounted, refusals, closed, strings.Fields(told(t, path)))
+	}
+}
+
+func TestARecordCannotChooseItsLink(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "audit.jsonl")
+	log := open(t, path)
+	if log.Write(Record{Kind: Checkpoint}) == nil || log.Write(Record{Kind: DNS, Rule: strings.Repeat("x", MaxLine)}) == nil {
+		t.Error("a checkpoint or an overlong record was taken")
+	}
+	must(t, log.Write(Record{Kind: DNS, Link: Link{Prev: "mine", Sig: "mine"}}))
+	if got := lines(t, path)[0]; bytes.Contains(got, []byte("mine")) || !log.chain.key.Wrote(got) {
+		t.Errorf("the file holds %s", got)
+	}
+}
+
+func TestThoseWhoStartAtOnceGetOneKey(t *testing.T) {
+	state := filepath.Join(t.TempDir(), "state")
+	keys := make([]Key, 16)
+	var starting sync.WaitGroup
+	for i := range keys {
+		starting.Go(func() { keys[i], _ = stateKey(state) })
+	}
+	starting.Wait()
+	for _, key := range keys {
+		if !key.IsPrivate() || key.String() != keys[0].String() {
+			t.Fatalf("got %v and %v", keys[0], key)
+		}
+	}
+	if info, err := os.Stat(KeyPath(state)); err != nil || info.Mode() != 0o600 {
+		t.Errorf("the key's file is %v, %v", info, err)
+	}
+	for _, content := range []string{"", keys[0].PublicPEM()} {
+		must(t, os.WriteFile(KeyPath(state), []byte(content), 0o600))
+		if _, err := stateKey(state); err == nil {
+			t.Errorf("%q passed as a private key, or was replaced", content)
+		}
+	}
+}
+
+func BenchmarkCheckAndWrite(b *testing.B) {
+	state := b.TempDir()
+	log, err := Open(Config{Path: filepath.Join(state, "audit.jsonl"), State: state})
+	if err != nil {
+		b.Fatal(err)
+	}
+	defer log.Close()
+	r := Record{Kind: HTTP, Phase: Done, Task: NewID(), Host: "api.test", Port: 443, Method: "GET", Path: "/v1/things", Verdict: "allow", Status: 200}
+	b.ReportAllocs()
+	for b.Loop() {
+		if err := errors.Join(log.Check(), log.Write(r)); err != nil {
+			b.Fatal(err)
 		}
 	}
 }

@@ -1,4 +1,5 @@
-// Package audit writes the log of what sandboxes tried and what came of it.
+// Package audit writes the log of what sandboxes tried and what came of it, as a
+// signed hash chain. Its subpackages read, verify and show logs.
 package audit
 
 import (
@@ -10,8 +11,8 @@ import (
 	"github.com/exeat/exeat/rules"
 )
 
-// formatVersion is the v of every record.
-const formatVersion = 1
+// Version is the v of every record.
+const Version = 1
 
 // A Kind is what a record is about.
 type Kind string
@@ -30,6 +31,14 @@ const (
 	Approval   Kind = "approval"
 	Checkpoint Kind = "checkpoint"
 )
+
+// Kinds lists the names of the kinds.
+func Kinds() (names []string) {
+	for _, kind := range []Kind{DNS, HTTP, TCP, Packet, Lease, Task, Admin, Alert, Approval, Checkpoint} {
+		names = append(names, string(kind))
+	}
+	return names
+}
 
 // A Phase tells apart the two records of a request that can change something.
 type Phase string
@@ -83,6 +92,8 @@ type Record struct {
 	Received int64   `json:"received,omitempty"`
 	MS       float64 `json:"ms,omitempty"`
 	Count    uint64  `json:"count,omitempty"`
+
+	Link
 }
 
 // SetVerdict fills in the fields that come from a verdict.

@@ -65,7 +65,7 @@ func TestRecords(t *testing.T) {
 	same(t, "requests", logged(l, audit.HTTP), "http attempt POST api.test/v1/things allow", "http done POST api.test/v1/things allow TOKEN")
 	var packets uint64
 	for i, r := range l.Records() {
-		if r.Seq != uint64(i+1) || r.Task != "job-7" || r.Agent != "builder" || r.User != "ada" || r.Trace != "t1" || r.Labels["team"] != "web" || !strings.HasPrefix(r.Policy, "sha256:") {
+		if r.Seq <= uint64(i) || r.Task != "job-7" || r.Agent != "builder" || r.User != "ada" || r.Trace != "t1" || r.Labels["team"] != "web" || !strings.HasPrefix(r.Policy, "sha256:") {
 			t.Fatalf("record %d is %+v", i, r)
 		}
 		if r.Kind == audit.Packet {

@@ -41,6 +41,9 @@ type Options struct {
 	// Roots and Nameserver, if set, replace the machine's.
 	Roots      *x509.CertPool
 	Nameserver netip.AddrPort
+	// These are the MaxSize and Private of [audit.Config].
+	AuditMaxSize int64
+	auditPrivate bool
 }
 
 // DefaultState is the state directory of a gateway that is given none.
@@ -106,7 +109,7 @@ func assemble(o Options, leaf func(rules.Host) (*tls.Certificate, error)) (*gate
 		return nil, err
 	}
 	g := &gateway{options: o, added: added, vault: broker.NewVault(o.Vault), tasks: map[string]*task.Task{}}
-	if g.log, err = audit.Open(o.AuditPath()); err != nil {
+	if g.log, err = audit.Open(audit.Config{Path: o.AuditPath(), State: o.State, MaxSize: o.AuditMaxSize, Private: o.auditPrivate}); err != nil {
 		return nil, err
 	}
 	g.proxy = proxy.New(proxy.Config{

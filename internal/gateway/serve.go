@@ -73,6 +73,7 @@ func Serve(ctx context.Context, o ServeOptions) (err error) {
 	if err != nil {
 		return err
 	}
+	o.auditPrivate = true
 	g, err := assemble(o.Options, stored.Leaf)
 	if err != nil {
 		return err

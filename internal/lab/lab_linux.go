@@ -231,7 +231,7 @@ func (l *Lab) Seen() Seen {
 	return seen
 }
 
-// Records reads the default audit log.
+// Records reads the default audit log, without its checkpoints.
 func (l *Lab) Records() []audit.Record {
 	l.t.Helper()
 	var records []audit.Record
@@ -240,7 +240,9 @@ func (l *Lab) Records() []audit.Record {
 		if err := json.Unmarshal([]byte(line), &r); err != nil {
 			l.t.Fatalf("%v in %q", err, line)
 		}
-		records = append(records, r)
+		if r.Kind != audit.Checkpoint {
+			records = append(records, r)
+		}
 	}
 	return records
 }

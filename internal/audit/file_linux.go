@@ -1,0 +1,18 @@
+package audit
+
+import "golang.org/x/sys/unix"
+
+func allocate(fd int, offset, length int64) error {
+	return uninterrupted(func() error { return unix.Fallocate(fd, unix.FALLOC_FL_KEEP_SIZE, offset, length) })
+}
+
+// pin tells other processes, until the file is closed, to leave the log in it.
+// The lock is of another family than flock's, and does not get in its way.
+func (f *file) pin() error {
+	return unix.FcntlFlock(uintptr(f.fd), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_RDLCK, Len: 1})
+}
+
+func (f *file) pinned() bool {
+	lock := unix.Flock_t{Type: unix.F_WRLCK, Len: 1}
+	return unix.FcntlFlock(uintptr(f.fd), unix.F_OFD_GETLK, &lock) == nil && lock.Type != unix.F_UNLCK
+}

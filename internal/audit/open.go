@@ -1,0 +1,104 @@
+package audit
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+)
+
+// Config says where a log is and how it is kept.
+type Config struct {
+	Path string
+	// State is the directory with the key, which is made on first use.
+	State string
+	// MaxSize, unless zero, is the size at which the file is renamed and a new one begun.
+	MaxSize int64
+	// Private says that no sandbox of this process can see Path's directory.
+	// Without it, a log that is not right in State stays in the file that was opened,
+	// as only that one is covered: it is not rotated, and no rename is followed.
+	Private bool
+}
+
+// Open appends to the log, and creates it for its owner alone. The caller must close it.
+func Open(c Config) (*Log, error) {
+	key, err := stateKey(c.State)
+	if err != nil {
+		return nil, err
+	}
+	l := &Log{config: c, chain: chain{key: key, writer: NewID()}, stop: make(chan struct{})}
+	if err := l.open(); err != nil {
+		return nil, fmt.Errorf("cannot open the audit log: %w; give --audit a file in a directory that you can write", err)
+	}
+	if c.MaxSize > 0 && l.home == "" {
+		return nil, errors.Join(fmt.Errorf("the audit log %s cannot be rotated: it must be a plain file, and under exeat run in the state directory; leave out --audit or --audit-max-size", c.Path), l.out.Close())
+	}
+	l.tending.Go(l.tend)
+	return l, nil
+}
+
+func (l *Log) open() error {
+	if info, err := os.Stat(l.config.Path); err == nil && !info.Mode().IsRegular() {
+		opened, err := os.OpenFile(l.config.Path, os.O_WRONLY|os.O_APPEND, 0)
+		l.out = &stream{File: opened}
+		return err
+	}
+	for range maxMoves {
+		f, err := openFile(l.config.Path, os.O_CREATE, l.chain.key)
+		if err != nil {
+			return err
+		}
+		settled, err := l.settle(f)
+		if settled {
+			l.out = f
+			return nil
+		}
+		if err = errors.Join(err, f.Close()); err != nil {
+			return err
+		}
+	}
+	return fmt.Errorf("%s keeps being renamed", l.config.Path)
+}
+
+// settle decides whether the log may leave f. It reports false if f was rotated
+// away meanwhile: a sandbox would then have another file covered than ours.
+func (l *Log) settle(f *file) (bool, error) {
+	info, err := f.Stat()
+	if err != nil {
+		return false, err
+	}
+	if isStandard(info) {
+		return true, nil
+	}
+	path, err := filepath.EvalSymlinks(l.config.Path)
+	if err != nil {
+		return false, nil // the log is between two files
+	}
+	if path, err = filepath.Abs(path); err != nil {
+		return false, err
+	}
+	// Not below State, where sandboxes keep their homes.
+	if l.config.Private || isSame(l.config.State, filepath.Dir(path)) {
+		l.home = path
+		return true, nil
+	}
+	if err := f.lock(); err != nil {
+		return false, err
+	}
+	defer f.unlock()
+	err = f.pin()
+	return err == nil && f.isAt(path), err
+}
+
+// isStandard is true where /dev/stdout leads to a file, whose name is the shell's business.
+func isStandard(info os.FileInfo) bool {
+	stdout, _ := os.Stdout.Stat()
+	stderr, _ := os.Stderr.Stat()
+	return os.SameFile(info, stdout) || os.SameFile(info, stderr)
+}
+
+func isSame(a, b string) bool {
+	one, _ := os.Stat(a)
+	other, _ := os.Stat(b)
+	return os.SameFile(one, other)
+}
