@@ -1,0 +1,48 @@
+package read
+
+import (
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/exeat/exeat/internal/audit"
+)
+
+// A Filter picks the records that have one of the values of each list that is
+// not empty. It picks checkpoints only if Kinds names them.
+type Filter struct {
+	Tasks, Kinds, Verdicts, Reasons, Services []string
+	// Hosts are names, *.name for all below one, or addresses.
+	Hosts []string
+	Since time.Time
+}
+
+// Match reports whether f picks r.
+func (f Filter) Match(r audit.Record) bool {
+	among := func(list []string, value string) bool { return len(list) == 0 || slices.Contains(list, value) }
+	return (r.Kind != audit.Checkpoint || len(f.Kinds) > 0) && among(f.Kinds, string(r.Kind)) &&
+		among(f.Tasks, r.Task) && among(f.Verdicts, r.Verdict) && among(f.Reasons, string(r.Reason)) &&
+		among(f.Services, r.Service) && !r.Time.Before(f.Since) &&
+		(len(f.Hosts) == 0 || slices.ContainsFunc(f.Hosts, func(host string) bool { return isHost(r, strings.ToLower(host)) }))
+}
+
+func isHost(r audit.Record, host string) bool {
+	if strings.HasPrefix(host, "*.") {
+		return strings.HasSuffix(r.Host, host[1:])
+	}
+	return r.Host == host || r.Address == host
+}
+
+// ParseSince takes a duration before now, a time, or a date in UTC.
+func ParseSince(text string, now time.Time) (time.Time, error) {
+	if ago, err := time.ParseDuration(text); err == nil && ago >= 0 {
+		return now.Add(-ago), nil
+	}
+	for _, layout := range []string{time.RFC3339, time.DateOnly} {
+		if at, err := time.Parse(layout, text); err == nil {
+			return at, nil
+		}
+	}
+	return time.Time{}, errors.New("write a duration such as 90s or 2h, a date such as 2026-01-31, or a time such as 2026-01-31T08:00:00Z")
+}

@@ -1,0 +1,102 @@
+package read
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"iter"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/exeat/exeat/internal/audit"
+)
+
+const pollEvery = 100 * time.Millisecond
+
+// firstBytes of a file hold a writer, a number and a time, and so tell it from any other.
+const firstBytes = 96
+
+// Follow yields the lines of a log, and then those that are added, across
+// rotation and truncation, until ctx ends. It calls caughtUp each time that it has
+// yielded all there is. A pipe or a gzipped file is read to its end.
+func Follow(ctx context.Context, path string, caughtUp func()) iter.Seq2[Line, error] {
+	return func(yield func(Line, error) bool) {
+		s, err := open(path)
+		if err != nil {
+			yield(Line{}, err)
+			return
+		}
+		f := follower{scanner: s, path: path}
+		if resolved, err := filepath.EvalSymlinks(path); err == nil {
+			f.path = resolved // as it is for the writers
+		}
+		defer func() { _ = f.file.Close() }()
+		if info, err := s.file.Stat(); err != nil || !info.Mode().IsRegular() || s.zipped {
+			caughtUp()
+			_ = s.drain(yield) && s.finish(yield)
+			return
+		}
+		for f.rewind(); f.drain(yield); f.rewind() {
+			// Once more after the rename is seen, for a line that was under way.
+			if next := f.successor(); next != nil {
+				more := f.drain(yield) && f.finish(yield)
+				_ = f.file.Close()
+				if f.scanner, f.first = next, nil; !more {
+					return
+				}
+				continue
+			}
+			caughtUp()
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(pollEvery):
+			}
+		}
+	}
+}
+
+type follower struct {
+	*scanner
+	path  string
+	first []byte
+}
+
+// rewind starts again in a file that was truncated, even if it has grown since.
+func (f *follower) rewind() {
+	first := make([]byte, firstBytes)
+	n, _ := f.file.ReadAt(first, 0)
+	info, err := f.file.Stat()
+	if err == nil && info.Size() < f.offset || !bytes.HasPrefix(first[:n], f.first) {
+		_, _ = f.file.Seek(0, io.SeekStart)
+		f.input.Reset(f.file)
+		f.offset, f.place.Number, f.line = 0, 0, nil
+	}
+	f.first = first[:n]
+}
+
+// successor opens the file that comes after ours, which may be a rotated one by now.
+func (f *follower) successor() *scanner {
+	ours, _ := f.file.Stat()
+	isOurs := func(path string) bool {
+		info, _ := os.Stat(path)
+		return os.SameFile(info, ours)
+	}
+	// Writers stay in a renamed file until they can use the new one.
+	if info, err := os.Stat(f.path); err != nil || os.SameFile(info, ours) || !info.Mode().IsRegular() || info.Size() == 0 {
+		return nil
+	}
+	// Opened before the listing, so that no rotation falls between the two.
+	next, err := open(f.path)
+	if err != nil {
+		return nil
+	}
+	rotated := audit.Rotated(f.path)
+	if i := slices.IndexFunc(rotated, isOurs); i >= 0 && i+1 < len(rotated) {
+		_ = next.file.Close()
+		next, _ = open(rotated[i+1])
+	}
+	return next
+}

@@ -1,0 +1,156 @@
+// Package read streams the lines of audit logs, in flat memory. A log may be
+// hostile, and its records come as they are: pass them through package show or
+// package plain before a person sees them.
+package read
+
+import (
+	"bufio"
+	"bytes"
+	"compress/gzip"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"os"
+
+	"github.com/exeat/exeat/internal/audit"
+	"github.com/exeat/exeat/internal/plain"
+)
+
+// maxShown bounds a name or a cause in a message.
+const maxShown = 1024
+
+// A Place is where a line is.
+type Place struct {
+	File   string `json:"file"`
+	Number int    `json:"line"`
+}
+
+// String gives file:line, safe to show.
+func (p Place) String() string { return fmt.Sprintf("%s:%d", plain.Text(p.File, maxShown), p.Number) }
+
+// A Line holds a record, unless it has Damage.
+type Line struct {
+	Place
+	// Bytes lacks the newline, and is valid until the next line is read.
+	Bytes  []byte
+	Record audit.Record
+	// Damage says why the line is no record. It is safe to show.
+	Damage error
+}
+
+// ErrTorn is the damage of a line that a crash or a full disk cut short.
+var ErrTorn = errors.New("the line was left unfinished, as by a crash or a full disk")
+
+// Lines yields each line of the files in turn, plain or gzipped. An error ends it.
+func Lines(paths ...string) iter.Seq2[Line, error] {
+	return func(yield func(Line, error) bool) {
+		for _, path := range paths {
+			if !readFile(path, yield) {
+				return
+			}
+		}
+	}
+}
+
+func readFile(path string, yield func(Line, error) bool) bool {
+	s, err := open(path)
+	if err != nil {
+		yield(Line{}, err)
+		return false
+	}
+	defer s.file.Close()
+	return s.drain(yield) && s.finish(yield)
+}
+
+// A scanner splits one file into lines. It can go on after the end of the file.
+type scanner struct {
+	file   *os.File
+	input  *bufio.Reader
+	zipped bool
+	place  Place
+	offset int64
+	line   []byte // so far, and no more than a byte too long
+}
+
+func open(path string) (*scanner, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the audit log: %w", err)
+	}
+	s := &scanner{file: file, input: bufio.NewReaderSize(file, 64<<10), place: Place{File: path}}
+	if magic, _ := s.input.Peek(2); string(magic) == "\x1f\x8b" {
+		unzipped, err := gzip.NewReader(s.input)
+		if err != nil {
+			return nil, errors.Join(s.failure(err), file.Close())
+		}
+		s.input, s.zipped = bufio.NewReaderSize(unzipped, 64<<10), true
+	}
+	return s, nil
+}
+
+func (s *scanner) failure(err error) error {
+	return fmt.Errorf("%s: cannot be read: %w", Place{s.place.File, s.place.Number + 1}, err)
+}
+
+// drain yields the whole lines that there are, and reports whether to go on.
+func (s *scanner) drain(yield func(Line, error) bool) bool {
+	for {
+		piece, err := s.input.ReadSlice('\n')
+		s.offset += int64(len(piece))
+		piece = bytes.TrimSuffix(piece, []byte("\n"))
+		s.line = append(s.line, piece[:min(len(piece), audit.MaxLine+1-len(s.line))]...)
+		switch {
+		case err == nil:
+			if !yield(s.take(), nil) {
+				return false
+			}
+		case errors.Is(err, io.EOF):
+			return true
+		case !errors.Is(err, bufio.ErrBufferFull):
+			yield(Line{}, s.failure(err))
+			return false
+		}
+	}
+}
+
+// finish yields a last line that has no newline.
+func (s *scanner) finish(yield func(Line, error) bool) bool {
+	if len(s.line) == 0 {
+		return true
+	}
+	line := s.take()
+	if line.Damage != nil && len(line.Bytes) <= audit.MaxLine && !json.Valid(line.Bytes) {
+		line.Damage = ErrTorn
+	}
+	return yield(line, nil)
+}
+
+func (s *scanner) take() Line {
+	s.place.Number++
+	line := Line{Place: s.place, Bytes: s.line}
+	line.Record, line.Damage = parse(s.line)
+	s.line = s.line[:0]
+	return line
+}
+
+func parse(line []byte) (audit.Record, error) {
+	if len(line) > audit.MaxLine {
+		return audit.Record{}, errors.New("the line is longer than any record")
+	}
+	if bytes.HasSuffix(line, []byte(audit.TornMark)) {
+		return audit.Record{}, ErrTorn
+	}
+	var r audit.Record
+	if err := json.Unmarshal(line, &r); err != nil {
+		return audit.Record{}, errors.New("the line is not a record: " + plain.Text(err.Error(), maxShown))
+	}
+	if r.V > audit.Version {
+		return audit.Record{}, fmt.Errorf("the line is of format %d; read it with a later Exeat", r.V)
+	}
+	if r.Time = r.Time.UTC(); r.V != audit.Version || r.Kind == "" || r.Time.Year() < 1 || r.Time.Year() > 9999 {
+		return audit.Record{}, errors.New("the line is not a record: its v, kind or time is missing or wrong")
+	}
+	return r, nil
+}

@@ -1,0 +1,131 @@
+// Package show renders audit logs for people and programs. A log may be
+// hostile, so nothing from it is written but as printable text.
+package show
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf16"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/exeat/exeat/internal/audit"
+	"github.com/exeat/exeat/internal/plain"
+)
+
+// maxField is more than the log keeps of any text.
+const maxField = 4096
+
+// Colours, as SGR parameters.
+const (
+	faint  = "2"
+	red    = "31"
+	green  = "32"
+	yellow = "33"
+)
+
+// JSON writes value as one line. Whatever a terminal could act on or hide is
+// escaped, which encoding/json does only for some of it.
+func JSON[T any](w io.Writer, value T) error {
+	data, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	var out strings.Builder
+	for _, r := range string(data) {
+		if unicode.IsPrint(r) {
+			out.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&out, `\u%04x`, unit)
+		}
+	}
+	_, err = fmt.Fprintln(w, out.String())
+	return err
+}
+
+// Text gives a record as one line, without a newline.
+func Text(r audit.Record, colour bool) string {
+	var words []string
+	add := func(shade string, width int, text string) {
+		if text = fmt.Sprintf("%-*s", width, plain.Text(text, maxField)); text == "" {
+			return
+		}
+		if colour && shade != "" {
+			text = "\x1b[" + shade + "m" + text + "\x1b[0m"
+		}
+		words = append(words, text)
+	}
+	add(faint, 0, r.Time.UTC().Format("2006-01-02T15:04:05.000Z"))
+	add(faint, 0, cmp.Or(r.Task, "-"))
+	add("", 6, string(r.Kind))
+	add(shadeOf(r), 5, cmp.Or(r.Verdict, "-"))
+	add("", 0, r.Method)
+	add("", 0, r.Operation)
+	add("", 0, target(r))
+	add(shadeOf(r), 0, string(r.Reason))
+	if r.Phase == audit.Attempt {
+		add(faint, 0, string(r.Phase))
+	}
+	for _, detail := range details(r) {
+		if detail.value != "" {
+			add(faint, 0, detail.name+"="+detail.value)
+		}
+	}
+	if r.Message != "" {
+		add("", 0, "("+r.Message+")")
+	}
+	return strings.Join(words, " ")
+}
+
+func shadeOf(r audit.Record) string {
+	switch {
+	case r.Verdict == "deny" || r.Kind == audit.Alert:
+		return red
+	case r.Verdict == "allow" && r.Reason == "":
+		return green
+	}
+	return yellow
+}
+
+func target(r audit.Record) string {
+	host := cmp.Or(r.Host, r.Address)
+	usual := r.Protocol == "https" && r.Port == 443 || r.Protocol == "http" && r.Port == 80
+	if r.Port != 0 && !usual {
+		host = net.JoinHostPort(host, strconv.Itoa(int(r.Port)))
+	}
+	if r.Protocol != "" {
+		host = r.Protocol + "://" + host
+	}
+	return host + r.Path
+}
+
+type detail struct{ name, value string }
+
+func details(r audit.Record) []detail {
+	return []detail{
+		{"status", unlessZero(r.Status, strconv.Itoa(r.Status))},
+		{"sent", unlessZero(r.Sent, size(r.Sent))},
+		{"received", unlessZero(r.Received, size(r.Received))},
+		{"ms", unlessZero(r.MS, strconv.FormatFloat(r.MS, 'f', 1, 64))},
+		{"count", unlessZero(r.Count, strconv.FormatUint(r.Count, 10))},
+		{"service", r.Service}, {"credential", r.Credential},
+		{"approval", r.Approval}, {"approver", r.Approver}, {"by", r.By},
+	}
+}
+
+func unlessZero[T comparable](value T, text string) string {
+	if value == *new(T) {
+		return ""
+	}
+	return text
+}
+
+func size(n int64) string { return strings.ReplaceAll(humanize.Bytes(uint64(max(n, 0))), " ", "") }

@@ -1,0 +1,45 @@
+package show
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/exeat/exeat/internal/audit/verify"
+)
+
+// Report gives all that a check found but its fault.
+func Report(r verify.Report) string {
+	var out strings.Builder
+	line := func(name, text string) { fmt.Fprintf(&out, "%-9s %s\n", name, text) }
+	for _, key := range r.Keys {
+		line("trusted", key)
+	}
+	line("files", fmt.Sprint(r.Files))
+	line("records", fmt.Sprint(r.Records))
+	switch unsigned := fmt.Sprintf("%d not covered by a signature", r.Unsigned); {
+	case r.Unsigned > 0 && r.Intact && r.MACs:
+		line("unsigned", unsigned+" yet; their MACs are right")
+	case r.Unsigned > 0:
+		line("unsigned", unsigned+"; nothing vouches for them")
+	default:
+		line("unsigned", unsigned)
+	}
+	if r.Intact {
+		line("signed", fmt.Sprintf("%d, by %d checkpoints", r.Records-r.Unsigned, r.Checkpoints))
+		line("writers", fmt.Sprint(r.Writers))
+		if r.Open > 0 {
+			line("open", fmt.Sprintf("%d not closed: still running, killed, gone on in a later file, or cut off", r.Open))
+		}
+		line("head", r.Head)
+	}
+	for _, note := range r.Notes {
+		line("note", note.String())
+	}
+	if r.MoreNotes > 0 {
+		line("note", fmt.Sprintf("and %d more", r.MoreNotes))
+	}
+	if r.Intact {
+		out.WriteString("intact\n")
+	}
+	return out.String()
+}

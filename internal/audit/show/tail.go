@@ -1,0 +1,105 @@
+package show
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+
+	"github.com/exeat/exeat/internal/audit"
+	"github.com/exeat/exeat/internal/audit/read"
+)
+
+// maxComplaints are made about damaged lines. The rest are only counted.
+const maxComplaints = 100
+
+// A Selection says which records are wanted, and who hears of lines that are none.
+type Selection struct {
+	read.Filter
+	// Complain is given text that is safe to show.
+	Complain func(string)
+}
+
+// each passes over damage, and fails for it at the end. A torn line is no failure.
+func (s Selection) each(lines iter.Seq2[read.Line, error], use func(audit.Record) error) error {
+	complaints, damaged := 0, 0
+	for line, err := range lines {
+		switch {
+		case err != nil:
+			return err
+		case line.Damage != nil:
+			if !errors.Is(line.Damage, read.ErrTorn) {
+				damaged++
+			}
+			if complaints++; complaints <= maxComplaints && s.Complain != nil {
+				s.Complain(fmt.Sprintf("%s: %v", line.Place, line.Damage))
+			}
+		case s.Match(line.Record):
+			if err := use(line.Record); err != nil {
+				return err
+			}
+		}
+	}
+	if damaged > 0 {
+		return Damaged(damaged)
+	}
+	return nil
+}
+
+// Damaged is the error of a log that was read but for so many lines.
+type Damaged int
+
+func (d Damaged) Error() string { return fmt.Sprintf("damaged lines left out: %d", int(d)) }
+
+// A Tail prints the end of a log.
+type Tail struct {
+	Selection
+	// Last is how many of the records that are there already are printed; all if negative.
+	Last                 int
+	Follow, JSON, Colour bool
+}
+
+// Print returns at the end of the log or, with Follow, of ctx.
+func (t Tail) Print(ctx context.Context, w io.Writer, path string) error {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	// The buffer keeps the first error of any write, for Flush to return.
+	out := bufio.NewWriter(w)
+	write := func(r audit.Record) (err error) {
+		if t.JSON {
+			return JSON(out, r)
+		}
+		_, err = fmt.Fprintln(out, Text(r, t.Colour))
+		return err
+	}
+	var kept []audit.Record
+	live := t.Last < 0
+	caughtUp := func() {
+		for _, r := range kept {
+			_ = write(r)
+		}
+		if kept, live = nil, true; out.Flush() != nil {
+			stop()
+		}
+	}
+	lines := read.Lines(path)
+	if t.Follow {
+		lines = read.Follow(ctx, path, caughtUp)
+	}
+	err := t.each(lines, func(r audit.Record) error {
+		if live {
+			return write(r)
+		}
+		if kept = append(kept, r); len(kept) > t.Last {
+			kept = kept[1:]
+		}
+		return nil
+	})
+	caughtUp()
+	if failed := out.Flush(); failed != nil {
+		return failed
+	}
+	return err
+}

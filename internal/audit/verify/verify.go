@@ -1,0 +1,120 @@
+// Package verify checks that audit logs are as their writers left them.
+package verify
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/exeat/exeat/internal/audit"
+	"github.com/exeat/exeat/internal/audit/read"
+)
+
+// maxNotes are kept in a report. The rest are only counted.
+const maxNotes = 20
+
+// Options say what to trust.
+type Options struct {
+	// Keys may have signed. If all are private, each record's MAC is checked too.
+	Keys []audit.Key
+	// Head, if set, is the hash of a line that must be there.
+	Head string
+	// AllowUnsigned passes records that nothing vouches for.
+	AllowUnsigned bool
+}
+
+// A Finding is something to say about a line.
+type Finding struct {
+	read.Place
+	Cause string `json:"cause"` // safe to show
+}
+
+func (f *Finding) String() string { return f.Place.String() + ": " + f.Cause }
+
+func found(at read.Place, format string, args ...any) *Finding {
+	return &Finding{at, fmt.Sprintf(format, args...)}
+}
+
+// A Report is what came of a check. Past a Fault, lines are only counted, as unsigned.
+type Report struct {
+	Intact bool     `json:"intact"`
+	Fault  *Finding `json:"fault,omitempty"`
+	Keys   []string `json:"keys"`
+	// MACs says that every record was checked by itself, signed or not.
+	MACs  bool `json:"macs"`
+	Files int  `json:"files"`
+	// Records does not count checkpoints.
+	Records     int `json:"records"`
+	Unsigned    int `json:"unsigned"`
+	Checkpoints int `json:"checkpoints"`
+	Writers     int `json:"writers"`
+	// Open writers have no last checkpoint here: they still run, were killed, or go on in a later file.
+	Open int `json:"open"`
+	// Continued writers began in a file that was not given.
+	Continued int `json:"continued"`
+	Torn      int `json:"torn"`
+	// Lost is how many records their writers say that they could not write.
+	Lost      uint64    `json:"lost"`
+	Head      string    `json:"head,omitempty"`
+	Notes     []Finding `json:"notes,omitempty"`
+	MoreNotes int       `json:"more_notes,omitempty"`
+}
+
+func (r *Report) note(f *Finding) {
+	if len(r.Notes) < maxNotes {
+		r.Notes = append(r.Notes, *f)
+	} else {
+		r.MoreNotes++
+	}
+}
+
+// Files checks the files of a log, given in any order. An error says that they
+// could not be checked.
+func Files(paths []string, o Options) (Report, error) {
+	if len(paths) == 0 || len(o.Keys) == 0 {
+		return Report{}, errors.New("there is no file to verify, or no key to trust")
+	}
+	paths, err := oldestFirst(paths)
+	if err != nil {
+		return Report{}, err
+	}
+	c := checker{options: o, writers: map[string]*writer{}, end: read.Place{File: paths[0], Number: 1}}
+	c.Files, c.MACs = len(paths), true
+	for _, key := range o.Keys {
+		c.Keys, c.MACs = append(c.Keys, key.String()), c.MACs && key.IsPrivate()
+	}
+	for line, err := range read.Lines(paths...) {
+		if err != nil {
+			return Report{}, err
+		}
+		c.add(line)
+	}
+	c.conclude()
+	return c.Report, nil
+}
+
+// oldestFirst goes by each file's first record. A forged time can only make the check fail.
+func oldestFirst(paths []string) ([]string, error) {
+	if len(paths) == 1 {
+		return paths, nil // which may be a pipe, to be read only once
+	}
+	began, byHash := map[string]time.Time{}, map[string]string{}
+	for _, path := range paths {
+		for line, err := range read.Lines(path) {
+			if err != nil {
+				return nil, err
+			}
+			if line.Damage != nil {
+				continue
+			}
+			hash := audit.Hash(line.Bytes)
+			if other, ok := byHash[hash]; ok {
+				return nil, fmt.Errorf("%s starts with the same record as %q; give each file once", line.Place, other)
+			}
+			began[path], byHash[hash] = line.Record.Time, path
+			break
+		}
+	}
+	return slices.SortedStableFunc(slices.Values(paths), func(a, b string) int { return began[a].Compare(began[b]) }), nil
+}
