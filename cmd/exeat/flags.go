@@ -70,6 +70,7 @@ func addState(cmd *cobra.Command, state *string) {
 
 func addGateway(cmd *cobra.Command, o *gateway.Options) {
 	cmd.Flags().StringVar(&o.Audit, "audit", "", "append records to `FILE` (default audit.jsonl in the state directory)")
+	addAuditMaxSize(cmd, &o.AuditMaxSize)
 	addState(cmd, &o.State)
 	addPublicNets(cmd, &o.PublicNets)
 	// Not parsed as a flag, since a flag's error would quote the password.

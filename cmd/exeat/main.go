@@ -63,7 +63,7 @@ A flag that shows a variable in brackets can be set by that variable too.`,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return applyVariables(cmd.Flags()) },
 	}
 	root.SetVersionTemplate("exeat {{.Version}}\n")
-	root.AddCommand(newRun(), newServe(), newTask(), newCA(), newCheck(), newExplain(), newInit(), newPresets(), newDemo(), newVersion())
+	root.AddCommand(newRun(), newServe(), newTask(), newCA(), newAudit(), newCheck(), newExplain(), newInit(), newPresets(), newDemo(), newVersion())
 	return root
 }
 

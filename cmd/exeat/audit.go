@@ -1,0 +1,240 @@
+package main
+
+import (
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io/fs"
+	"math"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/exeat/exeat/internal/audit"
+	"github.com/exeat/exeat/internal/audit/read"
+	"github.com/exeat/exeat/internal/audit/show"
+	"github.com/exeat/exeat/internal/audit/verify"
+	"github.com/exeat/exeat/internal/gateway"
+)
+
+func newAudit() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "audit",
+		Short: "Read and verify the audit log",
+		Args:  cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			return errors.New("audit needs one of tail, summary, verify and key")
+		},
+	}
+	cmd.AddCommand(newAuditTail(), newAuditSummary(), newAuditVerify(), newAuditKey())
+	return cmd
+}
+
+func addAuditMaxSize(cmd *cobra.Command, size *int64) {
+	cmd.Flags().Func("audit-max-size", "rename the audit log when it reaches `SIZE`, such as 100MB, and go on in a new file (default never)", func(text string) error {
+		n, err := humanize.ParseBytes(text)
+		if err != nil || n > math.MaxInt64 || n != 0 && n < 4000 {
+			return errors.New("write a size of 4KB or more, such as 100MB, or 0 for never")
+		}
+		*size = int64(n)
+		return nil
+	})
+}
+
+// auditFlags are those of every command that reads a log.
+type auditFlags struct {
+	gateway.Options
+	asJSON bool
+}
+
+func (f *auditFlags) addTo(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&f.Audit, "audit", "", "read `FILE` if none is named (default audit.jsonl in the state directory)")
+	addState(cmd, &f.State)
+	withVariables(cmd)
+	addJSON(cmd, &f.asJSON)
+}
+
+func (f *auditFlags) files(named []string) []string {
+	if len(named) == 0 {
+		return []string{f.AuditPath()}
+	}
+	return named
+}
+
+func addSelection(cmd *cobra.Command, s *show.Selection) {
+	s.Complain = printNotice
+	flags := cmd.Flags()
+	flags.StringSliceVar(&s.Tasks, "task", nil, "only records of the task `ID`; repeatable")
+	flags.Func("kind", "only records of `KIND`, such as http or dns; repeatable", among(&s.Kinds, audit.Kinds()))
+	flags.Func("verdict", "only records with `VERDICT`: allow, ask or deny; repeatable", among(&s.Verdicts, []string{"allow", "ask", "deny"}))
+	flags.StringSliceVar(&s.Reasons, "reason", nil, "only records with `REASON`, such as host_not_allowed; repeatable")
+	flags.StringSliceVar(&s.Hosts, "host", nil, "only records of `HOST`: a name, *.name or an address; repeatable")
+	flags.StringSliceVar(&s.Services, "service", nil, "only records of the service `NAME`; repeatable")
+	flags.Func("since", "only records from `WHEN` on: a duration such as 2h, a date, or a time", func(text string) (err error) {
+		s.Since, err = read.ParseSince(text, time.Now())
+		return err
+	})
+}
+
+// among refuses a misspelt word, which would show an empty log.
+func among(into *[]string, known []string) func(string) error {
+	return func(list string) error {
+		for word := range strings.SplitSeq(list, ",") {
+			if !slices.Contains(known, word) {
+				return errors.New("write one of " + strings.Join(known, ", "))
+			}
+			*into = append(*into, word)
+		}
+		return nil
+	}
+}
+
+func newAuditTail() *cobra.Command {
+	var f auditFlags
+	var tail show.Tail
+	var all bool
+	cmd := &cobra.Command{
+		Use:   "tail [FILE]",
+		Short: "Print the latest records, and follow the log",
+		Example: `  exeat audit tail -f --verdict deny
+  exeat audit tail --all --task job-7 --json`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: action(func(cmd *cobra.Command, args []string) error {
+			if tail.Last < 0 {
+				return usageError{errors.New("-n cannot be negative; for every record, pass --all")}
+			}
+			if all || !tail.Since.IsZero() && !cmd.Flags().Changed("lines") {
+				tail.Last = -1
+			}
+			tail.JSON = f.asJSON
+			tail.Colour = term.IsTerminal(int(os.Stdout.Fd())) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
+			return tail.Print(cmd.Context(), os.Stdout, f.files(args)[0])
+		}),
+	}
+	f.addTo(cmd)
+	addSelection(cmd, &tail.Selection)
+	cmd.Flags().IntVarP(&tail.Last, "lines", "n", 20, "print the last `N` records that match; with --since, all of them")
+	cmd.Flags().BoolVar(&all, "all", false, "print every record that matches")
+	cmd.Flags().BoolVarP(&tail.Follow, "follow", "f", false, "go on with new records, across rotation")
+	cmd.MarkFlagsMutuallyExclusive("lines", "all")
+	return cmd
+}
+
+func newAuditSummary() *cobra.Command {
+	var f auditFlags
+	var of show.Selection
+	var top uint16
+	cmd := &cobra.Command{
+		Use:     "summary [FILE...]",
+		Short:   "Sum up records by kind, verdict, reason, service, host and task",
+		Example: "  exeat audit summary --since 24h",
+		RunE: action(func(_ *cobra.Command, args []string) error {
+			summary, err := show.Summarize(f.files(args), of)
+			if err != nil && !errors.As(err, new(show.Damaged)) {
+				return err
+			}
+			if f.asJSON {
+				return errors.Join(show.JSON(os.Stdout, summary), err)
+			}
+			return errors.Join(summary.Print(os.Stdout, int(top)), err)
+		}),
+	}
+	f.addTo(cmd)
+	addSelection(cmd, &of)
+	cmd.Flags().Uint16Var(&top, "top", 10, "print `N` rows of each table; JSON has them all")
+	return cmd
+}
+
+func newAuditVerify() *cobra.Command {
+	var f auditFlags
+	var o verify.Options
+	var keys []string
+	cmd := &cobra.Command{
+		Use:   "verify [FILE...]",
+		Short: "Check that a log is as it was written, or name the first bad line",
+		Long: `Verify checks the hash chains and signatures of a log. It takes rotated files in
+any order, plain or gzipped. Lines cut off the end show only against the head
+that an earlier verify printed, so keep that elsewhere.`,
+		Example: `  exeat audit verify
+  exeat audit verify --key audit.pub --head "$(cat head)" audit.jsonl*`,
+		RunE: action(func(_ *cobra.Command, args []string) (err error) {
+			if o.Keys, err = trustedKeys(keys, f.State); err != nil {
+				return err
+			}
+			report, err := verify.Files(f.files(args), o)
+			if err != nil {
+				return err
+			}
+			if f.asJSON {
+				err = show.JSON(os.Stdout, report)
+			} else {
+				_, err = fmt.Print(show.Report(report))
+			}
+			if err != nil || report.Intact {
+				return err
+			}
+			fmt.Fprintln(os.Stderr, report.Fault)
+			return exit(statusNo)
+		}),
+	}
+	f.addTo(cmd)
+	cmd.Flags().StringArrayVar(&keys, "key", nil, "trust the key in `FILE`, and not the state directory's; repeatable")
+	cmd.Flags().BoolVar(&o.AllowUnsigned, "allow-unsigned", false, "with --key, pass records that no signature covers, which anyone could have written")
+	cmd.Flags().Func("head", "demand the line with `HASH`, which an earlier verify printed", func(text string) error {
+		if hash, err := hex.DecodeString(text); err != nil || len(hash) != 32 {
+			return errors.New("write the 64 hex digits that verify printed as the head")
+		}
+		o.Head = strings.ToLower(text)
+		return nil
+	})
+	return cmd
+}
+
+// trustedKeys reads the named keys, or else the state directory's.
+func trustedKeys(paths []string, state string) (keys []audit.Key, err error) {
+	if len(paths) == 0 {
+		key, err := audit.ReadKey(audit.KeyPath(state))
+		if errors.Is(err, fs.ErrNotExist) {
+			err = fmt.Errorf("%s has no audit key, which the first exeat run or serve makes; pass the gateway's --state, or give verify its --key", state)
+		}
+		return []audit.Key{key}, err
+	}
+	for _, path := range paths {
+		key, err := audit.ReadKey(path)
+		if err != nil {
+			return nil, fmt.Errorf("--key: %w; give it what exeat audit key prints", err)
+		}
+		keys = append(keys, key)
+	}
+	return keys, nil
+}
+
+func newAuditKey() *cobra.Command {
+	var f auditFlags
+	cmd := &cobra.Command{
+		Use:     "key",
+		Short:   "Print the public key that verifies the log",
+		Example: "  exeat audit key >audit.pub",
+		Args:    cobra.NoArgs,
+		RunE: action(func(*cobra.Command, []string) error {
+			keys, err := trustedKeys(nil, f.State)
+			if err != nil {
+				return err
+			}
+			if f.asJSON {
+				return printJSON(map[string]string{"key": keys[0].String(), "pem": keys[0].PublicPEM()})
+			}
+			_, err = fmt.Print(keys[0].PublicPEM())
+			return err
+		}),
+	}
+	addState(cmd, &f.State)
+	withVariables(cmd)
+	addJSON(cmd, &f.asJSON)
+	return cmd
+}
