@@ -78,6 +78,14 @@ func (l *Log) Check() error {
 	return l.turn(func() error { return l.out.spare() })
 }
 
+// Pause keeps records waiting while during runs. A process must stop itself only
+// in there: stopped with the file's lock, it would close every gateway that shares the file.
+func (l *Log) Pause(during func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	during()
+}
+
 // turn calls do with the output to itself, and with all that was owed written.
 func (l *Log) turn(do func() error) error {
 	if l.closed {

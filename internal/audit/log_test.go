@@ -180,6 +180,26 @@ func TestAStoppedProcessHoldsUpOnlyOneRecord(t *testing.T) {
 	})
 }
 
+func TestAPausedLogLeavesTheFileToOthers(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "audit.jsonl")
+	log := open(t, path)
+	other, err := os.Open(path)
+	must(t, err)
+	defer other.Close()
+	var writing sync.WaitGroup
+	defer writing.Wait()
+	for range 500 {
+		writing.Go(func() { _ = log.Write(event("a")) })
+		writing.Go(func() {
+			log.Pause(func() {
+				if err := errors.Join(syscall.Flock(int(other.Fd()), syscall.LOCK_EX|syscall.LOCK_NB), syscall.Flock(int(other.Fd()), syscall.LOCK_UN)); err != nil {
+					t.Error(err)
+				}
+			})
+		})
+	}
+}
+
 func TestTheBacklogFavoursWhatWentOut(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "audit.jsonl")
 	log := open(t, path)
