@@ -1,4 +1,5 @@
-// Package audit writes the log of what sandboxes tried and what came of it.
+// Package audit writes the log of what sandboxes tried and what came of it, as a
+// signed hash chain. Its subpackages read, verify and show logs.
 package audit
 
 import (
@@ -10,8 +11,8 @@ import (
 	"github.com/exeat/exeat/rules"
 )
 
-// formatVersion is the v of every record.
-const formatVersion = 1
+// Version is the v of every record.
+const Version = 1
 
 // A Kind is what a record is about.
 type Kind string
@@ -26,7 +27,18 @@ const (
 	Task   Kind = "task"
 	Admin  Kind = "admin"
 	Alert  Kind = "alert"
+
+	Approval   Kind = "approval"
+	Checkpoint Kind = "checkpoint"
 )
+
+// Kinds lists the names of the kinds.
+func Kinds() (names []string) {
+	for _, kind := range []Kind{DNS, HTTP, TCP, Packet, Lease, Task, Admin, Alert, Approval, Checkpoint} {
+		names = append(names, string(kind))
+	}
+	return names
+}
 
 // A Phase tells apart the two records of a request that can change something.
 type Phase string
@@ -71,11 +83,17 @@ type Record struct {
 	Rule       string       `json:"rule,omitempty"`
 	Credential string       `json:"credential,omitempty"`
 
+	Approval string `json:"approval,omitempty"` // an approval's id
+	Approver string `json:"approver,omitempty"`
+	By       string `json:"by,omitempty"` // who gave an admin order
+
 	Status   int     `json:"status,omitempty"`
 	Sent     int64   `json:"sent,omitempty"`
 	Received int64   `json:"received,omitempty"`
 	MS       float64 `json:"ms,omitempty"`
 	Count    uint64  `json:"count,omitempty"`
+
+	Link
 }
 
 // SetVerdict fills in the fields that come from a verdict.
@@ -95,6 +113,7 @@ const (
 func (r Record) Printable() Record {
 	r.Host, r.Method = plain.Text(r.Host, maxWord), plain.Text(r.Method, maxWord)
 	r.Operation = plain.Text(r.Operation, maxWord)
+	r.Approver, r.By = plain.Text(r.Approver, maxText), plain.Text(r.By, maxWord)
 	r.Path, r.Message = plain.Text(r.Path, maxText), plain.Text(r.Message, maxText)
 	return r
 }
