@@ -153,9 +153,9 @@ func TestARemovedFieldIsWithdrawn(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer server.Close()
-	task, _ := server.Task("job-1", "ada")
+	task, _ := server.Task("job-1", "ada", nil)
 	defer task.Close()
-	fetch := task.Secret("secret/api", "key", "")
+	fetch := task.Secret("TOKEN", "secret/api", "key", "")
 	if lease, err := fetch(t.Context()); err != nil || lease.Secret.Reveal() != secret {
 		t.Fatalf("while it was there: %v", err)
 	}
