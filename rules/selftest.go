@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -106,4 +107,16 @@ func (f *File) Test(o Options) ([]TestResult, error) {
 		results = append(results, TestResult{at.line, at.column, t.request.value, t.expect, policy.Decide(request)})
 	}
 	return results, nil
+}
+
+// Failures describes the results that did not pass.
+func (f *File) Failures(results []TestResult) (failures Problems) {
+	for _, r := range results {
+		if v := r.Verdict; !r.Passed() {
+			got := cmp.Or(string(v.Reason), v.Action.String())
+			why := cmp.Or(v.Message, fmt.Sprintf("service %s %ss %s", v.Service.Name(), v.Action, v.Rule))
+			failures = append(failures, Problem{f.path, r.Line, r.Column, fmt.Sprintf("test %q expects %s but gets %s: %s", r.Request, r.Expect, got, why)})
+		}
+	}
+	return failures
 }

@@ -115,3 +115,28 @@ func (v *Verdict) addTerms(s *Service, r *rule) {
 		v.Calls = append(v.Calls, CallLimit{name, r.text, r.terms.maxCalls})
 	}
 }
+
+// CallLimits lists every rule that has max_calls.
+func (p *Policy) CallLimits() (limits []CallLimit) {
+	for _, s := range p.services {
+		name, _ := s.Budget()
+		for _, rules := range [][]*rule{s.allow, s.ask} {
+			for _, r := range rules {
+				if r.terms.maxCalls > 0 {
+					limits = append(limits, CallLimit{name, r.text, r.terms.maxCalls})
+				}
+			}
+		}
+	}
+	return limits
+}
+
+// MostApprovers is the largest number that any rule wants.
+func (p *Policy) MostApprovers() (most int) {
+	for _, s := range p.services {
+		for _, r := range s.ask {
+			most = max(most, r.terms.approvers)
+		}
+	}
+	return most
+}

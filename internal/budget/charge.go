@@ -1,0 +1,138 @@
+// Package budget counts what a task uses against its limits, and against those of
+// each task above it. Counts are exact: a charge is judged and booked in one step.
+package budget
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/exeat/exeat/rules"
+)
+
+// A Kind is what a counter counts. Each is spelt as the key that limits it.
+type Kind string
+
+// The kinds.
+const (
+	Requests Kind = "requests"
+	Calls    Kind = "max_calls"
+	Upload   Kind = "upload"
+	Download Kind = "download"
+	Refusals Kind = "refusals"
+)
+
+// A Counter is the task's own if it names no service.
+type Counter struct {
+	Service string `json:"service,omitempty"`
+	Rule    string `json:"rule,omitempty"`
+	Kind    Kind   `json:"kind"`
+}
+
+// Spent is how far each counter has come.
+type Spent map[Counter]int64
+
+// An Operation is what a charge is for.
+type Operation string
+
+// The operations.
+const (
+	// Peek books nothing, and is refused if no wait would get the request admitted.
+	Peek Operation = "peek"
+	// Admit starts a request. Release ends it, and Refund ends one of which nothing was sent.
+	Admit   Operation = "admit"
+	Release Operation = "release"
+	Refund  Operation = "refund"
+	Send    Operation = "send"
+	Receive Operation = "receive"
+	Refused Operation = "refused"
+)
+
+// A Charge is one thing that a task does.
+type Charge struct {
+	Operation Operation `json:"operation"`
+	Service   string    `json:"service,omitempty"`
+	// Calls are the counters of the rules that the request counts against.
+	Calls []Counter `json:"calls,omitempty"`
+	Bytes int64     `json:"bytes,omitempty"`
+}
+
+// Check is for a charge that comes from another process.
+func (c Charge) Check() error {
+	if c.Bytes < 0 || c.Bytes > math.MaxInt32 || !slices.Contains([]Operation{Peek, Admit, Release, Refund, Send, Receive, Refused}, c.Operation) {
+		return errors.New("the charge has an unknown operation, or an impossible number of bytes")
+	}
+	return nil
+}
+
+// An Answer has a refusal unless the whole charge was booked.
+type Answer struct {
+	// Bytes is how many of those to send or receive were booked.
+	Bytes   int64          `json:"bytes,omitempty"`
+	Refusal *rules.Refusal `json:"refusal,omitempty"`
+	// Crowded says that the refusal holds only until another request ends.
+	Crowded bool `json:"crowded,omitempty"`
+}
+
+// A Source is a budget that can be drawn on, in this process or another.
+type Source interface{ Draw(Charge) Answer }
+
+type entry struct {
+	Counter
+	amount int64
+}
+
+// scopes are the task, and the service if there is one.
+func (c Charge) scopes() []string {
+	if c.Service == "" {
+		return []string{""}
+	}
+	return []string{"", c.Service}
+}
+
+// entries appends what the charge adds to each counter.
+func (c Charge) entries(to []entry) []entry {
+	sign := int64(1)
+	if c.Operation == Refund {
+		sign = -1
+	}
+	for _, scope := range c.scopes() {
+		add := func(kind Kind, n int64) { to = append(to, entry{Counter{Service: scope, Kind: kind}, sign * n}) }
+		switch c.Operation {
+		case Admit, Refund:
+			add(Requests, 1)
+			add(Upload, c.Bytes)
+		case Send:
+			add(Upload, c.Bytes)
+		case Receive:
+			add(Download, c.Bytes)
+		case Refused:
+			add(Refusals, 1)
+		}
+	}
+	if c.Operation == Admit || c.Operation == Refund {
+		for _, rule := range c.Calls {
+			to = append(to, entry{rule, sign})
+		}
+	}
+	return to
+}
+
+func owner(service string) string {
+	if service == "" {
+		return "the task"
+	}
+	return "service " + service
+}
+
+func (c Counter) exceeded(limit int64) *rules.Refusal {
+	message := fmt.Sprintf("%s has reached its limit of %d %s", owner(c.Service), limit, c.Kind)
+	switch c.Kind {
+	case Calls:
+		message = fmt.Sprintf("%s has reached its limit of %d calls of %s", owner(c.Service), limit, c.Rule)
+	case Upload, Download:
+		message = fmt.Sprintf("this would take %s past its %s limit of %d bytes", owner(c.Service), c.Kind, limit)
+	}
+	return &rules.Refusal{Reason: rules.LimitExceeded, Message: message, Hint: "the gateway's operator can raise " + string(c.Kind) + " in the policy"}
+}

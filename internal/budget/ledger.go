@@ -1,0 +1,243 @@
+package budget
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/exeat/exeat/rules"
+)
+
+// Config is what a Ledger is made from.
+type Config struct {
+	Policy  *rules.Policy
+	Started time.Time
+	// Parent, if set, is charged for everything too.
+	Parent Source
+	// Spent is set for a task that an earlier process ran.
+	Spent Spent
+	// Save, if set, stores the counters, and returns when that is durable.
+	Save func(Spent) error
+	// Overrun is called for a refusal past the limit on them. It must not block.
+	Overrun func(*rules.Refusal)
+}
+
+// A Ledger is one task's budget.
+type Ledger struct {
+	config Config
+	freed  chan struct{}
+	turns  sync.Map // a chan struct{} for each service
+
+	// A ledger's lock is held while its parent's is taken, and never the other way.
+	mu           sync.Mutex
+	limits       map[string]rules.Limits // by scope
+	caps         Spent
+	spent, saved Spent
+	underWay     map[string]int64
+	rates        map[string]*rate.Limiter
+}
+
+// New returns a Ledger.
+func New(config Config) *Ledger {
+	l := &Ledger{config: config, freed: make(chan struct{}, 1), spent: Spent{}, saved: Spent{}, underWay: map[string]int64{}}
+	maps.Copy(l.spent, config.Spent)
+	maps.Copy(l.saved, config.Spent)
+	l.Follow(config.Policy)
+	if config.Spent != nil {
+		// Nothing tells how much of its rate the task had used.
+		for _, r := range l.rates {
+			r.AllowN(time.Now(), r.Burst())
+		}
+	}
+	return l
+}
+
+// Follow takes the limits of another policy. What was spent stays spent.
+func (l *Ledger) Follow(policy *rules.Policy) {
+	limits := map[string]rules.Limits{"": policy.Limits()}
+	for _, s := range policy.Services() {
+		if name, own := s.Budget(); own != (rules.Limits{}) {
+			limits[name] = own
+		}
+	}
+	caps := Spent{}
+	limit := func(c Counter, most int64) {
+		if most > 0 {
+			caps[c] = min(most, cmp.Or(caps[c], most))
+		}
+	}
+	for _, c := range policy.CallLimits() {
+		limit(Counter{c.Service, c.Rule, Calls}, c.Max)
+	}
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	rates := map[string]*rate.Limiter{}
+	for scope, own := range limits {
+		for kind, most := range map[Kind]int64{Requests: own.Requests, Upload: own.Upload, Download: own.Download, Refusals: own.Refusals} {
+			limit(Counter{Service: scope, Kind: kind}, most)
+		}
+		if r := own.Rate; r.Count > 0 {
+			perSecond := rate.Limit(float64(r.Count) / r.Per.Seconds())
+			rates[scope] = cmp.Or(l.rates[scope], rate.NewLimiter(perSecond, int(r.Count)))
+			rates[scope].SetLimit(perSecond)
+			rates[scope].SetBurst(int(r.Count))
+		}
+	}
+	l.limits, l.caps, l.rates = limits, caps, rates
+}
+
+// Draw implements [Source]. It does not wait for room.
+func (l *Ledger) Draw(c Charge) (a Answer) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	now := time.Now()
+	var room [8]entry
+	switch c.Operation {
+	case Peek:
+		request := c
+		request.Operation = Admit
+		if a.Refusal = l.exhausted(request, now); a.Refusal != nil {
+			return a
+		}
+	case Admit:
+		if a = l.judge(c, now); a.Refusal != nil {
+			return a
+		}
+	case Send, Receive:
+		if c.Bytes, a.Refusal = l.fit(c, now); c.Bytes == 0 {
+			return a
+		}
+	case Refused:
+		// The refusal has happened, and counts all the same.
+		if over := l.over(c.entries(room[:0])); over != nil {
+			l.config.Overrun(over)
+		}
+	}
+	ends := c.Operation == Release || c.Operation == Refund || c.Operation == Refused
+	if err := l.storeAhead(c.entries(room[:0])); err != nil && !ends {
+		return Answer{Refusal: &rules.Refusal{Reason: rules.AuditUnavailable, Message: "the gateway cannot store what the task has used, so it lets nothing out"}}
+	}
+	if l.config.Parent != nil {
+		if above := l.config.Parent.Draw(c); above.Refusal != nil && !ends {
+			why := *above.Refusal
+			why.Message = "the budget of a parent task: " + why.Message
+			if c.Bytes, a.Refusal, a.Crowded = above.Bytes, &why, above.Crowded; c.Operation == Admit {
+				return a
+			}
+		}
+	}
+	l.book(c, now)
+	a.Bytes = c.Bytes
+	return a
+}
+
+// judge gives a lasting refusal before one that would pass with time.
+func (l *Ledger) judge(c Charge, now time.Time) Answer {
+	if refusal := l.exhausted(c, now); refusal != nil {
+		return Answer{Refusal: refusal}
+	}
+	for _, scope := range c.scopes() {
+		own := l.limits[scope]
+		if own.Concurrent > 0 && l.underWay[scope] >= own.Concurrent {
+			message := fmt.Sprintf("%s may have %d requests under way", owner(scope), own.Concurrent)
+			return Answer{Crowded: true, Refusal: &rules.Refusal{Reason: rules.LimitExceeded, Message: message, Hint: "send fewer at once", RetryAfter: time.Second}}
+		}
+		if r := l.rates[scope]; r != nil && r.TokensAt(now) < 1 {
+			wait := time.Duration((1-r.TokensAt(now))/float64(r.Limit())*float64(time.Second)) + 1
+			message := fmt.Sprintf("%s may make requests at a rate of %s", owner(scope), own.Rate)
+			return Answer{Refusal: &rules.Refusal{Reason: rules.LimitExceeded, Message: message, Hint: "slow down", RetryAfter: wait}}
+		}
+	}
+	return Answer{}
+}
+
+func (l *Ledger) exhausted(c Charge, now time.Time) *rules.Refusal {
+	var room [8]entry
+	// A request whose answer could not pass is not sent.
+	answer := Charge{Operation: Receive, Service: c.Service, Bytes: 1}
+	return cmp.Or(l.closed(c.Service, now), l.over(answer.entries(c.entries(room[:0]))))
+}
+
+// closed is for a service's time. The task's own ends it.
+func (l *Ledger) closed(service string, now time.Time) *rules.Refusal {
+	most := l.limits[service].Time
+	// The wall clock too, since the other stands still while a laptop sleeps.
+	if service == "" || most == 0 || max(now.Sub(l.config.Started), now.Round(0).Sub(l.config.Started)) < most {
+		return nil
+	}
+	return &rules.Refusal{Reason: rules.LimitExceeded, Message: fmt.Sprintf("service %s is open only for the first %s of the task", service, most)}
+}
+
+func (l *Ledger) over(entries []entry) *rules.Refusal {
+	for _, e := range entries {
+		if most := l.caps[e.Counter]; most > 0 && l.spent[e.Counter]+e.amount > most {
+			return e.exceeded(most)
+		}
+	}
+	return nil
+}
+
+// fit returns how many of the bytes there is room for.
+func (l *Ledger) fit(c Charge, now time.Time) (bytes int64, refusal *rules.Refusal) {
+	if refusal := l.closed(c.Service, now); refusal != nil {
+		return 0, refusal
+	}
+	var room [2]entry
+	bytes = c.Bytes
+	for _, e := range c.entries(room[:0]) {
+		if most := l.caps[e.Counter]; most > 0 && l.spent[e.Counter]+bytes > most {
+			bytes, refusal = max(most-l.spent[e.Counter], 0), e.exceeded(most)
+		}
+	}
+	return bytes, refusal
+}
+
+func (l *Ledger) book(c Charge, now time.Time) {
+	var room [8]entry
+	for _, e := range c.entries(room[:0]) {
+		l.spent[e.Counter] += e.amount
+	}
+	for _, scope := range c.scopes() {
+		switch c.Operation {
+		case Admit:
+			if l.underWay[scope]++; l.rates[scope] != nil {
+				l.rates[scope].ReserveN(now, 1)
+			}
+		case Release, Refund:
+			l.underWay[scope]--
+			select {
+			case l.freed <- struct{}{}:
+			default:
+			}
+		}
+	}
+}
+
+// A Use is how far one counter has come. A limit of zero is none.
+type Use struct {
+	Counter
+	Used  int64 `json:"used"`
+	Limit int64 `json:"limit,omitempty"`
+}
+
+// Usage lists the counters that have moved or have a limit, with what child tasks have used.
+func (l *Ledger) Usage() []Use {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	all := maps.Clone(l.caps)
+	maps.Copy(all, l.spent)
+	uses := []Use{}
+	for c := range all {
+		uses = append(uses, Use{c, l.spent[c], l.caps[c]})
+	}
+	slices.SortFunc(uses, func(a, b Use) int {
+		return cmp.Or(cmp.Compare(a.Service, b.Service), cmp.Compare(a.Rule, b.Rule), cmp.Compare(a.Kind, b.Kind))
+	})
+	return uses
+}

@@ -1,0 +1,101 @@
+package budget
+
+import (
+	"context"
+	"time"
+
+	"github.com/exeat/exeat/rules"
+)
+
+const (
+	// patience is the longest that a request is delayed for rate or concurrent.
+	patience = 10 * time.Second
+	// crowdedPause is how soon a request tries again, where no end of another wakes it.
+	crowdedPause = 10 * time.Millisecond
+)
+
+// A Meter charges one request or connection.
+type Meter struct {
+	ledger   *Ledger
+	admitted Charge
+}
+
+func chargeFor(o Operation, v rules.Verdict, bytes int64) Charge {
+	c := Charge{Operation: o, Bytes: bytes}
+	c.Service, _ = v.Service.Budget()
+	for _, call := range v.Calls {
+		c.Calls = append(c.Calls, Counter{call.Service, call.Rule, Calls})
+	}
+	return c
+}
+
+// Peek says why a request could not be admitted now or later.
+func (l *Ledger) Peek(v rules.Verdict, bytes int64) error {
+	if a := l.Draw(chargeFor(Peek, v, bytes)); a.Refusal != nil {
+		return a.Refusal
+	}
+	return nil
+}
+
+// Admit charges a request under a verdict. Those that must wait do so in order.
+func (l *Ledger) Admit(ctx context.Context, v rules.Verdict, bytes int64) (*Meter, error) {
+	c := chargeFor(Admit, v, bytes)
+	deadline, turn := time.Now().Add(patience), l.turn(c.Service)
+	// Whoever has the turn came earlier, and so gives it up before our deadline.
+	select {
+	case turn <- struct{}{}:
+		defer func() { <-turn }()
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+	for {
+		a := l.Draw(c)
+		if a.Refusal == nil {
+			return &Meter{l, c}, nil
+		}
+		wait, freed := a.Refusal.RetryAfter, (chan struct{})(nil)
+		if a.Crowded {
+			wait, freed = crowdedPause, l.freed
+		}
+		if wait == 0 || time.Until(deadline) < wait {
+			return nil, a.Refusal
+		}
+		select {
+		case <-time.After(wait):
+		case <-freed:
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		}
+	}
+}
+
+func (l *Ledger) turn(service string) chan struct{} {
+	turn, known := l.turns.Load(service)
+	if !known {
+		turn, _ = l.turns.LoadOrStore(service, make(chan struct{}, 1))
+	}
+	return turn.(chan struct{})
+}
+
+// Upload returns how many of n bytes may be sent: all, or fewer and a refusal.
+func (m *Meter) Upload(n int64) (int64, error) { return m.pass(Send, n) }
+
+// Download is the same for bytes that are received.
+func (m *Meter) Download(n int64) (int64, error) { return m.pass(Receive, n) }
+
+func (m *Meter) pass(o Operation, n int64) (int64, error) {
+	a := m.ledger.Draw(Charge{Operation: o, Service: m.admitted.Service, Bytes: n})
+	if a.Refusal != nil {
+		return a.Bytes, a.Refusal
+	}
+	return n, nil
+}
+
+// Close ends the request, and takes its charge back if nothing was sent.
+func (m *Meter) Close(sent bool) {
+	c := m.admitted
+	if c.Operation = Refund; sent {
+		c.Operation = Release
+	}
+	m.ledger.Draw(c)
+}
