@@ -23,6 +23,9 @@ type Task interface {
 	StandIn(rules.Host) (netip.Addr, bool)
 	// ScreenName refuses, with a *rules.Refusal, a name for what it holds.
 	ScreenName(string) error
+	// BeginLookup is called before the gateway asks a question of its own. A
+	// *rules.Refusal stops that.
+	BeginLookup() error
 	// RecordLookup is called once for each message, before it is answered.
 	RecordLookup(Lookup)
 }
@@ -135,6 +138,10 @@ func (s *Server) records(ctx context.Context, q wire.Question, host rules.Host, 
 		}
 		lookup.Verdict = rules.Refuse(rules.LimitExceeded, "the task has used too many names of protocol tcp", "")
 	case policy.ListsType(host, lookup.Type):
+		if refusal, ok := errors.AsType[*rules.Refusal](s.Task.BeginLookup()); ok {
+			lookup.Verdict = rules.Verdict{Refusal: *refusal}
+			return nil
+		}
 		records, err := s.real.get(ctx, host, q.Qtype)
 		if err != nil {
 			lookup.Verdict.Refusal = rules.Refusal{Reason: rules.UpstreamUnreachable, Message: "the gateway's own look-up failed"}

@@ -20,6 +20,9 @@ import (
 // not the web's, where the client is probably waiting for the server to speak.
 const greetingTimeout = 10 * time.Second
 
+// partingTime is how long a client of a task that was cut has to read its refusal.
+const partingTime = time.Second
+
 // A client is one TCP connection from a sandbox, and what it has said so far
 // about where it is going.
 type client struct {
@@ -31,6 +34,9 @@ type client struct {
 
 	session atomic.Pointer[Session]
 	forget  func() bool // takes back the session's claim to close the socket
+
+	// answering counts its requests under way, and flowing those that have set out.
+	answering, flowing atomic.Int32
 
 	address  netip.Addr // that a transparent connection was aimed at
 	host     rules.Host // from CONNECT or SNI
@@ -50,7 +56,14 @@ func (c *client) join(s *Session) error {
 	}
 	c.leave()
 	c.session.Store(s)
-	c.forget = context.AfterFunc(s.ctx, func() { _ = c.socket.Close() })
+	c.forget = context.AfterFunc(s.ctx, func() {
+		// A request that is only waiting gets to hear why it is over.
+		if s.abrupt.Load() && c.answering.Load() > 0 && c.flowing.Load() == 0 {
+			time.AfterFunc(partingTime, func() { abort(c.socket) })
+		} else {
+			s.shut(c.socket)
+		}
+	})
 	if c.door != nil {
 		c.door.strangers.Remove(c)
 	}
@@ -131,11 +144,11 @@ func (c *client) handshake(conn net.Conn) net.Conn {
 	if err == nil {
 		return server
 	}
-	verdict := c.judge()
 	if kept.passed {
-		c.relay(verdict, &replayConn{conn, kept.hello})
+		c.relay(&replayConn{conn, kept.hello}, rules.TLS)
 		return nil
 	}
+	verdict := c.judge()
 	if verdict.Allowed() || c.host.IsZero() {
 		verdict = rules.Refuse(rules.ClientTLS, describeHandshake(err), "")
 	}

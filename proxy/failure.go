@@ -74,6 +74,8 @@ func failureOf(r rules.Refusal) failure {
 	switch {
 	case r.Reason == rules.UnknownTask:
 		return failure{r, http.StatusProxyAuthRequired, "http_request_denied"}
+	case r.RetryAfter > 0:
+		return failure{r, http.StatusTooManyRequests, "http_request_denied"}
 	case r.Reason == rules.PrivateAddress:
 		return failure{r, http.StatusForbidden, "destination_ip_prohibited"}
 	case r.Reason.IsFailure():

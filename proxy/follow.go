@@ -51,10 +51,17 @@ func (x *exchange) checkHop(from, next rules.Request) error {
 	switch {
 	case from.TLS && !next.TLS:
 		v.Message, v.Hint = "that would leave TLS", ""
-	case v.Allowed() || v.Reason == rules.HostNotAllowed:
+	case mayFollow(v):
+		x.flow.hop.Store(&next)
 		return x.session.countWildcard(next.Host)
+	case !v.Denied():
+		v.Message = "that needs approval, or counts against a max_calls"
 	}
 	return redirectDenied(from, next, v)
+}
+
+func mayFollow(v rules.Verdict) bool {
+	return v.Allowed() && len(v.Calls) == 0 || v.Reason == rules.HostNotAllowed
 }
 
 // hop makes one request as nobody, and records it.

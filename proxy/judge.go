@@ -24,8 +24,8 @@ const (
 )
 
 // judge sets the verdict, and returns its refusal.
-func (x *exchange) judge() error {
-	request, policy := &x.event.Request, x.session.task.Policy()
+func (x *exchange) judge(policy *rules.Policy) error {
+	request := &x.event.Request
 	if x.r.ContentLength < 0 && (request.Method == http.MethodGet || request.Method == http.MethodHead) {
 		// Some clients frame a GET as if a body might follow.
 		if err := x.upload.hold(1); err != nil {
@@ -43,7 +43,7 @@ func (x *exchange) judge() error {
 		}
 		x.event.Verdict = policy.Decide(*request)
 	}
-	if !x.event.Verdict.Allowed() {
+	if x.event.Verdict.Denied() {
 		// Where a secret was headed matters even if it could not get there.
 		if length := x.r.ContentLength; x.upload.screen != nil && !x.upload.held && 0 < length && length <= maxHeldBody && x.r.Header.Get("Expect") == "" {
 			if refusal, ok := errors.AsType[*rules.Refusal](x.upload.hold(length + 1)); ok && refusal.Reason == rules.SecretInRequest {
@@ -52,22 +52,49 @@ func (x *exchange) judge() error {
 		}
 		return &x.event.Verdict.Refusal
 	}
-	if x.upload.whole != nil {
-		return nil
+	return x.readAhead()
+}
+
+// readAhead holds the body where it is small or needs approval, and judges what
+// that shows.
+func (x *exchange) readAhead() error {
+	request, u := &x.event.Request, x.upload
+	if err := x.checkBodySize(); err != nil {
+		return err
 	}
-	overridden := *request
-	if request.Method == http.MethodPost && request.HasBody {
-		if err := x.watchForm(&overridden); err != nil {
+	form := &form{request: *request}
+	if u.whole == nil && request.Method == http.MethodPost && request.HasBody {
+		if err := x.watchForm(form); err != nil {
 			return err
 		}
 	}
-	// A client that asks first is not made to send what the origin may not want.
-	asks := x.r.Header.Get("Expect") != "" && x.upload.from == x.r.Body
-	if length := x.r.ContentLength; length <= 0 || length > maxHeldBody || asks {
-		return nil
+	reconsider := func(err error) error {
+		if len(form.request.Overrides) > len(request.Overrides) {
+			if request.Overrides = form.request.Overrides; err == nil {
+				x.event.Verdict = form.verdict
+			}
+		}
+		return cmp.Or(err, x.checkBodySize())
 	}
-	defer func() { request.Overrides = overridden.Overrides }()
-	return x.upload.hold(x.r.ContentLength + 1)
+	// A client that asks first is not made to send what the origin may not want.
+	asks := x.r.Header.Get("Expect") != "" && u.from == x.r.Body
+	if length := x.r.ContentLength; u.whole == nil && 0 < length && length <= maxHeldBody && !asks {
+		if err := reconsider(u.hold(length + 1)); err != nil {
+			return err
+		}
+	}
+	if x.event.Verdict.Action == rules.Ask {
+		return reconsider(x.holdWhole())
+	}
+	form.settled = new(x.event.Verdict)
+	return nil
+}
+
+func (x *exchange) checkBodySize() error {
+	if most := x.event.Verdict.MaxBody; most > 0 && max(x.r.ContentLength, int64(len(x.upload.whole))) > most {
+		return bodyTooLarge(most)
+	}
+	return nil
 }
 
 // screen looks for secrets in the request's head, and has its body and trailers
@@ -117,19 +144,32 @@ func (x *exchange) readGraphQL() (err error) {
 	return nil
 }
 
-// watchForm has each _method in the body added to overridden, and judged.
-func (x *exchange) watchForm(overridden *rules.Request) error {
-	form, err := formscan.Wrap(x.r.Header, x.upload.from, func(method string) error {
-		if overridden.Overrides = append(slices.Clip(overridden.Overrides), method); len(overridden.Overrides) > maxOverrides {
+// A form is a request with the _method fields that its body has shown so far.
+type form struct {
+	request rules.Request
+	verdict rules.Verdict
+	// settled is the verdict under which the body streams.
+	settled *rules.Verdict
+}
+
+// watchForm has each _method in the body added to f, and judged.
+func (x *exchange) watchForm(f *form) error {
+	watched, err := formscan.Wrap(x.r.Header, x.upload.from, func(method string) error {
+		if f.request.Overrides = append(slices.Clip(f.request.Overrides), method); len(f.request.Overrides) > maxOverrides {
 			return ambiguous("the form has too many _method fields")
 		}
-		if v := x.session.task.Policy().Decide(*overridden); !v.Allowed() {
+		v := x.session.task.Policy().Decide(f.request)
+		if v.Denied() {
 			return &v.Refusal
 		}
+		if s := f.settled; s != nil && (!v.Allowed() || v.MaxBody != s.MaxBody || len(v.Calls) != len(s.Calls)) {
+			return ambiguous("a _method field this far into a form cannot be held for approval, or counted")
+		}
+		f.verdict = v
 		return nil
 	})
-	if form != nil {
-		x.upload.from = form
+	if watched != nil {
+		x.upload.from = watched
 	}
 	return err
 }

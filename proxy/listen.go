@@ -41,7 +41,7 @@ func (s *Session) ServeTransparent(ctx context.Context, l net.Listener) {
 // returns the session that a token in Proxy-Authorization stands for, or nil.
 // ServeExplicit returns, having closed l and its connections, when ctx ends.
 func (p *Proxy) ServeExplicit(ctx context.Context, l net.Listener, identify func(token string) *Session) {
-	p.dialer.Shun(addrPortOf(l.Addr()))
+	p.Shun(l.Addr())
 	door := &door{identify: identify}
 	door.strangers, _ = lru.NewWithEvict(maxStrangers, func(c *client, _ struct{}) {
 		if c.session.Load() == nil {

@@ -18,10 +18,7 @@ func (x *exchange) outbound(ctx context.Context) (*http.Request, error) {
 	if err != nil {
 		return nil, err
 	}
-	if out.Header = cleanRequest(x.r.Header); judged.WebSocket {
-		out.Header.Set("Connection", "Upgrade")
-		out.Header.Set("Upgrade", "websocket")
-	}
+	out.Header = x.outboundHeader()
 	// A signature may cover a default port that the client spelt out.
 	if hasPort(x.r.Host) {
 		out.Host = judged.HostPort()
@@ -35,10 +32,35 @@ func (x *exchange) outbound(ctx context.Context) (*http.Request, error) {
 		x.upload.fillTrailer()
 		x.upload.sent.Store(int64(len(whole)))
 	}
-	if !judged.HasBody || x.upload.held {
-		out.Header.Del("Expect")
-	}
 	return out.WithContext(ctx), nil
+}
+
+func (x *exchange) outboundHeader() http.Header {
+	header := cleanRequest(x.r.Header)
+	if x.event.Request.WebSocket {
+		header.Set("Connection", "Upgrade")
+		header.Set("Upgrade", "websocket")
+	}
+	if !x.event.Request.HasBody || x.upload.held {
+		header.Del("Expect")
+	}
+	return header
+}
+
+// firstBytes is what out carries before any stream: all that the sandbox chose.
+func (x *exchange) firstBytes(out *http.Request) int64 {
+	judged := x.event.Request
+	return int64(len(judged.Method)+len(out.Host)+len(judged.Target)+len(x.upload.whole)) + sizeOf(out.Header) + sizeOf(out.Trailer)
+}
+
+func sizeOf(header http.Header) (size int64) {
+	for name, values := range header {
+		size += int64(len(name) * max(len(values), 1))
+		for _, value := range values {
+			size += int64(len(value))
+		}
+	}
+	return size
 }
 
 func newRequest(judged rules.Request) (*http.Request, error) {

@@ -24,6 +24,8 @@ type exchange struct {
 	upload  *upload
 	event   Event
 
+	flow       *flow
+	room       *room           // that its body takes up, until it is put to approvers
 	ctx        context.Context // of the request to the origin
 	socket     io.WriteCloser  // to the origin, of a WebSocket
 	inspecting bool            // its body counts against the task
@@ -35,6 +37,13 @@ func (p *Proxy) handle(w http.ResponseWriter, r *http.Request) {
 	conn.beginRequest()
 	x := &exchange{w: w, r: r, conn: conn, began: time.Now(), upload: newUpload(w, r), event: Event{ID: newID()}}
 	defer x.upload.finish()
+	if p.draining.Load() {
+		w.Header().Set("Connection", "close")
+	}
+	p.underWay.Add(1)
+	defer p.underWay.Add(-1)
+	conn.client.answering.Add(1)
+	defer x.release()
 
 	// A request is parsed as far as it goes first, so that any refusal can name it.
 	var malformed error
@@ -44,11 +53,6 @@ func (p *Proxy) handle(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	defer x.session.give(&x.session.requests)
-	defer func() {
-		if x.inspecting {
-			x.session.give(&x.session.inspections)
-		}
-	}()
 	err := malformed
 	if err == nil && r.Method == http.MethodConnect {
 		err = x.tunnel()
@@ -57,6 +61,19 @@ func (p *Proxy) handle(w http.ResponseWriter, r *http.Request) {
 	}
 	if err != nil {
 		x.refuse(err)
+	}
+}
+
+func (x *exchange) release() {
+	if x.inspecting {
+		x.session.give(&x.session.inspections)
+	}
+	if x.room != nil {
+		x.room.release()
+	}
+	// The last answer of a task has yet to go out.
+	if x.session == nil || x.session.ctx.Err() == nil {
+		x.conn.client.answering.Add(-1)
 	}
 }
 
@@ -108,37 +125,52 @@ func (x *exchange) tunnel() error {
 
 // pass judges a request and forwards it. An error means that nothing was sent.
 func (x *exchange) pass() error {
-	task := x.session.task
-	if err := x.judge(); err != nil {
+	task, policy := x.session.task, x.session.task.Policy()
+	if err := x.judge(policy); err != nil {
 		return err
 	}
-	verdict, request := x.event.Verdict, x.event.Request
+	request := x.event.Request
+	x.flow = x.conn.client.openFlow(policy, x.event)
+	defer x.flow.close()
+	ctx, cancel := context.WithCancelCause(x.r.Context())
+	defer cancel(nil)
+	defer context.AfterFunc(x.flow.ctx, func() { cancel(x.flow.refusal()) })()
+	x.ctx = ctx
+
+	if x.event.Verdict.Action == rules.Ask {
+		if err := x.ask(ctx); err != nil {
+			return err
+		}
+	}
+	verdict := x.event.Verdict
 	if verdict.Wildcard {
 		if err := x.session.countWildcard(request.Host); err != nil {
 			return err
 		}
 	}
-
-	ctx, cancel := context.WithCancelCause(x.r.Context())
-	defer cancel(nil)
-	defer context.AfterFunc(x.session.ctx, func() { cancel(taskEnded()) })()
-	silence := time.AfterFunc(silenceTimeout, func() { cancel(errSilence) })
-	defer silence.Stop()
-	x.upload.silence = silence
-	x.ctx = ctx
 	var origin addressNoter
-
 	out, err := x.outbound(httptrace.WithClientTrace(ctx, origin.trace()))
 	if err != nil {
 		return err
 	}
+	if err := x.flow.admit(ctx, x.event, x.firstBytes(out)); err != nil {
+		return err
+	}
+	silence := time.AfterFunc(silenceTimeout, func() { cancel(errSilence) })
+	defer silence.Stop()
+	x.upload.silence = silence
+	x.upload.meter(x.flow, verdict.MaxBody)
 	if err := task.Begin(x.event); err != nil {
 		return err
 	}
 	if x.event.Credential, err = task.Inject(verdict.Service, request.Destination, out); err != nil {
+		return cmp.Or(x.flow.refusal(), err)
+	}
+	if err := x.flow.refusal(); err != nil {
 		return err
 	}
 	// Whatever happens now, the request may have gone out.
+	x.flow.setOut = true
 	defer x.record()
 	var response *http.Response
 	respond := func(out *http.Request) *http.Response {
@@ -170,10 +202,10 @@ func (x *exchange) respond(out *http.Request) *http.Response {
 	response, err := x.fetch(out)
 	if err != nil {
 		response = refusalResponse(x.event.ID, x.fail(x.ctx, err))
+	} else if response.StatusCode != http.StatusSwitchingProtocols {
+		response.Body = movingBody{x.flow.down(response.Body), response.Body, x.upload.silence}
 	}
-	if x.event.Status = response.StatusCode; x.event.Status != http.StatusSwitchingProtocols {
-		response.Body = movingBody{response.Body, x.upload.silence}
-	}
+	x.event.Status = response.StatusCode
 	x.upload.answered(response)
 	return response
 }

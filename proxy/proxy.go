@@ -16,6 +16,7 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
+	"sync/atomic"
 	"time"
 
 	"github.com/exeat/exeat/proxy/internal/dial"
@@ -26,6 +27,7 @@ import (
 // A Task is the sandbox behind a request. The error of each method is a
 // *rules.Refusal, which the sandbox is shown.
 type Task interface {
+	// Policy may return another as time goes on. [Session.Rejudge] must follow each change.
 	Policy() *rules.Policy
 	// HostAt returns the name for which the resolver gave out an address of its own.
 	HostAt(netip.Addr) (rules.Host, bool)
@@ -35,6 +37,12 @@ type Task interface {
 	// ScreenBody returns a reader that does the same for the body, or for what the
 	// client sends on a WebSocket. It may be nil. Closing it leaves the body open.
 	ScreenBody(*rules.Service, rules.Request, http.Header, io.Reader) (io.ReadCloser, error)
+	// Ask returns once people have approved a request. It may also fail with the
+	// context's cause, and so may Admit.
+	Ask(context.Context, Question) (Approval, error)
+	// Admit charges an allowed request or connection, with the bytes that go out at
+	// its start. It may wait for the task's limits to have room.
+	Admit(ctx context.Context, e Event, first int64) (Meter, error)
 	// Begin is called before an allowed request is forwarded, or a connection relayed. An error stops it.
 	Begin(Event) error
 	// Inject adds the service's credential, if it has one, and returns its name.
@@ -60,7 +68,9 @@ type Event struct {
 	// Verdict allows and yet has a reason if the request failed on its way.
 	Verdict rules.Verdict
 	// Relayed marks a connection of protocol tls or tcp for which Begin was called.
-	Relayed    bool
+	Relayed bool
+	// Approval has no approver if the request was held and did not pass.
+	Approval   Approval
 	Credential string
 	Status     int
 	// Sent and Received count the bytes of bodies, as the sandbox sees them.
@@ -108,6 +118,10 @@ type Proxy struct {
 	server    *http.Server
 	dialer    *dial.Dialer
 	forwarder *forward.Forwarder
+
+	held     atomic.Int64 // bytes that wait for approval
+	underWay atomic.Int64
+	draining atomic.Bool
 }
 
 // New returns a Proxy.
@@ -140,4 +154,20 @@ func New(config Config) *Proxy {
 		},
 	}
 	return p
+}
+
+// Shun closes another of the gateway's listeners to every task.
+func (p *Proxy) Shun(listener net.Addr) { p.dialer.Shun(addrPortOf(listener)) }
+
+// Drain has each connection close after its current request, and returns when none
+// is under way or ctx ends. The listeners are for the caller to close first.
+func (p *Proxy) Drain(ctx context.Context) {
+	p.draining.Store(true)
+	p.server.SetKeepAlivesEnabled(false)
+	// Twice in a row, since the end of a response goes out after its handler's.
+	for calm := 0; calm < 2 && ctx.Err() == nil; calm++ {
+		if time.Sleep(20 * time.Millisecond); p.underWay.Load() > 0 {
+			calm = -1
+		}
+	}
 }

@@ -27,7 +27,7 @@ func (x *exchange) checkRedirect(response *http.Response) error {
 		if err != nil {
 			return badLocation(from)
 		}
-		if v := x.session.task.Policy().Decide(next); !v.Allowed() {
+		if v := x.session.task.Policy().Decide(next); v.Denied() {
 			x.event.Redirect = next
 			return redirectDenied(from, next, v)
 		}

@@ -11,7 +11,9 @@ import (
 	"io"
 	"maps"
 	"net/http"
+	"slices"
 	"strconv"
+	"time"
 
 	"github.com/exeat/exeat/proxy/internal/dial"
 	"github.com/exeat/exeat/rules"
@@ -39,14 +41,17 @@ func (x *exchange) refuse(err error) {
 	if f.Reason == rules.HostMismatch && x.r.ProtoMajor > 1 {
 		f.status = http.StatusMisdirectedRequest
 	}
-	if x.event.Status = f.status; !x.event.Relayed {
+	// A request whose client left before anyone had answered is still a question.
+	if x.event.Status = f.status; !x.event.Relayed && x.event.Verdict.Action != rules.Ask {
 		x.event.Verdict.Action = rules.Deny
 	}
 	x.record()
 
 	response := refusalResponse(x.event.ID, f)
 	x.upload.answered(response)
-	maps.Copy(x.w.Header(), response.Header)
+	if maps.Copy(x.w.Header(), response.Header); x.session != nil && x.session.ctx.Err() != nil {
+		x.w.Header().Set("Connection", "close")
+	}
 	x.w.WriteHeader(response.StatusCode)
 	_, _ = io.Copy(x.w, response.Body)
 }
@@ -59,6 +64,9 @@ func (x *exchange) fail(ctx context.Context, err error) failure {
 	return x.event.noteFailure(err)
 }
 
+// mishaps can befall a request that is allowed.
+var mishaps = []rules.Reason{rules.TaskEnded, rules.Killed, rules.UpstreamUnreachable, rules.UpstreamTLS}
+
 // noteFailure leaves the verdict at allow unless err is a refusal.
 func (e *Event) noteFailure(err error) failure {
 	if prohibited, ok := errors.AsType[*dial.Prohibited](err); ok {
@@ -66,7 +74,7 @@ func (e *Event) noteFailure(err error) failure {
 	}
 	f := explain(err, e.Request.Destination)
 	e.Verdict.Refusal = f.Refusal
-	if f.Reason != "" && f.Reason != rules.TaskEnded && f.Reason != rules.UpstreamUnreachable && f.Reason != rules.UpstreamTLS {
+	if f.Reason != "" && (e.Verdict.Action == rules.Ask || !slices.Contains(mishaps, f.Reason)) {
 		e.Verdict.Action = rules.Deny
 	}
 	return f
@@ -86,8 +94,8 @@ func (x *exchange) noteCut(ctx context.Context, readErr error) {
 // interruption is what stopped the exchange from our side, if anything did.
 func (x *exchange) interruption(ctx context.Context) error {
 	switch fault := x.upload.fault.Load(); {
-	case x.session.ctx.Err() != nil:
-		return taskEnded()
+	case x.flow.refusal() != nil:
+		return x.flow.refusal()
 	case fault != nil:
 		return *fault
 	}
@@ -112,6 +120,9 @@ func refusalResponse(id string, f failure) *http.Response {
 	}
 	if f.status == http.StatusProxyAuthRequired {
 		header.Set("Proxy-Authenticate", `Basic realm="exeat"`)
+	}
+	if f.RetryAfter > 0 {
+		header.Set("Retry-After", strconv.FormatInt(int64((f.RetryAfter+time.Second-1)/time.Second), 10))
 	}
 	return &http.Response{
 		StatusCode: f.status, ProtoMajor: 1, ProtoMinor: 1,

@@ -209,6 +209,20 @@ func (*rig) HostAt(netip.Addr) (rules.Host, bool) { return rules.Host{}, false }
 func (r *rig) Policy() *rules.Policy              { return r.policy }
 func (r *rig) Record(e proxy.Event)               { r.events <- e }
 
+func (r *rig) Ask(context.Context, proxy.Question) (proxy.Approval, error) {
+	return proxy.Approval{}, &rules.Refusal{Reason: rules.ApprovalRejected}
+}
+
+func (r *rig) Admit(context.Context, proxy.Event, int64) (proxy.Meter, error) {
+	return unlimited{}, nil
+}
+
+type unlimited struct{}
+
+func (unlimited) Upload(n int64) (int64, error)   { return n, nil }
+func (unlimited) Download(n int64) (int64, error) { return n, nil }
+func (unlimited) Close(bool)                      {}
+
 func (r *rig) Begin(proxy.Event) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()

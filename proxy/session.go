@@ -3,8 +3,12 @@ package proxy
 import (
 	"context"
 	"fmt"
+	"maps"
+	"net"
 	"net/http"
+	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/exeat/exeat/rules"
 )
@@ -12,16 +16,19 @@ import (
 // A Session is one task's share of a Proxy: its connections on both sides. No
 // connection to an origin serves two tasks.
 type Session struct {
-	proxy *Proxy
-	task  Task
-	ctx   context.Context
-	end   context.CancelCauseFunc
-	busy  sync.WaitGroup
+	proxy  *Proxy
+	task   Task
+	ctx    context.Context
+	end    context.CancelCauseFunc
+	abrupt atomic.Bool // it was cut
+	busy   sync.WaitGroup
+	held   atomic.Int64 // bytes that wait for approval
 
 	mu          sync.Mutex
 	connections quota
 	requests    quota
 	inspections quota
+	flows       map[*flow]struct{}
 	wildcards   map[rules.Host]struct{}
 	transports  map[pool]*http.Transport
 }
@@ -43,6 +50,7 @@ func (p *Proxy) Open(task Task) *Session {
 		connections: quota{what: "connections open", max: maxConnections},
 		requests:    quota{what: "requests under way", max: maxRequests},
 		inspections: quota{what: "bodies held for inspection", max: maxInspections},
+		flows:       map[*flow]struct{}{},
 		wildcards:   map[rules.Host]struct{}{},
 		transports:  map[pool]*http.Transport{},
 	}
@@ -50,8 +58,19 @@ func (p *Proxy) Open(task Task) *Session {
 	return s
 }
 
-// Close cuts the task's connections and waits until all are recorded. Later
-// requests are refused as task_ended.
+// Cut stops the task's traffic at once, and refuses later requests for the same
+// reason. Connections are reset, so that not even the kernel's buffers drain.
+func (s *Session) Cut(why rules.Refusal) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.ctx.Err() == nil {
+		s.abrupt.Store(true)
+		s.end(&why)
+	}
+}
+
+// Close closes the task's connections and waits until all are recorded. Later
+// requests are refused as task_ended, unless it was cut.
 func (s *Session) Close() {
 	s.mu.Lock()
 	s.end(taskEnded())
@@ -60,10 +79,36 @@ func (s *Session) Close() {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.dropTransports()
+	s.wildcards = nil
+}
+
+// Rejudge cuts whatever is under way that the task's policy no longer lets pass.
+func (s *Session) Rejudge() {
+	policy := s.task.Policy()
+	s.mu.Lock()
+	flows := slices.Collect(maps.Keys(s.flows))
+	s.dropTransports()
+	s.mu.Unlock()
+	for _, f := range flows {
+		f.rejudge(policy)
+	}
+}
+
+func (s *Session) dropTransports() {
 	for _, transport := range s.transports {
 		transport.CloseIdleConnections()
 	}
-	s.transports, s.wildcards = nil, nil
+	clear(s.transports)
+}
+
+// shut closes a connection of a session that has ended.
+func (s *Session) shut(conn net.Conn) {
+	if s.abrupt.Load() {
+		abort(conn)
+	} else {
+		_ = conn.Close()
+	}
 }
 
 // Connections counts the task's open connections.
@@ -78,7 +123,7 @@ func (s *Session) take(q *quota) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.ctx.Err() != nil {
-		return taskEnded()
+		return context.Cause(s.ctx)
 	}
 	if q.used == q.max {
 		return &rules.Refusal{Reason: rules.LimitExceeded, Message: fmt.Sprintf("the task already has %d %s", q.max, q.what)}

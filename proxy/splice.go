@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -27,32 +28,38 @@ func closeWrite(conn io.Closer) error {
 
 // splice copies both ways until both have ended, and notes in e how it went. An
 // orderly end is passed on as one, and so is a reset.
-func (c *client) splice(e *Event, near net.Conn, fromOrigin io.Reader, origin io.WriteCloser) {
+func (f *flow) splice(e *Event, near net.Conn, fromOrigin io.Reader, origin io.WriteCloser) {
+	c := f.client
 	defer origin.Close()
+	defer context.AfterFunc(f.ctx, func() {
+		// The session closes its own connections.
+		if f.session.ctx.Err() == nil {
+			abort(c.socket)
+			abort(origin)
+		}
+	})()
 	_ = near.SetDeadline(time.Time{})
 	far := &farEnd{from: fromOrigin, to: origin, writing: make(chan struct{}, 1)}
 	var up sync.WaitGroup
 	var upErr error
 	up.Go(func() {
 		// After a failed write, what the origin said last is still to be read.
-		if e.Sent, upErr = io.Copy(far, near); upErr == nil {
+		if e.Sent, upErr = io.Copy(far, f.up(near, e.Verdict.MaxBody)); upErr == nil {
 			_ = closeWrite(origin)
 		} else if !far.broken.Load() {
 			abort(origin)
 		}
 	})
 	var err error
-	if e.Received, err = io.Copy(near, far); err == nil && !far.wasReset() {
+	if e.Received, err = io.Copy(near, f.down(far)); err == nil && !far.wasReset() {
 		_ = closeWrite(near)
 	} else {
 		abort(c.socket)
 		abort(origin)
 	}
 	up.Wait()
-	if refusal := refusalIn(upErr, err); refusal != nil {
-		e.Verdict.Action, e.Verdict.Refusal = rules.Deny, *refusal
-	} else if c.session.Load().ctx.Err() != nil {
-		e.Verdict.Refusal = *taskEnded()
+	if refusal := refusalIn(upErr, err, f.refusal()); refusal != nil {
+		_ = e.noteFailure(refusal)
 	} else if far.broken.Load() {
 		// Many servers end a good session with a reset, and only the client can tell.
 		if e.Verdict.Message = e.Request.Host.String() + " reset the connection"; e.Received == 0 {
@@ -119,7 +126,7 @@ func (x *exchange) upgrade(response *http.Response) {
 		defer screened.Close()
 		near = screenedConn{near, screened}
 	}
-	x.conn.client.splice(&x.event, near, response.Body, x.socket)
+	x.flow.splice(&x.event, near, response.Body, x.socket)
 }
 
 type screenedConn struct {
@@ -135,9 +142,21 @@ func refusalIn(errs ...error) *rules.Refusal {
 	return refusal
 }
 
-// dialOpaque connects for a verdict of protocol tls or tcp, once that is on record.
-func (s *Session) dialOpaque(ctx context.Context, e *Event) (net.Conn, error) {
-	if err := s.task.Screen(nil, e.Request, nil); err != nil {
+// openOpaque judges a connection for the last time, and sets the verdict.
+func (c *client) openOpaque(e *Event, protocol rules.Protocol) *flow {
+	policy := c.session.Load().task.Policy()
+	e.Verdict = policy.Connect(e.Request.Host, e.Request.Port)
+	f := c.openFlow(policy, *e)
+	if !e.Verdict.Allowed() || e.Verdict.Service.Protocol() != protocol {
+		f.cut(&rules.Refusal{Reason: cmp.Or(e.Verdict.Reason, rules.ProtocolNotAllowed), Message: "the policy has changed, and no longer passes this connection on"})
+	}
+	return f
+}
+
+// dial connects for a verdict of protocol tls or tcp, once that is on record.
+func (f *flow) dial(e *Event) (net.Conn, error) {
+	s := f.session
+	if err := cmp.Or(f.refusal(), s.task.Screen(nil, e.Request, nil)); err != nil {
 		return nil, err
 	}
 	if e.Verdict.Wildcard {
@@ -145,28 +164,34 @@ func (s *Session) dialOpaque(ctx context.Context, e *Event) (net.Conn, error) {
 			return nil, err
 		}
 	}
+	if err := f.admit(f.ctx, *e, int64(len(e.Request.Host.String()))); err != nil {
+		return nil, err
+	}
 	if err := s.task.Begin(*e); err != nil {
 		return nil, err
 	}
-	e.Relayed = true
-	origin, err := s.own(s.proxy.dialer.Dial(ctx, e.Verdict.Service, e.Request.Destination))
-	if err == nil {
-		e.Address = addrPortOf(origin.RemoteAddr()).Addr()
-	} else if s.ctx.Err() != nil {
-		err = taskEnded()
+	e.Relayed, f.setOut = true, true
+	origin, err := s.own(s.proxy.dialer.Dial(f.ctx, e.Verdict.Service, e.Request.Destination))
+	if err != nil {
+		return nil, cmp.Or(f.refusal(), err)
 	}
-	return origin, err
+	e.Address = addrPortOf(origin.RemoteAddr()).Addr()
+	return origin, nil
 }
 
 // relay passes the connection on unopened. There is no way to tell the client why
 // that failed, so it is reset.
-func (c *client) relay(v rules.Verdict, near net.Conn) {
-	s, e := c.session.Load(), c.event(v)
-	if origin, err := s.dialOpaque(s.ctx, &e); err != nil {
+func (c *client) relay(near net.Conn, protocol rules.Protocol) {
+	c.proxy.underWay.Add(1)
+	defer c.proxy.underWay.Add(-1)
+	e := c.event(rules.Verdict{})
+	f := c.openOpaque(&e, protocol)
+	defer f.close()
+	if origin, err := f.dial(&e); err != nil {
 		_ = e.noteFailure(err)
 		defer abort(c.socket)
 	} else {
-		c.splice(&e, near, origin, origin)
+		f.splice(&e, near, origin, origin)
 	}
 	e.Duration = time.Since(c.opened)
 	c.record(e)
@@ -175,7 +200,9 @@ func (c *client) relay(v rules.Verdict, near net.Conn) {
 // relayTunnel answers a CONNECT for protocol tcp only when the origin has.
 func (x *exchange) relayTunnel() error {
 	x.event.Request = rules.Request{Destination: rules.Destination{Host: x.event.Request.Host, Port: x.event.Request.Port}}
-	origin, err := x.session.dialOpaque(x.session.ctx, &x.event)
+	x.flow = x.conn.client.openOpaque(&x.event, rules.TCP)
+	defer x.flow.close()
+	origin, err := x.flow.dial(&x.event)
 	if err != nil {
 		return err
 	}
@@ -183,7 +210,7 @@ func (x *exchange) relayTunnel() error {
 	defer x.conn.Close()
 	defer origin.Close()
 	if early, err := x.conn.client.proxy.forwarder.Tunnel(x.w, x.r); err == nil {
-		x.conn.client.splice(&x.event, &replayConn{x.conn.replayConn, early}, origin, origin)
+		x.flow.splice(&x.event, &replayConn{x.conn.replayConn, early}, origin, origin)
 	}
 	return nil
 }
@@ -204,7 +231,7 @@ func (c *client) serveTransparent() {
 	}
 	switch {
 	case opaque:
-		c.relay(v, c.socket)
+		c.relay(c.socket, rules.TCP)
 	case isStandIn && !v.Allowed() && c.port != 80 && c.port != 443:
 		c.record(c.event(v))
 		abort(c.socket)

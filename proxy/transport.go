@@ -130,7 +130,7 @@ func (s *Session) own(conn net.Conn, err error) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return originConn{conn, context.AfterFunc(s.ctx, func() { _ = conn.Close() })}, nil
+	return originConn{conn, context.AfterFunc(s.ctx, func() { s.shut(conn) })}, nil
 }
 
 type originConn struct {

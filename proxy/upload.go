@@ -62,6 +62,19 @@ func (u *upload) hold(limit int64) error {
 	return nil
 }
 
+// meter has a body that streams charged as it goes, and its trailers at the end.
+func (u *upload) meter(f *flow, maxBody int64) {
+	if u.whole != nil || u.r.ContentLength == 0 {
+		return
+	}
+	if u.from = f.up(u.from, maxBody); len(u.trailer) > 0 {
+		u.from = &finalCheck{u.from, func() error {
+			_, err := f.meter.Upload(sizeOf(u.r.Trailer))
+			return err
+		}}
+	}
+}
+
 // empty reports, after hold(1), that there is no body.
 func (u *upload) empty() bool { return u.ended.Load() }
 
@@ -138,11 +151,12 @@ func (u *upload) finish() {
 
 // A movingBody puts off the silence timeout with each read.
 type movingBody struct {
-	io.ReadCloser
+	from io.Reader
+	io.Closer
 	silence *time.Timer
 }
 
 func (b movingBody) Read(p []byte) (int, error) {
 	b.silence.Reset(silenceTimeout)
-	return b.ReadCloser.Read(p)
+	return b.from.Read(p)
 }

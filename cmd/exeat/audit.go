@@ -23,16 +23,7 @@ import (
 )
 
 func newAudit() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "audit",
-		Short: "Read and verify the audit log",
-		Args:  cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error {
-			return errors.New("audit needs one of tail, summary, verify and key")
-		},
-	}
-	cmd.AddCommand(newAuditTail(), newAuditSummary(), newAuditVerify(), newAuditKey())
-	return cmd
+	return group("audit", "Read and verify the audit log", newAuditTail(), newAuditSummary(), newAuditVerify(), newAuditKey())
 }
 
 func addAuditMaxSize(cmd *cobra.Command, size *int64) {

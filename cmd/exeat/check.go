@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -67,13 +66,8 @@ func check(path string, options rules.Options) checked {
 	if err != nil && !errors.As(err, &c.Errors) {
 		c.Errors = rules.Problems{{File: path, Message: err.Error()}}
 	}
-	for _, r := range results {
-		if v := r.Verdict; !r.Passed() {
-			got := cmp.Or(string(v.Reason), v.Action.String())
-			why := cmp.Or(v.Message, fmt.Sprintf("service %s allows %s", v.Service.Name(), v.Rule))
-			message := fmt.Sprintf("test %q expects %s but gets %s: %s", r.Request, r.Expect, got, why)
-			c.Errors = append(c.Errors, rules.Problem{File: path, Line: r.Line, Column: r.Column, Message: message})
-		}
+	if err == nil {
+		c.Errors = append(c.Errors, file.Failures(results)...)
 	}
 	c.Tests, c.Valid = len(results), len(c.Errors) == 0
 	return c

@@ -21,6 +21,7 @@ type explanation struct {
 	Service    string       `json:"service,omitempty"`
 	Rule       string       `json:"rule,omitempty"`
 	Credential string       `json:"credential,omitempty"`
+	Approvers  int          `json:"approvers,omitempty"`
 }
 
 func newExplain() *cobra.Command {
@@ -30,7 +31,7 @@ func newExplain() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "explain --policy FILE METHOD URL",
 		Short:   "Show what a policy says to a request, and why",
-		Long:    "Explain reads no secret and sends nothing, so it cannot know if a name has a private\naddress. The exit status is 0 if the request is allowed, and 1 if not.",
+		Long:    "Explain reads no secret and sends nothing, so it cannot know if a name has a private\naddress. The exit status is 0 if the request is allowed, and 1 if it is denied or\nneeds approval.",
 		Example: "  exeat explain --policy policy.yaml DELETE https://api.example.com/v1/things/7\n  exeat explain --allow github graphql https://api.github.com/graphql mutation",
 		RunE: action(func(_ *cobra.Command, args []string) error {
 			if path == "" && len(config.Allow) == 0 {
@@ -71,8 +72,8 @@ func newExplain() *cobra.Command {
 }
 
 func explain(v rules.Verdict) explanation {
-	e := explanation{Verdict: v.Action.String(), Reason: v.Reason, Message: v.Message, Hint: v.Hint, Service: v.Service.Name(), Rule: v.Rule}
-	if v.Allowed() && v.Service.HasCredential() {
+	e := explanation{Verdict: v.Action.String(), Reason: v.Reason, Message: v.Message, Hint: v.Hint, Service: v.Service.Name(), Rule: v.Rule, Approvers: v.Approvers}
+	if !v.Denied() && v.Service.HasCredential() {
 		c, _ := v.Service.Credential()
 		if e.Credential = c.Placeholder.Env; e.Credential == "" {
 			e.Credential = e.Service
@@ -83,9 +84,13 @@ func explain(v rules.Verdict) explanation {
 
 func (e explanation) print() {
 	fmt.Println(e.Verdict)
+	approvers := ""
+	if e.Approvers > 0 {
+		approvers = fmt.Sprint(e.Approvers)
+	}
 	for line := range slices.Chunk([]string{
 		"reason", string(e.Reason), "message", e.Message, "hint", e.Hint,
-		"service", e.Service, "rule", e.Rule, "credential", e.Credential,
+		"service", e.Service, "rule", e.Rule, "credential", e.Credential, "approvers", approvers,
 	}, 2) {
 		if line[1] != "" {
 			fmt.Printf("  %-11s %s\n", line[0]+":", plain.Text(line[1], 2048))

@@ -32,7 +32,7 @@ func withVariables(cmd *cobra.Command) {
 func applyVariables(flags *pflag.FlagSet) (err error) {
 	flags.VisitAll(func(f *pflag.Flag) {
 		// An empty path is most likely a variable that was not set.
-		if value := f.Value.String(); f.Changed && slices.Contains([]string{"policy", "audit", "state", "export", "vault-secret-file"}, f.Name) && (value == "" || value == "-") {
+		if value := f.Value.String(); f.Changed && slices.Contains([]string{"policy", "audit", "state", "export", "vault-secret-file", "access", "server", "token-file"}, f.Name) && (value == "" || value == "-") {
 			err = errors.Join(err, fmt.Errorf("--%s cannot be %q; name a file or directory, or leave the flag out", f.Name, value))
 		}
 		for _, name := range f.Annotations[variableAnnotation] {
@@ -59,7 +59,7 @@ func addJSON(cmd *cobra.Command, asJSON *bool) {
 }
 
 func addState(cmd *cobra.Command, state *string) {
-	cmd.Flags().StringVar(state, "state", "", "keep the CA, admin sockets and default audit log in `DIR` (default $XDG_STATE_HOME/exeat)")
+	cmd.Flags().StringVar(state, "state", "", "keep the CA, the store, admin sockets and the default audit log in `DIR` (default $XDG_STATE_HOME/exeat)")
 	cmd.PreRunE = func(*cobra.Command, []string) (err error) {
 		if *state == "" {
 			*state, err = gateway.DefaultState()
@@ -78,12 +78,20 @@ func addGateway(cmd *cobra.Command, o *gateway.Options) {
 	cmd.Flags().StringVar(&o.Bypass, "upstream-bypass", "", "reach the hosts in `LIST` without it; written like NO_PROXY")
 	cmd.Flags().StringArrayVar(&o.UpstreamCAs, "upstream-ca", nil, "also trust the certificates in `FILE`; repeatable")
 	addVault(cmd, &o.Vault)
+	cmd.Flags().StringVar(&o.Access, "access", "", "know approvers and other callers of the admin API from `FILE`")
+	cmd.Flags().Func("approval-timeout", "let an approval wait, and then hold, for `DURATION` (default 10m)", duration(&o.ApprovalTimeout))
+	cmd.Flags().StringVar(&o.Webhook, "webhook", "", "announce approvals and alerts to `URL`, signed with EXEAT_WEBHOOK_SECRET")
+	cmd.Flags().StringVar(&o.WebhookSecretFile, "webhook-secret-file", "", "read that secret from `FILE`")
+	o.Version, o.Notify = version(), printNotice
 	findState := cmd.PreRunE
 	cmd.PreRunE = func(cmd *cobra.Command, args []string) (err error) {
 		if *upstream != "" {
 			o.Upstream, err = gateway.ParseUpstream(*upstream)
 		} else if o.Bypass != "" {
 			err = errors.New("--upstream-bypass has no effect without --upstream-proxy")
+		}
+		if o.Webhook == "" && o.WebhookSecretFile != "" {
+			err = errors.Join(err, errors.New("--webhook-secret-file has no effect without --webhook"))
 		}
 		return errors.Join(err, o.Vault.Check(), findState(cmd, args))
 	}
@@ -119,14 +127,18 @@ func addIdentity(cmd *cobra.Command, id *task.Identity, ttl *time.Duration) {
 	addParams(cmd, id)
 	flags := cmd.Flags()
 	flags.StringVar(&id.Trace, "trace", "", "put a trace `ID` into each record")
-	flags.StringVar(&id.Parent, "parent", "", "end this task when the running task `ID` ends")
+	flags.StringVar(&id.Parent, "parent", "", "draw on the budget of the running task `ID`, and end with it")
 	flags.Func("label", "put `KEY=VALUE` into each record; repeatable", pairs(&id.Labels))
-	flags.Func("ttl", "end the task after a `DURATION`, such as 90s or 2h", func(text string) (err error) {
-		if *ttl, err = time.ParseDuration(text); err != nil || *ttl <= 0 {
+	flags.Func("ttl", "end the task after a `DURATION`, such as 90s or 2h", duration(ttl))
+}
+
+func duration(into *time.Duration) func(string) error {
+	return func(text string) (err error) {
+		if *into, err = time.ParseDuration(text); err != nil || *into <= 0 {
 			return errors.New("write a duration above zero with its unit, such as 90s or 2h")
 		}
 		return nil
-	})
+	}
 }
 
 func pairs(into *map[string]string) func(string) error {

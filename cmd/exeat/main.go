@@ -14,6 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/exeat/exeat/internal/plain"
 	"github.com/exeat/exeat/internal/sandbox"
 	"github.com/exeat/exeat/rules"
 )
@@ -63,7 +64,8 @@ A flag that shows a variable in brackets can be set by that variable too.`,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return applyVariables(cmd.Flags()) },
 	}
 	root.SetVersionTemplate("exeat {{.Version}}\n")
-	root.AddCommand(newRun(), newServe(), newTask(), newCA(), newAudit(), newCheck(), newExplain(), newInit(), newPresets(), newDemo(), newVersion())
+	root.AddCommand(newRun(), newServe(), newTask(), newApprovals(), newStatus(), newReload(), newKill(), newResume(), newToken(),
+		newCA(), newAudit(), newCheck(), newExplain(), newInit(), newPresets(), newDemo(), newVersion())
 	return root
 }
 
@@ -112,9 +114,11 @@ func printError(err error) {
 func printNotice(notice string) { fmt.Fprintln(os.Stderr, "exeat:", notice) }
 
 func printJSON[T any](value T) error {
-	encoder := json.NewEncoder(os.Stdout)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(value)
+	data, err := json.MarshalIndent(value, "", "  ")
+	if err == nil {
+		_, err = fmt.Println(plain.JSON(data))
+	}
+	return err
 }
 
 func version() string {

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/term"
 
 	"github.com/exeat/exeat/internal/gateway"
 )
@@ -35,7 +36,11 @@ The exit status is the command's, or 125 if Exeat itself failed.`,
 			return nil
 		},
 		RunE: action(func(_ *cobra.Command, args []string) error {
-			o.Command, o.Notify = args, printNotice
+			o.Command = args
+			if term.IsTerminal(int(os.Stderr.Fd())) {
+				// While the command has the terminal, a line break does not return the cursor.
+				o.Notify = func(notice string) { fmt.Fprintf(os.Stderr, "\rexeat: %s\r\n", notice) }
+			}
 			result, err := gateway.Run(o)
 			fmt.Fprint(os.Stderr, result.Report)
 			if err != nil {

@@ -3,27 +3,29 @@ package main
 import (
 	"errors"
 	"fmt"
-	"maps"
-	"net"
 	"os"
 	"os/signal"
-	"slices"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
+	"github.com/exeat/exeat/internal/admin"
 	"github.com/exeat/exeat/internal/gateway"
+	"github.com/exeat/exeat/rules"
 )
 
 func newServe() *cobra.Command {
 	var o gateway.ServeOptions
-	var mode, policy string
+	var mode, policy, acmeRoots string
 	cmd := &cobra.Command{
 		Use:   "serve --mode proxy --policy FILE|DIR [flags]",
 		Short: "Be the gateway of sandboxes that something else confines",
 		Long: `In proxy mode, serve is an HTTP proxy that knows each task by a token, which
 exeat task start hands out. Something else must keep the sandbox from going
-round it. It prints "ready" on stderr once it enforces.`,
+round it. It prints "ready" on stderr once it enforces.
+
+SIGHUP reloads. SIGTERM lets what is under way finish, and SIGINT does not.
+Tasks go on when the gateway starts again.`,
 		Example: `  exeat serve --mode proxy --policy policy.yaml &
   env $(exeat task start --ttl 10m) curl https://api.example.com/v1/things`,
 		Args: cobra.NoArgs,
@@ -37,19 +39,15 @@ round it. It prints "ready" on stderr once it enforces.`,
 			if err := checkCASource(cmd, o.CA); err != nil {
 				return err
 			}
-			if o.Policies, err = gateway.LoadPolicies(policy); err != nil {
-				return err
+			if err := checkAdmin(&o, acmeRoots); err != nil {
+				return usageError{err}
 			}
-			for _, name := range slices.Sorted(maps.Keys(o.Policies)) {
-				printWarnings(o.Policies[name].Warnings())
-			}
-			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
-			defer stop()
-			o.Notify = printNotice
-			o.Ready = func(listening net.Addr) {
-				fmt.Fprintf(os.Stderr, "exeat: listening on %s, recording to %s\nready\n", listening, o.AuditPath())
-			}
-			return gateway.Serve(ctx, o)
+			signals := make(chan os.Signal, 4)
+			signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+			defer signal.Stop(signals)
+			o.Policies = func() (map[string]*rules.File, error) { return gateway.LoadPolicies(policy) }
+			o.Signals, o.Ready = signals, printReady
+			return gateway.Serve(cmd.Context(), o)
 		}),
 	}
 	flags := cmd.Flags()
@@ -57,8 +55,48 @@ round it. It prints "ready" on stderr once it enforces.`,
 	flags.StringVar(&policy, "policy", "", "follow the policy at `PATH`, or offer each one in that directory")
 	flags.StringVar(&o.Listen, "listen", "127.0.0.1:3128", "listen on `ADDR`")
 	flags.StringVar(&o.Export, "export", "", "write ca.pem, bundle.pem and env into `DIR`")
+	flags.StringVar(&o.Metrics, "metrics", "", "serve /metrics, /healthz and /readyz on `ADDR`, to anyone")
+	flags.DurationVar(&o.Drain, "drain", gateway.DefaultDrain, "on SIGTERM, give what is under way `DURATION` to finish")
+	flags.StringVar(&o.Admin.Listen, "admin", "", "serve the admin API over TLS on `ADDR`, to those in --access")
+	flags.StringSliceVar(&o.Admin.Names, "admin-name", nil, "put `NAME`, or an address, into its certificate; repeatable")
+	flags.StringVar(&o.Admin.ACME, "acme", "", "get that certificate from the ACME directory at `URL`, and not from a root of our own")
+	flags.StringVar(&o.Admin.Email, "acme-email", "", "give the ACME server `ADDRESS` as the contact")
+	flags.StringVar(&acmeRoots, "acme-ca", "", "verify the ACME server by the certificates in `FILE`")
 	addCASource(cmd, &o.CA)
 	addGateway(cmd, &o.Options)
 	withVariables(cmd)
 	return cmd
+}
+
+func checkAdmin(o *gateway.ServeOptions, acmeRoots string) (err error) {
+	switch a := o.Admin; {
+	case o.Drain < 0:
+		return errors.New("--drain cannot be negative")
+	case a.Listen != "" && o.Access == "":
+		return errors.New("--admin needs to know who may call it; pass --access FILE")
+	case a.Listen == "" && (len(a.Names) > 0 || a.ACME != ""):
+		return errors.New("--admin-name and --acme have no effect without --admin")
+	case a.ACME == "" && a.Email+acmeRoots != "":
+		return errors.New("--acme-email and --acme-ca have no effect without --acme")
+	case acmeRoots != "":
+		o.Admin.Roots, err = readRoots("--acme-ca", acmeRoots)
+	}
+	return err
+}
+
+func printReady(s admin.Status) {
+	printNotice(fmt.Sprintf("listening on %s, recording to %s", s.Listen, s.Audit))
+	if s.Admin != "" {
+		printNotice("the admin API is on " + s.Admin)
+	}
+	if s.Metrics != "" {
+		printNotice("metrics are on " + s.Metrics)
+	}
+	if s.Tasks > 0 {
+		printNotice(fmt.Sprintf("tasks restored: %d", s.Tasks))
+	}
+	for _, problem := range s.Problems {
+		printNotice(problem)
+	}
+	fmt.Fprintln(os.Stderr, "ready")
 }

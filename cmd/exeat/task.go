@@ -1,124 +1,132 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
-	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/exeat/exeat/internal/admin"
+	"github.com/exeat/exeat/internal/admin/view"
 	"github.com/exeat/exeat/internal/export"
+	"github.com/exeat/exeat/internal/gateway"
 )
 
 func newTask() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "task",
-		Short: "Start, list and end tasks",
-		Long:  "These commands reach every exeat serve and exeat run that shares the state directory.",
-		Args:  cobra.NoArgs,
-		RunE:  func(*cobra.Command, []string) error { return errors.New("task needs one of start, list and end") },
-	}
-	cmd.AddCommand(newTaskStart(), newTaskList(), newTaskEnd())
+	cmd := group("task", "Start, list, show and end tasks", newTaskStart(), newTaskList(), newTaskShow(), newTaskEnd())
+	cmd.Long = "These commands reach every exeat serve and exeat run that shares the state directory,\nor the gateway at --server."
 	return cmd
 }
 
 func newTaskStart() *cobra.Command {
-	var client admin.Client
+	var c control
 	var request admin.StartRequest
 	var dir string
-	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "start [flags]",
 		Short: "Start a task at a serving gateway, and print its sandbox's variables",
 		Example: `  env $(exeat task start --agent builder --ttl 1h) make
   exeat task start --policy deploy --param repo=acme/site --export ./for-sandbox --json`,
-		Args: cobra.NoArgs,
-		RunE: action(func(cmd *cobra.Command, _ []string) error {
-			if err := request.Check(); err != nil {
-				return usageError{err}
-			}
-			if dir != "" {
-				request.Export, _ = filepath.Abs(dir)
-			}
-			started, err := client.Start(cmd.Context(), request)
-			if err != nil {
-				return err
-			}
-			if dir != "" {
-				if err = export.WriteFiles(dir, started.Files); err == nil {
-					started.Env, err = export.Write(dir, started.Trust, started.Env)
-				}
-				if err != nil {
-					return errors.Join(err, client.End(cmd.Context(), started.ID))
-				}
-			}
-			for _, notice := range started.Notices {
-				printNotice(notice)
-			}
-			if asJSON {
-				return printJSON(struct {
-					ID  string            `json:"id"`
-					Env map[string]string `json:"env"`
-				}{started.ID, started.Env})
-			}
-			_, err = fmt.Print(export.Lines(started.Env))
-			return err
-		}),
 	}
-	addState(cmd, &client.State)
-	addIdentity(cmd, &request.Identity, &request.TTL)
-	// The rest have no variable: beside a gateway, those are the gateway's.
-	withVariables(cmd)
+	addIdentity(cmd, &request.Identity, (*time.Duration)(&request.TTL))
+	c.command(cmd, func(cmd *cobra.Command, _ []string) error {
+		if err := request.Check(); err != nil {
+			return usageError{err}
+		}
+		if dir != "" {
+			request.Export, _ = filepath.Abs(dir)
+		}
+		started, err := c.Start(cmd.Context(), request)
+		if err != nil {
+			return err
+		}
+		if dir != "" {
+			if err = export.WriteFiles(dir, started.Files); err == nil {
+				started.Env, err = export.Write(dir, started.Trust, started.Env)
+			}
+			if err != nil {
+				_, ending := c.End(cmd.Context(), started.ID)
+				return errors.Join(err, ending)
+			}
+		} else if c.Server != nil {
+			printNotice("the variables name files on the gateway's machine; to have them here, pass --export DIR")
+		}
+		for _, notice := range started.Notices {
+			printNotice(notice)
+		}
+		if c.asJSON {
+			return printJSON(struct {
+				ID  string            `json:"id"`
+				Env map[string]string `json:"env"`
+			}{started.ID, started.Env})
+		}
+		_, err = fmt.Print(export.Lines(started.Env))
+		return err
+	})
+	// These have no variable: beside a gateway, those are the gateway's.
 	cmd.Flags().StringVar(&request.Policy, "policy", "", "the `NAME` of the policy: its file's, without the extension; needed if there are several")
 	cmd.Flags().StringVar(&dir, "export", "", "write ca.pem, bundle.pem and env into `DIR`")
-	addJSON(cmd, &asJSON)
 	return cmd
 }
 
 func newTaskList() *cobra.Command {
-	var client admin.Client
-	var asJSON bool
-	cmd := &cobra.Command{
-		Use:   "list",
-		Short: "List the running tasks",
-		Args:  cobra.NoArgs,
-		RunE: action(func(cmd *cobra.Command, _ []string) error {
-			tasks, err := client.Tasks(cmd.Context())
-			if asJSON {
-				return errors.Join(printJSON(tasks), err)
-			}
-			table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-			fmt.Fprintln(table, "ID\tPOLICY\tAGENT\tUSER\tAGE\tLEFT")
-			for _, t := range tasks {
-				left := "-"
-				if !t.Expires.IsZero() {
-					left = time.Until(t.Expires).Round(time.Second).String()
-				}
-				fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\n", t.ID, cmp.Or(t.Policy, "-"), cmp.Or(t.Agent, "-"), cmp.Or(t.User, "-"), time.Since(t.Started).Round(time.Second), left)
-			}
-			return errors.Join(table.Flush(), err)
-		}),
-	}
-	addState(cmd, &client.State)
-	withVariables(cmd)
-	addJSON(cmd, &asJSON)
+	var c control
+	return c.command(&cobra.Command{Use: "list", Short: "List the running tasks"}, func(cmd *cobra.Command, _ []string) error {
+		tasks, err := c.Tasks(cmd.Context())
+		return printList(c, tasks, err, view.Tasks)
+	})
+}
+
+func newTaskShow() *cobra.Command {
+	var c control
+	var policy bool
+	cmd := c.command(&cobra.Command{Use: "show ID", Short: "Show a task, and what it has used of its limits", Args: takes("the ID of a task")}, func(cmd *cobra.Command, args []string) error {
+		if policy {
+			effective, err := c.Policy(cmd.Context(), args[0])
+			return printOne(c, effective, err, view.Policy)
+		}
+		detail, err := c.Task(cmd.Context(), args[0])
+		return printOne(c, detail, err, view.Task)
+	})
+	cmd.Flags().BoolVar(&policy, "policy", false, "print its effective policy, with presets and parameters filled in")
 	return cmd
 }
 
 func newTaskEnd() *cobra.Command {
-	var client admin.Client
-	cmd := &cobra.Command{
-		Use:   "end ID",
-		Short: "End a task: close its streams and revoke its leases",
-		Args:  takes("the ID of a task"),
-		RunE:  action(func(cmd *cobra.Command, args []string) error { return client.End(cmd.Context(), args[0]) }),
+	var c control
+	return c.command(&cobra.Command{Use: "end ID", Short: "End a task and those below it: close their streams and revoke their leases", Args: takes("the ID of a task")}, func(cmd *cobra.Command, args []string) error {
+		found, err := c.End(cmd.Context(), args[0])
+		if !found {
+			if stored, failure := gateway.EndStored(c.State, args[0]); stored {
+				if err = failure; err == nil {
+					printNotice("the task's gateway is down; it revokes the leases when it starts again")
+				}
+			} else {
+				err = errors.Join(err, failure)
+			}
+		}
+		return printOne(c, map[string]string{"id": args[0]}, err, func(map[string]string) string { return "" })
+	})
+}
+
+func printOne[T any](c control, value T, err error, text func(T) string) error {
+	if err != nil {
+		return err
 	}
-	addState(cmd, &client.State)
-	withVariables(cmd)
-	return cmd
+	if c.asJSON {
+		return printJSON(value)
+	}
+	_, err = fmt.Fprint(os.Stdout, text(value))
+	return err
+}
+
+// printList also prints what some gateways said when others did not answer.
+func printList[T any](c control, list []T, err error, text func([]T) string) error {
+	if err != nil && len(list) == 0 {
+		return err
+	}
+	return errors.Join(printOne(c, list, nil, text), err)
 }

@@ -1,9 +1,6 @@
 package main
 
 import (
-	"errors"
-	"time"
-
 	"github.com/spf13/cobra"
 
 	"github.com/exeat/exeat/broker"
@@ -18,10 +15,5 @@ func addVault(cmd *cobra.Command, login *broker.VaultLogin) {
 	flags.StringVar(&login.SecretFile, "vault-secret-file", "", "read the token, secret ID or JWT from `FILE`, in place of VAULT_TOKEN or EXEAT_VAULT_SECRET")
 	flags.StringVar(&login.TokenRole, "vault-token-role", "", "make each task's Vault token with the token role `NAME`")
 	flags.BoolVar(&login.UserAlias, "vault-user-alias", false, "give that token the task's user as its entity alias")
-	flags.Func("vault-task-ttl", "let that token live for `DURATION` after its last renewal (default 5m)", func(text string) (err error) {
-		if login.TaskTTL, err = time.ParseDuration(text); err != nil || login.TaskTTL <= 0 {
-			return errors.New("write a duration above zero with its unit, such as 90s or 5m")
-		}
-		return nil
-	})
+	flags.Func("vault-task-ttl", "let that token live for `DURATION` after its last renewal (default 5m)", duration(&login.TaskTTL))
 }

@@ -2,6 +2,7 @@ package access
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -86,16 +87,27 @@ func (l *loader) file(root *yaml.Node) *File {
 	return f
 }
 
+// CheckName says why an entry cannot have a name, without quoting it.
+func CheckName(name string) error {
+	switch {
+	case tokenShape.MatchString(name):
+		return errors.New("this name looks like a token, and names are recorded; write the holder's name, and make a new token")
+	case len(name) > maxName:
+		return fmt.Errorf("this name is longer than %d bytes; shorten it", maxName)
+	// Records put commas between approvers, and name a local account as unix:NAME.
+	case name == "" || !printable(name) || strings.ContainsAny(name, ",:"):
+		return errors.New("a name is printable text with no comma or colon; choose another")
+	}
+	return nil
+}
+
 func (l *loader) name(n *yaml.Node) string {
 	folded := cases.Fold().String(norm.NFKC.String(n.Value))
-	switch other, repeated := l.names[folded]; {
-	case repeated:
+	if other, repeated := l.names[folded]; repeated {
 		l.fail(n, fmt.Sprintf("this name is also on line %d, if case is ignored; give each entry a name of its own", other))
-	case tokenShape.MatchString(n.Value):
-		l.fail(n, "this name looks like a token, and names are recorded; write the holder's name, and make a new token")
-	case len(n.Value) > maxName:
-		l.fail(n, fmt.Sprintf("this name is longer than %d bytes; shorten it", maxName))
-	default:
+	} else if err := CheckName(n.Value); err != nil {
+		l.fail(n, err.Error())
+	} else {
 		l.names[folded] = n.Line
 	}
 	return n.Value

@@ -9,10 +9,16 @@ import (
 	"syscall"
 )
 
-// Claim reserves a task's id among the gateways that share a state directory,
+// ErrClaimed says that a live process has the name.
+var ErrClaimed = errors.New("it is running")
+
+// Claim reserves a name, such as a task's id, among the gateways that share a state directory,
 // until release is called or this process dies.
-func Claim(state, id string) (release func(), err error) {
-	path := filepath.Join(state, socketDir, fmt.Sprintf("%x.id", sha256.Sum256([]byte(id))))
+func Claim(state, name string) (release func(), err error) {
+	path := filepath.Join(state, "claims", fmt.Sprintf("%x", sha256.Sum256([]byte(name))))
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return nil, err
+	}
 	for {
 		file, err := os.OpenFile(path, os.O_RDONLY|os.O_CREATE, 0o600)
 		if err != nil {
@@ -20,9 +26,10 @@ func Claim(state, id string) (release func(), err error) {
 		}
 		if err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
 			if errors.Is(err, syscall.EWOULDBLOCK) {
-				err = fmt.Errorf("a task with the id %q is running; end it, or pass another --id", id)
+				err = ErrClaimed
 			}
-			return nil, errors.Join(err, file.Close())
+			_ = file.Close()
+			return nil, err
 		}
 		// The last holder may have removed the file between our two calls.
 		locked, _ := file.Stat()

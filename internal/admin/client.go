@@ -1,178 +1,193 @@
 package admin
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"maps"
-	"net"
 	"net/http"
 	"net/url"
-	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
-	"time"
 
+	"github.com/exeat/exeat/internal/approval"
+	"github.com/exeat/exeat/internal/killswitch"
 	"github.com/exeat/exeat/internal/task"
 )
 
-const (
-	// askTimeout is for questions, which a suspended gateway would leave hanging.
-	askTimeout = 5 * time.Second
-	// callTimeout is for orders, and outlasts a revocation.
-	callTimeout = 30 * time.Second
-)
+func values[T any](results []result[T], err error) ([]T, error) {
+	all := []T{}
+	for _, r := range results {
+		all = append(all, r.value)
+	}
+	return all, err
+}
 
-// A Client reaches every gateway that shares a state directory.
-type Client struct{ State string }
+func gather[T any](ctx context.Context, c Client, path string) ([]T, error) {
+	lists, err := values(callAll[[]T](ctx, c, http.MethodGet, path))
+	return append([]T{}, slices.Concat(lists...)...), err
+}
+
+// order is for the one gateway that is known to be meant.
+func order[T any](ctx context.Context, c Client, method, path string, body []byte) (T, error) {
+	all, _ := c.endpoints()
+	return exchange[T](ctx, callTimeout, all[0], method, path, body)
+}
+
+// Status has that of each gateway, oldest first.
+func (c Client) Status(ctx context.Context) ([]Status, error) {
+	all, err := values(callAll[Status](ctx, c, http.MethodGet, "/v1/status"))
+	slices.SortFunc(all, func(a, b Status) int { return a.Started.Compare(b.Started) })
+	return all, err
+}
 
 // Tasks lists the running tasks, oldest first. With an error it still has those
 // of the gateways that answered.
 func (c Client) Tasks(ctx context.Context) ([]task.Info, error) {
-	lists, err := askAll[[]task.Info](ctx, c.State, "/v1/tasks")
-	infos := append([]task.Info{}, slices.Concat(slices.Collect(maps.Values(lists))...)...)
-	slices.SortFunc(infos, func(a, b task.Info) int { return a.Started.Compare(b.Started) })
-	return infos, err
+	infos, err := gather[task.Info](ctx, c, "/v1/tasks")
+	return oldestFirst(infos), err
 }
 
-// Start starts a task at a gateway that has the policy. The policy may be left
-// out where there is only one.
+// Task shows one.
+func (c Client) Task(ctx context.Context, id string) (TaskDetail, error) {
+	_, detail, err := find[TaskDetail](ctx, c, "/v1/tasks/"+url.PathEscape(id), noTask(id))
+	return detail, err
+}
+
+// Policy shows what a task may do.
+func (c Client) Policy(ctx context.Context, id string) (EffectivePolicy, error) {
+	_, policy, err := find[EffectivePolicy](ctx, c, "/v1/tasks/"+url.PathEscape(id)+"/policy", noTask(id))
+	return policy, err
+}
+
+// Start starts a task at a gateway that has the policy.
 func (c Client) Start(ctx context.Context, request StartRequest) (Started, error) {
-	offers, err := askAll[[]string](ctx, c.State, "/v1/policies")
-	names := slices.Compact(slices.Sorted(slices.Values(slices.Concat(slices.Collect(maps.Values(offers))...))))
-	if request.Policy == "" && len(names) == 1 {
-		request.Policy = names[0]
+	if c.Server != nil {
+		return order[Started](ctx, c, http.MethodPost, "/v1/tasks", encode(request))
 	}
-	for _, socket := range slices.Sorted(maps.Keys(offers)) {
-		if slices.Contains(offers[socket], request.Policy) {
-			body, _ := json.Marshal(request)
-			return call[Started](ctx, callTimeout, socket, http.MethodPost, "/v1/tasks", body)
-		}
+	offers, err := callAll[[]string](ctx, c, http.MethodGet, "/v1/policies")
+	lists, _ := values(offers, nil)
+	names := slices.Compact(slices.Sorted(slices.Values(slices.Concat(lists...))))
+	if len(names) == 0 {
+		return Started{}, errors.Join(err, c.noServe())
 	}
+	name, unknown := ChoosePolicy(request.Policy, names)
+	if request.Policy = name; unknown != nil {
+		return Started{}, errors.Join(err, unknown)
+	}
+	i := slices.IndexFunc(lists, func(list []string) bool { return slices.Contains(list, name) })
+	return exchange[Started](ctx, callTimeout, offers[i].from, http.MethodPost, "/v1/tasks", encode(request))
+}
+
+func (c Client) noServe() error {
+	return fmt.Errorf("no exeat serve is running with the state directory %s; start one, or pass its --state", c.State)
+}
+
+// ChoosePolicy takes no name for the only one.
+func ChoosePolicy(name string, names []string) (string, error) {
 	switch {
-	case err != nil:
-	case len(names) == 0:
-		err = fmt.Errorf("no exeat serve is running with the state directory %s; start one, or pass its --state", c.State)
-	case request.Policy == "":
-		err = fmt.Errorf("there are several policies; pass --policy with one of %s", strings.Join(names, ", "))
-	default:
-		err = fmt.Errorf("no gateway has a policy named %q; pass --policy with one of %s", request.Policy, strings.Join(names, ", "))
+	case name == "" && len(names) == 1:
+		return names[0], nil
+	case name == "":
+		return "", fmt.Errorf("there are several policies; pass --policy with one of %s", strings.Join(names, ", "))
+	case !slices.Contains(names, name):
+		return "", fmt.Errorf("there is no policy named %.300q; pass --policy with one of %s", name, strings.Join(names, ", "))
 	}
-	return Started{}, err
+	return name, nil
 }
 
-// holders returns the sockets of the gateways that run a task.
-func (c Client) holders(ctx context.Context, id string) (found []string, err error) {
-	lists, err := askAll[[]task.Info](ctx, c.State, "/v1/tasks")
-	for socket, infos := range lists {
-		if slices.ContainsFunc(infos, func(info task.Info) bool { return info.ID == id }) {
-			found = append(found, socket)
+// End returns once the task's leases are revoked. Found is false if no gateway has it.
+func (c Client) End(ctx context.Context, id string) (found bool, err error) {
+	ended, err := callAll[task.Info](ctx, c, http.MethodDelete, "/v1/tasks/"+url.PathEscape(id))
+	switch {
+	case len(ended) > 0:
+		return true, nil
+	case err == nil:
+		return false, noTask(id)
+	}
+	return true, err
+}
+
+// Approvals lists the open ones, oldest first.
+func (c Client) Approvals(ctx context.Context) ([]approval.Summary, error) {
+	list, err := gather[approval.Summary](ctx, c, "/v1/approvals")
+	return askedFirst(list), err
+}
+
+// Approval shows one.
+func (c Client) Approval(ctx context.Context, id string) (approval.Detail, error) {
+	_, detail, err := find[approval.Detail](ctx, c, "/v1/approvals/"+url.PathEscape(id), approval.ErrUnknown)
+	return detail, err
+}
+
+// Answer approves or rejects, as the verb says.
+func (c Client) Answer(ctx context.Context, id, verb string, comment Comment) (approval.Summary, error) {
+	path := "/v1/approvals/" + url.PathEscape(id) + "/" + verb
+	if c.Server != nil {
+		return order[approval.Summary](ctx, c, http.MethodPost, path, encode(comment))
+	}
+	lists, err := callAll[[]approval.Summary](ctx, c, http.MethodGet, "/v1/approvals")
+	for _, list := range lists {
+		if slices.ContainsFunc(list.value, func(s approval.Summary) bool { return s.ID == id }) {
+			list.from.token = c.Token
+			return exchange[approval.Summary](ctx, callTimeout, list.from, http.MethodPost, path, encode(comment))
 		}
 	}
-	if len(found) > 0 {
-		return found, nil
-	}
-	return nil, errors.Join(fmt.Errorf("task %q: %w; exeat task list shows those that are", id, ErrNoTask), err)
+	return approval.Summary{}, errors.Join(approval.ErrUnknown, err)
 }
 
-// End returns once the task's leases are revoked.
-func (c Client) End(ctx context.Context, id string) error {
-	holders, err := c.holders(ctx, id)
-	for _, socket := range holders {
-		_, failure := call[task.Info](ctx, callTimeout, socket, http.MethodDelete, "/v1/tasks/"+url.PathEscape(id), nil)
-		err = errors.Join(err, failure)
+// Reload has each serving gateway read its files again.
+func (c Client) Reload(ctx context.Context) ([]Reloaded, error) {
+	all, err := values(callAll[Reloaded](ctx, c, http.MethodPost, "/v1/reload"))
+	if len(all) == 0 && err == nil {
+		err = fmt.Errorf("%w. An exeat run keeps the policy that it started with", c.noServe())
 	}
-	return err
+	return all, err
 }
 
-// Follow returns a channel that is closed when the task ends, its gateway dies
-// or ctx ends.
-func (c Client) Follow(ctx context.Context, id string) (<-chan struct{}, error) {
-	holders, err := c.holders(ctx, id)
-	if err != nil {
-		return nil, err
+// Kill returns once every gateway has stopped its tasks and revoked their leases.
+func (c Client) Kill(ctx context.Context, comment Comment) (killed Killed, err error) {
+	if c.Server != nil {
+		return order[Killed](ctx, c, http.MethodPost, "/v1/kill", encode(comment))
 	}
-	body, err := send(ctx, holders[0], http.MethodGet, "/v1/tasks/"+url.PathEscape(id)+"/end", nil)
-	if err != nil {
-		return nil, err
+	told := false
+	if err = killswitch.In(c.State).Kill(Account(), comment.Reason, func() { killed, told = c.FollowSwitch(ctx), true }); !told {
+		// With no room for the file, each gateway holds the switch in its memory.
+		killed = sum(callAll[Killed](ctx, c, http.MethodPost, "/v1/kill"))
 	}
-	ended := make(chan struct{})
-	go func() {
-		defer close(ended)
-		defer body.Close()
-		_, _ = io.Copy(io.Discard, body)
-	}()
-	return ended, nil
+	return killed, err
+}
+
+// FollowSwitch has each gateway obey the switch now.
+func (c Client) FollowSwitch(ctx context.Context) Killed {
+	return sum(callAll[Killed](ctx, c, http.MethodPost, "/v1/switch/follow"))
+}
+
+func sum(results []result[Killed], err error) (all Killed) {
+	for _, r := range results {
+		all.Tasks, all.Problems = all.Tasks+r.value.Tasks, append(all.Problems, r.value.Problems...)
+	}
+	if err != nil {
+		all.Problems = append(all.Problems, strings.Split(err.Error(), "\n")...)
+	}
+	return all
+}
+
+// Resume lets tasks start again.
+func (c Client) Resume(ctx context.Context) (resumed Resumed, err error) {
+	if c.Server == nil {
+		if resumed.WasKilled, err = killswitch.In(c.State).Resume(Account()); err != nil || resumed.WasKilled {
+			c.FollowSwitch(ctx)
+			return resumed, err
+		}
+	}
+	all, err := values(callAll[Resumed](ctx, c, http.MethodPost, "/v1/resume"))
+	return Resumed{slices.Contains(all, Resumed{true})}, err
 }
 
 // FollowCA returns once every gateway has exported the stored CA.
 func (c Client) FollowCA(ctx context.Context) error {
-	paths, err := sockets(c.State)
-	errs := make([]error, len(paths))
-	var telling sync.WaitGroup
-	for i, socket := range paths {
-		telling.Go(func() {
-			_, err := call[struct{}](ctx, callTimeout, socket, http.MethodPost, "/v1/ca/follow", nil)
-			if err != nil && !errors.Is(err, errGone) && !errors.Is(err, io.EOF) {
-				errs[i] = fmt.Errorf("the CA is changed, but the gateway at %s has not followed: %w", filepath.Base(socket), err)
-			}
-		})
+	if _, err := callAll[nothing](ctx, c, http.MethodPost, "/v1/ca/follow"); err != nil {
+		return fmt.Errorf("the CA is changed, but a gateway has not followed: %w", err)
 	}
-	telling.Wait()
-	return errors.Join(err, errors.Join(errs...))
-}
-
-// askAll returns the answers by socket.
-func askAll[T any](ctx context.Context, state, path string) (map[string]T, error) {
-	paths, err := sockets(state)
-	answers := map[string]T{}
-	var mu sync.Mutex
-	var asking sync.WaitGroup
-	for _, socket := range paths {
-		asking.Go(func() {
-			answer, failure := call[T](ctx, askTimeout, socket, http.MethodGet, path, nil)
-			mu.Lock()
-			defer mu.Unlock()
-			if failure == nil {
-				answers[socket] = answer
-			} else if !errors.Is(failure, errGone) && !errors.Is(failure, io.EOF) {
-				err = errors.Join(err, fmt.Errorf("the gateway at %s does not answer, and may be suspended: %w", filepath.Base(socket), failure))
-			}
-		})
-	}
-	asking.Wait()
-	return answers, err
-}
-
-func call[T any](ctx context.Context, timeout time.Duration, socket, method, path string, request []byte) (answer T, err error) {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	body, err := send(ctx, socket, method, path, request)
-	if err != nil {
-		return answer, err
-	}
-	defer body.Close()
-	return answer, json.NewDecoder(body).Decode(&answer)
-}
-
-func send(ctx context.Context, socket, method, path string, body []byte) (io.ReadCloser, error) {
-	request, err := http.NewRequestWithContext(ctx, method, "http://exeat"+path, bytes.NewReader(body))
-	if err != nil {
-		return nil, err
-	}
-	transport := &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx, socket) }}
-	response, err := transport.RoundTrip(request)
-	if err != nil {
-		return nil, err
-	}
-	if response.StatusCode == http.StatusOK {
-		return response.Body, nil
-	}
-	defer response.Body.Close()
-	message, _ := io.ReadAll(io.LimitReader(response.Body, maxRequestSize))
-	return nil, errors.New(strings.TrimSpace(string(message)))
+	return nil
 }

@@ -1,142 +1,115 @@
-// Package admin is how the control commands reach gateways: HTTP on one Unix
-// socket for each process, in a directory that only their user can enter.
+// Package admin is the API by which gateways are controlled, and its client. It is
+// JSON over HTTP: on one Unix socket for each process, in a directory that only its
+// user can enter, and over TLS for those whom an access file names.
 package admin
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
+	"crypto/tls"
 	"io"
 	"log"
 	"net"
 	"net/http"
 	"time"
 
-	"github.com/exeat/exeat/internal/export"
+	"golang.org/x/net/netutil"
+
+	"github.com/exeat/exeat/internal/access"
+	"github.com/exeat/exeat/internal/audit"
 	"github.com/exeat/exeat/internal/task"
-	"github.com/exeat/exeat/rules"
 )
 
-const maxRequestSize = 1 << 20
+// Bounds on what a stranger can make a listener hold.
+const (
+	maxConnections = 1024
+	maxHeaderBytes = 64 << 10
+	readTimeout    = 10 * time.Second
+	writeTimeout   = 2 * time.Minute
+)
 
-// ErrNoTask says that no task with that id is running.
-var ErrNoTask = errors.New("no such task is running")
-
-// A StartRequest asks for a task under one of a gateway's policies.
-type StartRequest struct {
-	task.Identity
-	Policy string        `json:"policy"`
-	TTL    time.Duration `json:"ttl,omitempty"`
-	// Export, if set, is the absolute path at which the caller will write the files.
-	Export string `json:"export,omitempty"`
-}
-
-// Started has all that a new task's sandbox needs.
-type Started struct {
-	ID    string            `json:"id"`
-	Env   map[string]string `json:"env"`
-	Trust export.Trust      `json:"trust"`
-	Files []rules.SetupFile `json:"files,omitempty"`
-	// Notices are for whoever starts the task.
-	Notices []string `json:"notices,omitempty"`
-}
-
-// A Gateway is what a socket controls.
+// A Gateway is what the API controls. Each order names who gave it.
 type Gateway interface {
+	Status() Status
+	// Problems are why it is not ready.
+	Problems() []string
+	// Metrics is nil for a gateway that has none.
+	Metrics() http.Handler
+	// Access is nil for a gateway that knows nobody by name.
+	Access() *access.File
+	Record(audit.Record)
+
 	// Policies names those under which it starts tasks.
 	Policies() []string
-	StartTask(StartRequest) (Started, error)
+	StartTask(StartRequest, Starter) (Started, error)
 	Tasks() []*task.Task
-	// FollowCA brings the exported files up to date with the stored CA.
+	// Task is nil unless one with that id is running.
+	Task(id string) *task.Task
+	EndTask(t *task.Task, by string) error
+
+	Kill(by, reason string) Killed
+	Resume(by string) (Resumed, error)
+	Reload(by string) (Reloaded, error)
+	// FollowSwitch and FollowCA act on what another process has done to the state directory.
+	FollowSwitch() Killed
 	FollowCA() error
 }
 
-// A Server is one process's socket.
+// A Server serves one listener until it is closed.
 type Server struct {
 	http   *http.Server
-	path   string
+	socket string // empty unless it is the Unix one
 	served chan struct{}
 }
 
-// Listen serves g in the state directory until Close.
+type peerKey struct{}
+
+// Listen serves g on a socket in the state directory.
 func Listen(state string, g Gateway) (*Server, error) {
 	l, path, err := listen(state)
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{path: path, served: make(chan struct{}), http: &http.Server{
-		Handler:           http.MaxBytesHandler(routes(g), maxRequestSize),
-		ReadHeaderTimeout: callTimeout,
-		ErrorLog:          log.New(io.Discard, "", 0),
-	}}
-	go func(l net.Listener) {
-		defer close(s.served)
-		_ = s.http.Serve(l)
-	}(l)
+	s := serve(l, &http.Server{
+		Handler: newAPI(g, overSocket),
+		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
+			return context.WithValue(ctx, peerKey{}, conn)
+		},
+	})
+	s.socket = path
 	return s, nil
+}
+
+// ServeTLS serves g to callers who show a token.
+func ServeTLS(l net.Listener, config *tls.Config, g Gateway) *Server {
+	return serve(tls.NewListener(netutil.LimitListener(l, maxConnections), config), remote(newAPI(g, overTLS)))
+}
+
+// ServeProbes serves health and metrics, to anyone.
+func ServeProbes(l net.Listener, g Gateway) *Server {
+	return serve(netutil.LimitListener(l, maxConnections), remote(newAPI(g, forProbes)))
+}
+
+func remote(handler http.Handler) *http.Server {
+	return &http.Server{Handler: handler, ReadTimeout: readTimeout, WriteTimeout: writeTimeout}
+}
+
+func serve(l net.Listener, server *http.Server) *Server {
+	server.MaxHeaderBytes, server.ErrorLog = maxHeaderBytes, log.New(io.Discard, "", 0)
+	s := &Server{http: server, served: make(chan struct{})}
+	go func() {
+		defer close(s.served)
+		_ = server.Serve(l)
+	}()
+	return s
 }
 
 // Close lets the answers that are under way go out.
 func (s *Server) Close() {
-	removeSocket(s.path)
+	if s.socket != "" {
+		removeSocket(s.socket)
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
 	_, _ = s.http.Shutdown(ctx), s.http.Close()
 	<-s.served
-}
-
-func routes(g Gateway) http.Handler {
-	mux := http.NewServeMux()
-	withTask := func(handle func(http.ResponseWriter, *http.Request, *task.Task)) http.HandlerFunc {
-		return func(w http.ResponseWriter, r *http.Request) {
-			for _, t := range g.Tasks() {
-				if t.Info().ID == r.PathValue("id") {
-					handle(w, r, t)
-					return
-				}
-			}
-			http.Error(w, ErrNoTask.Error(), http.StatusNotFound)
-		}
-	}
-	mux.HandleFunc("GET /v1/policies", func(w http.ResponseWriter, _ *http.Request) { reply(w, g.Policies(), nil) })
-	mux.HandleFunc("POST /v1/ca/follow", func(w http.ResponseWriter, _ *http.Request) { reply(w, struct{}{}, g.FollowCA()) })
-	mux.HandleFunc("GET /v1/tasks", func(w http.ResponseWriter, _ *http.Request) {
-		infos := []task.Info{}
-		for _, t := range g.Tasks() {
-			infos = append(infos, t.Info())
-		}
-		reply(w, infos, nil)
-	})
-	mux.HandleFunc("POST /v1/tasks", func(w http.ResponseWriter, r *http.Request) {
-		var request StartRequest
-		var started Started
-		decoder := json.NewDecoder(r.Body)
-		decoder.DisallowUnknownFields()
-		err := decoder.Decode(&request)
-		if err == nil {
-			started, err = g.StartTask(request)
-		}
-		reply(w, started, err)
-	})
-	mux.HandleFunc("DELETE /v1/tasks/{id}", withTask(func(w http.ResponseWriter, _ *http.Request, t *task.Task) {
-		reply(w, t.Info(), t.End(errors.New("it was ended with exeat task end")))
-	}))
-	// The headers come at once, and the body ends when the task does.
-	mux.HandleFunc("GET /v1/tasks/{id}/end", withTask(func(w http.ResponseWriter, r *http.Request, t *task.Task) {
-		_ = http.NewResponseController(w).Flush()
-		select {
-		case <-t.Context().Done():
-		case <-r.Context().Done():
-		}
-	}))
-	return mux
-}
-
-func reply[T any](w http.ResponseWriter, value T, err error) {
-	if err != nil {
-		http.Error(w, err.Error(), http.StatusUnprocessableEntity)
-		return
-	}
-	w.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(w).Encode(value)
 }

@@ -67,6 +67,9 @@ func (a *Authority) PEM() []byte { return slices.Clone(a.roots) }
 // Fingerprint names the CA that signs.
 func (a *Authority) Fingerprint() string { return fingerprint(a.active.chain[0]) }
 
+// Expires is the first end of any certificate in its chain.
+func (a *Authority) Expires() time.Time { return a.active.expires() }
+
 // Leaf returns a certificate for host and no other name, so that no client
 // carries requests for two hosts over one connection.
 func (a *Authority) Leaf(host rules.Host) (*tls.Certificate, error) {

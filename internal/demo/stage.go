@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"strings"
@@ -18,6 +17,7 @@ import (
 	"github.com/exeat/exeat/internal/export"
 	"github.com/exeat/exeat/internal/gateway"
 	"github.com/exeat/exeat/internal/plain"
+	"github.com/exeat/exeat/rules"
 )
 
 // A stage runs the client, under exeat run or else through proxy mode.
@@ -57,15 +57,12 @@ func (s *stage) run(script string) error {
 }
 
 func (s *stage) startProxy(ctx context.Context) error {
-	policies, err := gateway.LoadPolicies(s.policy)
-	if err != nil {
-		return err
-	}
+	policies := func() (map[string]*rules.File, error) { return gateway.LoadPolicies(s.policy) }
 	ctx, cancel := context.WithCancel(ctx)
 	news := make(chan error, 2)
 	var serving sync.WaitGroup
 	serving.Go(func() {
-		news <- gateway.Serve(ctx, gateway.ServeOptions{Options: s.options, Policies: policies, Listen: "127.0.0.1:0", Ready: func(net.Addr) { news <- nil }})
+		news <- gateway.Serve(ctx, gateway.ServeOptions{Options: s.options, Policies: policies, Listen: "127.0.0.1:0", Ready: func(admin.Status) { news <- nil }})
 	})
 	s.stopProxy = func() {
 		cancel()
@@ -124,5 +121,6 @@ func (s *stage) runByProxy(ctx context.Context, script string) error {
 	client := exec.CommandContext(ctx, "/bin/sh", "-c", script)
 	client.Env = strings.Split(strings.TrimSpace(export.Lines(started.Env)), "\n")
 	_ = client.Run() // its output tells
-	return control.End(ctx, started.ID)
+	_, err = control.End(ctx, started.ID)
+	return err
 }

@@ -32,8 +32,8 @@ func Refresh(dir string, trust Trust) error {
 	return nil
 }
 
-// Update replaces the trust in a task's directory, if its env file has the task's
-// token, and says whether it did. The path is the caller's word, and a sandbox may
+// Update replaces the trust in a task's directory, if its env file has the start of
+// the task's token, and says whether it did. The path is the caller's word, and a sandbox may
 // since have pointed it elsewhere, so no other directory is written to.
 func Update(dir, token string, trust Trust) (bool, error) {
 	root, err := openDir(dir)

@@ -17,11 +17,11 @@ import (
 // environment makes the command's variables, and refuses any way by which the
 // user would hand it a secret by mistake.
 func environment(o RunOptions, layout *sandbox.Layout, t *task.Task) (map[string]string, error) {
-	sources := append(t.Policy().SecretVariables(), "VAULT_TOKEN", "EXEAT_VAULT_SECRET", "EXEAT_UPSTREAM_PROXY")
+	sources := append(t.Policy().SecretVariables(), "VAULT_TOKEN", "EXEAT_VAULT_SECRET", "EXEAT_UPSTREAM_PROXY", "EXEAT_TOKEN", "EXEAT_WEBHOOK", webhookSecretVariable)
 	// A development Vault's token may be a word as common as "root".
 	const distinctLength = 12
-	logins := []string{os.Getenv("VAULT_TOKEN"), os.Getenv("EXEAT_VAULT_SECRET")}
-	for _, file := range []string{o.Vault.SecretPath(), os.Getenv("HOME") + "/.vault-token"} {
+	logins := []string{os.Getenv("VAULT_TOKEN"), os.Getenv("EXEAT_VAULT_SECRET"), os.Getenv("EXEAT_TOKEN"), os.Getenv(webhookSecretVariable)}
+	for _, file := range []string{o.Vault.SecretPath(), o.WebhookSecretFile, os.Getenv("HOME") + "/.vault-token"} {
 		if info, err := os.Stat(file); err == nil && info.Mode().IsRegular() {
 			data, _ := os.ReadFile(file)
 			logins = append(logins, string(data))

@@ -32,8 +32,8 @@ type exports struct {
 
 // A taskExport is the directory of a task that was started with one of its own.
 type taskExport struct {
-	dir, token string
-	written    []byte
+	dir, mark string
+	written   []byte
 }
 
 func newExports(g *gateway, stored *ca.Follower, dir string) (*exports, error) {
@@ -55,7 +55,7 @@ func (e *exports) update() error {
 		if bytes.Equal(t.written, e.trust.CA) {
 			continue
 		}
-		if done, failure := export.Update(t.dir, t.token, e.trust); done {
+		if done, failure := export.Update(t.dir, t.mark, e.trust); done {
 			t.written = e.trust.CA
 		} else if failure != nil {
 			err = errors.Join(err, fmt.Errorf("cannot update %s: %w; let the gateway write there, or end the task", t.dir, failure))
@@ -74,7 +74,7 @@ func (e *exports) follow() error {
 		if authority.Fingerprint() != e.authority.Fingerprint() {
 			operation = "ca rotate"
 		}
-		err = errors.Join(err, e.gateway.log.Write(audit.Record{Kind: audit.Admin, Operation: operation, Message: "the active CA is " + authority.Fingerprint()}))
+		e.gateway.Record(audit.Record{Kind: audit.Admin, Operation: operation, Message: "the active CA is " + authority.Fingerprint()})
 	}
 	e.authority, e.trust = authority, e.gateway.trustOf(authority)
 	return err
@@ -100,8 +100,8 @@ func (e *exports) forTask() (export.Trust, error) {
 }
 
 // add keeps up a directory into which the task's starter writes given.
-func (e *exports) add(dir, token string, given export.Trust) (remove func()) {
-	t := &taskExport{dir: dir, token: token, written: given.CA}
+func (e *exports) add(dir, mark string, given export.Trust) (remove func()) {
+	t := &taskExport{dir: dir, mark: mark, written: given.CA}
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.tasks[t] = struct{}{}
@@ -117,7 +117,7 @@ func (e *exports) watch(ctx context.Context, notify func(string)) {
 	ticker := time.NewTicker(watchInterval)
 	defer ticker.Stop()
 	once := func(last *error, err error) {
-		if err != nil && *last == nil && notify != nil {
+		if err != nil && *last == nil {
 			notify(err.Error())
 		}
 		*last = err

@@ -9,20 +9,23 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"maps"
 	"net/netip"
 	"net/url"
 	"os"
 	"path/filepath"
-	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/exeat/exeat/broker"
-	"github.com/exeat/exeat/internal/admin"
+	"github.com/exeat/exeat/internal/access"
 	"github.com/exeat/exeat/internal/audit"
 	"github.com/exeat/exeat/internal/ca"
 	"github.com/exeat/exeat/internal/export"
+	"github.com/exeat/exeat/internal/killswitch"
+	"github.com/exeat/exeat/internal/metrics"
 	"github.com/exeat/exeat/internal/task"
+	"github.com/exeat/exeat/internal/webhook"
 	"github.com/exeat/exeat/proxy"
 	"github.com/exeat/exeat/rules"
 )
@@ -38,12 +41,20 @@ type Options struct {
 	Bypass   string
 	// UpstreamCAs are files with more roots for origins.
 	UpstreamCAs []string
+	// Access, if set, is the file that names who may call the admin API.
+	Access          string
+	ApprovalTimeout time.Duration
+	// Webhook, if set, is the URL that is told of approvals and alerts.
+	Webhook, WebhookSecretFile string
+
+	Version string
+	// Notify, if set, gets what the user should know.
+	Notify func(notice string)
 	// Roots and Nameserver, if set, replace the machine's.
 	Roots      *x509.CertPool
 	Nameserver netip.AddrPort
-	// These are the MaxSize and Private of [audit.Config].
+	// AuditMaxSize, if not zero, is where the log is rotated.
 	AuditMaxSize int64
-	auditPrivate bool
 }
 
 // DefaultState is the state directory of a gateway that is given none.
@@ -61,22 +72,48 @@ func DefaultState() (string, error) {
 // AuditPath is where the log goes.
 func (o Options) AuditPath() string { return cmp.Or(o.Audit, filepath.Join(o.State, "audit.jsonl")) }
 
+func (o Options) notify(notice string) {
+	if o.Notify != nil {
+		o.Notify(notice)
+	}
+}
+
+func (o Options) loadAccess() (*access.File, error) {
+	if o.Access == "" {
+		return nil, nil
+	}
+	return access.Load(o.Access)
+}
+
+const runMode = "run"
+
 // A gateway is the parts that tasks share, and the tasks.
 type gateway struct {
-	options Options
-	log     *audit.Log
-	proxy   *proxy.Proxy
+	options   Options
+	mode      string
+	started   time.Time
+	auditPath string // absolute
+	log       *audit.Log
+	proxy     *proxy.Proxy
 	// added are the operator's roots for origins, as PEM.
 	added []byte
 	// trust is set where the CA never changes.
 	trust export.Trust
 
-	vault *broker.Vault
+	vault       *broker.Vault
+	vaultHealth vaultHealth
+	access      atomic.Pointer[access.File]
+	// Each of these is nil if the gateway has none.
+	metrics *metrics.Metrics
+	webhook *webhook.Sender
 
-	mu      sync.Mutex
-	tasks   map[string]*task.Task
-	closed  bool
-	tending sync.WaitGroup
+	strays   sync.Mutex
+	stopping atomic.Bool
+	tending  sync.WaitGroup
+
+	mu    sync.Mutex
+	tasks map[string]*task.Task
+	kill  killState
 }
 
 // open makes a gateway that keeps one CA for life.
@@ -85,10 +122,15 @@ func open(o Options, makeAuthority func() (*ca.Authority, error)) (*gateway, err
 	if err != nil {
 		return nil, err
 	}
-	g, err := assemble(o, authority.Leaf)
+	people, err := o.loadAccess()
 	if err != nil {
 		return nil, err
 	}
+	g, err := assemble(o, runMode, authority.Leaf)
+	if err != nil {
+		return nil, err
+	}
+	g.access.Store(people)
 	g.trust = g.trustOf(authority)
 	return g, nil
 }
@@ -100,7 +142,7 @@ func (g *gateway) trustOf(a *ca.Authority) export.Trust {
 // FollowCA implements [admin.Gateway] for one whose CA is not the stored one.
 func (g *gateway) FollowCA() error { return nil }
 
-func assemble(o Options, leaf func(rules.Host) (*tls.Certificate, error)) (*gateway, error) {
+func assemble(o Options, mode string, leaf func(rules.Host) (*tls.Certificate, error)) (*gateway, error) {
 	if err := os.MkdirAll(o.State, 0o700); err != nil {
 		return nil, fmt.Errorf("cannot make the state directory: %w; give --state a directory that you can write", err)
 	}
@@ -108,8 +150,13 @@ func assemble(o Options, leaf func(rules.Host) (*tls.Certificate, error)) (*gate
 	if err != nil {
 		return nil, err
 	}
-	g := &gateway{options: o, added: added, vault: broker.NewVault(o.Vault), tasks: map[string]*task.Task{}}
-	if g.log, err = audit.Open(audit.Config{Path: o.AuditPath(), State: o.State, MaxSize: o.AuditMaxSize, Private: o.auditPrivate}); err != nil {
+	g := &gateway{options: o, mode: mode, started: time.Now(), added: added, vault: broker.NewVault(o.Vault), tasks: map[string]*task.Task{}}
+	g.kill.file = killswitch.In(o.State).Follow()
+	g.auditPath, _ = filepath.Abs(o.AuditPath())
+	if g.webhook, err = o.openWebhook(); err != nil {
+		return nil, err
+	}
+	if g.log, err = audit.Open(audit.Config{Path: o.AuditPath(), State: o.State, MaxSize: o.AuditMaxSize, Private: mode != runMode}); err != nil {
 		return nil, err
 	}
 	g.proxy = proxy.New(proxy.Config{
@@ -123,90 +170,15 @@ func assemble(o Options, leaf func(rules.Host) (*tls.Certificate, error)) (*gate
 	return g, nil
 }
 
-// recordStray is for a request with no token, which may be any task's.
-func (g *gateway) recordStray(e proxy.Event) {
-	r := task.RecordOf(e)
-	for _, t := range g.Tasks() {
-		r = t.Masked(r)
-	}
-	_ = g.log.Write(r)
-}
+// flushTime is how long a gateway that stops waits for its webhook.
+const flushTime = 3 * time.Second
 
-// start fills in the gateway's part of config, and starts the task.
-func (g *gateway) start(config task.Config) (*task.Task, error) {
-	config.Log, config.Proxy, config.PublicNets = g.log, g.proxy, g.options.PublicNets
-	config.Vault = g.vault
-	following, stopFollowing := context.WithCancel(context.Background())
-	var parentEnded <-chan struct{}
-	var err error
-	if parent := config.Identity.Parent; parent != "" {
-		if parentEnded, err = (admin.Client{State: g.options.State}).Follow(following, parent); err != nil {
-			err = fmt.Errorf("--parent: %w", err)
-		}
+// close is for when every task has ended.
+func (g *gateway) close() error {
+	if g.vault.Close(); g.webhook != nil {
+		ctx, cancel := context.WithTimeout(context.Background(), flushTime)
+		defer cancel()
+		g.webhook.Close(ctx)
 	}
-	if id := config.Identity.ID; id != "" && err == nil {
-		config.Release, err = admin.Claim(g.options.State, id)
-	}
-
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	var t *task.Task
-	switch {
-	case err != nil:
-	case g.closed:
-		err = errors.New("the gateway is stopping")
-	default:
-		t, err = task.Start(config)
-	}
-	if err != nil {
-		stopFollowing()
-		if config.Release != nil {
-			config.Release()
-		}
-		return nil, err
-	}
-	g.tasks[t.Info().ID] = t
-	g.tending.Go(func() {
-		defer stopFollowing()
-		g.tend(t, parentEnded)
-	})
-	return t, nil
-}
-
-// tend ends a task with its parent, and forgets it when it is over.
-func (g *gateway) tend(t *task.Task, parentEnded <-chan struct{}) {
-	select {
-	case <-parentEnded:
-	case <-t.Context().Done():
-	}
-	_ = t.End(errors.New("its parent ended"))
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.tasks[t.Info().ID] == t {
-		delete(g.tasks, t.Info().ID)
-	}
-}
-
-// Tasks implements [admin.Gateway].
-func (g *gateway) Tasks() []*task.Task {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	return slices.DeleteFunc(slices.Collect(maps.Values(g.tasks)), func(t *task.Task) bool { return t.Context().Err() != nil })
-}
-
-// endTasks ends all at once, and lets no more start.
-func (g *gateway) endTasks(cause error) error {
-	g.mu.Lock()
-	g.closed = true
-	tasks := slices.Collect(maps.Values(g.tasks))
-	g.mu.Unlock()
-	errs := make([]error, len(tasks))
-	var ending sync.WaitGroup
-	for i, t := range tasks {
-		ending.Go(func() { errs[i] = t.End(cause) })
-	}
-	ending.Wait()
-	g.tending.Wait()
-	g.vault.Close()
-	return errors.Join(errs...)
+	return g.log.Close()
 }

@@ -26,8 +26,6 @@ type RunOptions struct {
 	Env         []string // each NAME, GLOB or NAME=value
 	KeepHome    bool
 	Publish     []Published
-	// Notify, if set, gets what the user should know before the command starts.
-	Notify func(notice string)
 }
 
 // Published is a port on the machine's loopback that leads to one on the sandbox's.

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -34,7 +35,14 @@ type runner struct{ *gateway }
 
 func (runner) Policies() []string { return nil }
 
-func (runner) StartTask(admin.StartRequest) (admin.Started, error) {
+func (r runner) Status() admin.Status { return r.status(r.Problems()) }
+
+// Reload is refused because the file may lie where the command can come to write it.
+func (runner) Reload(string) (admin.Reloaded, error) {
+	return admin.Reloaded{}, admin.Refuse(http.StatusNotFound, "exeat run keeps the policy that it started with")
+}
+
+func (runner) StartTask(admin.StartRequest, admin.Starter) (admin.Started, error) {
 	return admin.Started{}, errors.New("exeat run starts no other tasks")
 }
 
@@ -60,7 +68,7 @@ func Run(o RunOptions) (result RunResult, err error) {
 	if err != nil {
 		return result, err
 	}
-	defer func() { err = errors.Join(err, g.log.Close()) }()
+	defer func() { err = errors.Join(err, g.close()) }()
 	if o.KeepHome {
 		if err := os.MkdirAll(spec.KeptHome, 0o700); err != nil {
 			return result, err
@@ -95,7 +103,7 @@ func Run(o RunOptions) (result RunResult, err error) {
 	if err != nil {
 		cause = errors.New("the sandbox failed")
 	}
-	err = errors.Join(err, t.End(cause))
+	err = errors.Join(err, t.Finish(cause))
 	_ = g.endTasks(cause)
 
 	config.Identity = t.Info().Identity
@@ -115,7 +123,7 @@ func specOf(o RunOptions, file *rules.File) (sandbox.Spec, error) {
 		spec.Frozen = append(spec.Frozen, program)
 	}
 	// The next run takes the gateway's trust from these, too.
-	for _, path := range append([]string{o.Policy, os.Getenv("SSL_CERT_FILE"), os.Getenv("VAULT_CACERT")}, o.UpstreamCAs...) {
+	for _, path := range append([]string{o.Policy, o.Access, os.Getenv("SSL_CERT_FILE"), os.Getenv("VAULT_CACERT")}, o.UpstreamCAs...) {
 		if path != "" {
 			spec.Frozen = append(spec.Frozen, path)
 		}
@@ -131,6 +139,8 @@ func specOf(o RunOptions, file *rules.File) (sandbox.Spec, error) {
 	}
 	// This one is a secret whether or not the policy has a use for it.
 	secret(o.Vault.SecretPath(), "the secret of the Vault login")
+	secret(o.WebhookSecretFile, "the webhook's secret")
+	secret(os.Getenv("EXEAT_TOKEN_FILE"), "your token for the admin API")
 	usesVault := false
 	for _, source := range file.Sources() {
 		if usesVault = usesVault || source.Kind == rules.FromVault; source.Kind == rules.FromFile {
@@ -165,10 +175,8 @@ func (g *gateway) confine(o RunOptions, layout *sandbox.Layout, t *task.Task, si
 	if err != nil {
 		return sandbox.Outcome{}, err
 	}
-	for _, notice := range t.Notices() {
-		if o.Notify != nil {
-			o.Notify(notice)
-		}
+	for _, notice := range g.notices(t) {
+		o.notify(notice)
 	}
 	inside := contents(g.trust, t)
 	inside.Env = env
@@ -184,6 +192,7 @@ func (g *gateway) confine(o RunOptions, layout *sandbox.Layout, t *task.Task, si
 	var serving sync.WaitGroup
 	defer serving.Wait()
 	defer stop()
+	serving.Go(func() { g.watchSwitch(ctx) })
 	resolver := &dns.Server{Task: t, Gateway: sandbox.Gateway()}
 	serving.Go(func() { resolver.ServeUDP(ctx, box.DNSPackets) })
 	serving.Go(func() { resolver.ServeTCP(ctx, box.DNSStreams) })
@@ -203,7 +212,7 @@ func (g *gateway) confine(o RunOptions, layout *sandbox.Layout, t *task.Task, si
 		serving.Go(func() { publish(ctx, l, box, o.Publish[i].Inside, t) })
 	}
 	defer settle(box, t)
-	return box.Wait(t.Context(), signals)
+	return box.Wait(t.Context(), signals, g.log.Pause)
 }
 
 // settle lets the gateway read what the command sent with its last breath, so

@@ -3,182 +3,174 @@ package gateway
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
-	"crypto/sha256"
 	"errors"
 	"fmt"
-	"maps"
-	"net"
-	"net/url"
 	"os"
 	"path/filepath"
-	"slices"
-	"strconv"
 	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/exeat/exeat/internal/admin"
-	"github.com/exeat/exeat/internal/audit"
 	"github.com/exeat/exeat/internal/ca"
-	"github.com/exeat/exeat/internal/export"
-	"github.com/exeat/exeat/internal/mirror"
+	"github.com/exeat/exeat/internal/metrics"
+	"github.com/exeat/exeat/internal/store"
 	"github.com/exeat/exeat/internal/task"
 	"github.com/exeat/exeat/proxy"
 	"github.com/exeat/exeat/rules"
 )
 
-// maxEndedTokens are still refused as task_ended. Older ones are unknown_task.
-const maxEndedTokens = 1024
+// DefaultDrain leaves time to revoke within the 30 s that Kubernetes gives a pod.
+const DefaultDrain = 20 * time.Second
 
 // ServeOptions set up a gateway in proxy mode.
 type ServeOptions struct {
 	Options
-	// Policies go by name.
-	Policies map[string]*rules.File
+	// Policies reads them, by name. It is called again for each reload.
+	Policies func() (map[string]*rules.File, error)
 	Listen   string
+	Metrics  string // empty for no such listener
+	Admin    AdminOptions
 	Export   string // empty for a directory in the state
 	// CA says which the state must have, and where it comes from on first start.
 	CA ca.Source
-	// Notify, if set, is told of trouble with the CA while the gateway runs.
-	Notify func(notice string)
+	// Signals may bring SIGHUP to reload, SIGTERM to stop after up to Drain, and any
+	// other to stop at once.
+	Signals <-chan os.Signal
+	Drain   time.Duration
 	// Ready is called once the gateway enforces.
-	Ready func(listening net.Addr)
+	Ready func(admin.Status)
 }
 
-// A server is a gateway that knows its tasks by their tokens.
+// A server is a gateway that knows its tasks by their tokens, and keeps them in a store.
 type server struct {
 	*gateway
-	policies   map[string]*rules.File
-	address    string // of the proxy, for sandboxes
-	export     string
-	exports    *exports
-	findMirror func(string) (rules.Mirror, error)
+	listeners listeners
+	address   string // of the proxy, for sandboxes
+	name      string // in the store
+	exports   *exports
+	store     *store.Store
+
+	load func() (map[string]*rules.File, error)
+	// reloading keeps a task from starting under a policy that is being replaced.
+	reloading sync.RWMutex
+	offer     atomic.Pointer[offer]
 
 	// Tokens are looked up by digest, so that the time taken tells nothing.
 	tokens sync.Map
-	ended  *lru.Cache[[sha256.Size]byte, *proxy.Session]
+	ended  *lru.Cache[string, *proxy.Session]
+
+	// brokers has the id of each that is still there to revoke its own debts.
+	brokers sync.Map
+	owed    chan struct{} // wakes the collector
+	pending atomic.Int64
 }
 
-// Serve runs until ctx ends, and then ends every task.
+// Serve runs until ctx ends or a signal stops it. Its tasks then lose their streams and
+// leases, and go on at its next start.
 func Serve(ctx context.Context, o ServeOptions) (err error) {
-	// The tools are asked now, so that a missing one shows before any task starts.
-	findMirror := mirror.Finder()
-	for _, file := range o.Policies {
-		if _, err := file.Test(task.Config{FindMirror: findMirror}.Options()); err != nil {
-			return err
-		}
+	s := &server{load: o.Policies, owed: make(chan struct{}, 1)}
+	s.ended, _ = lru.New[string, *proxy.Session](maxEndedTokens)
+	first, err := s.read(o.Options)
+	if err != nil {
+		return err
+	}
+	for _, warning := range first.warnings {
+		o.notify(warning)
 	}
 	stored, err := ca.In(o.State).Open(ctx, o.CA)
 	if err != nil {
 		return err
 	}
-	o.auditPrivate = true
-	g, err := assemble(o.Options, stored.Leaf)
+	if s.gateway, err = assemble(o.Options, "proxy", stored.Leaf); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, s.close()) }()
+	s.metrics = metrics.New(s.Status)
+	s.take(first)
+	if s.store, err = store.Open(o.State); err != nil {
+		return err
+	}
+	defer s.store.Close()
+	defer s.listeners.close()
+	if err := s.listeners.bind(ctx, o); err != nil {
+		return err
+	}
+	s.address = reachableAs(s.listeners.proxy.Addr())
+	s.name = "proxy " + s.address
+	release, err := claimGateway(o.State, s.name)
+	if err != nil {
+		return fmt.Errorf("another gateway at %s has this state directory: %w; pass another --listen or --state", s.address, err)
+	}
+	defer release()
+	dir, err := filepath.Abs(cmp.Or(o.Export, filepath.Join(o.State, "export")))
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, g.log.Close()) }()
-	l, err := new(net.ListenConfig).Listen(ctx, "tcp", o.Listen)
-	if err != nil {
-		return fmt.Errorf("%w; pass another --listen", err)
-	}
-	defer l.Close()
-	s := &server{gateway: g, policies: o.Policies, findMirror: findMirror, address: reachableAs(l.Addr())}
-	s.ended, _ = lru.New[[sha256.Size]byte, *proxy.Session](maxEndedTokens)
-	if o.Export == "" {
-		o.Export = filepath.Join(o.State, "export")
-	}
-	if s.export, err = filepath.Abs(o.Export); err != nil {
+	if s.exports, err = newExports(s.gateway, stored, dir); err != nil {
 		return err
 	}
-	if s.exports, err = newExports(g, stored, s.export); err != nil {
-		return err
-	}
-	socket, err := admin.Listen(o.State, s)
-	if err != nil {
-		return err
-	}
-	defer socket.Close()
+	return s.serve(ctx, o)
+}
 
-	// The listener outlasts the tasks, so that their streams are recorded as ended.
-	listening, stopListening := context.WithCancel(context.WithoutCancel(ctx))
+func (s *server) serve(ctx context.Context, o ServeOptions) (err error) {
+	// These outlast the tasks, so that their streams are recorded as ended.
+	lasting, stop := context.WithCancel(context.WithoutCancel(ctx))
 	var serving sync.WaitGroup
 	defer serving.Wait()
-	defer stopListening()
-	serving.Go(func() { g.proxy.ServeExplicit(listening, l, s.identify) })
-	serving.Go(func() { s.exports.watch(ctx, o.Notify) })
-	o.Ready(l.Addr())
-	<-ctx.Done()
-	return g.endTasks(errors.New("the gateway stopped"))
-}
-
-// reachableAs names the machine where the listener is on all its addresses.
-func reachableAs(addr net.Addr) string {
-	if tcp, ok := addr.(*net.TCPAddr); ok && tcp.IP.IsUnspecified() {
-		if name, err := os.Hostname(); err == nil {
-			return net.JoinHostPort(name, strconv.Itoa(tcp.Port))
+	defer stop()
+	defer func() { err = errors.Join(err, s.endTasks(task.ErrSuspended)) }()
+	if err := s.restore(); err != nil {
+		return err
+	}
+	if err := s.listeners.serve(s); err != nil {
+		return err
+	}
+	serving.Go(func() { s.proxy.ServeExplicit(lasting, s.listeners.proxy, s.identify) })
+	serving.Go(func() { s.exports.watch(lasting, o.notify) })
+	serving.Go(func() { s.watchSwitch(lasting) })
+	serving.Go(func() { s.collect(lasting) })
+	o.Ready(s.Status())
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case signal := <-o.Signals:
+			if signal == syscall.SIGTERM {
+				s.drain(ctx, o)
+			}
+			if signal != syscall.SIGHUP {
+				return nil
+			}
+			s.reloadAndTell("SIGHUP")
 		}
 	}
-	return addr.String()
 }
 
-func (s *server) identify(token string) *proxy.Session {
-	digest := sha256.Sum256([]byte(token))
-	live, _ := s.tokens.Load(digest)
-	session, ok := live.(*proxy.Session)
-	if !ok {
-		session, _ = s.ended.Get(digest)
-	}
-	return session
+// drain lets what is under way finish, unless another signal says not to wait.
+func (s *server) drain(ctx context.Context, o ServeOptions) {
+	s.stopping.Store(true)
+	_ = s.listeners.proxy.Close()
+	ctx, cancel := context.WithTimeout(ctx, o.Drain)
+	var waiting sync.WaitGroup
+	defer waiting.Wait()
+	defer cancel()
+	waiting.Go(func() {
+		for ctx.Err() == nil {
+			select {
+			case <-ctx.Done():
+			case signal := <-o.Signals:
+				if signal != syscall.SIGHUP {
+					cancel()
+				}
+			}
+		}
+	})
+	s.proxy.Drain(ctx)
 }
-
-// Policies implements [admin.Gateway].
-func (s *server) Policies() []string { return slices.Sorted(maps.Keys(s.policies)) }
 
 // FollowCA implements [admin.Gateway].
 func (s *server) FollowCA() error { return s.exports.update() }
-
-// StartTask implements [admin.Gateway].
-func (s *server) StartTask(request admin.StartRequest) (admin.Started, error) {
-	file := s.policies[request.Policy]
-	if file == nil || request.TTL < 0 {
-		return admin.Started{}, errors.New("the policy is unknown, or the time to live is negative")
-	}
-	trust, err := s.exports.forTask()
-	if err != nil {
-		return admin.Started{}, err
-	}
-	t, err := s.start(task.Config{Identity: request.Identity, TTL: request.TTL, File: file, FindMirror: s.findMirror})
-	if err != nil {
-		return admin.Started{}, err
-	}
-	token := rand.Text()
-	digest := sha256.Sum256([]byte(token))
-	s.tokens.Store(digest, t.Session())
-	context.AfterFunc(t.Context(), func() {
-		s.ended.Add(digest, t.Remains())
-		s.tokens.Delete(digest)
-	})
-
-	const local = "localhost,127.0.0.1,::1"
-	proxyURL := (&url.URL{Scheme: "http", User: url.UserPassword("exeat", token), Host: s.address}).String()
-	env := map[string]string{
-		"HTTP_PROXY": proxyURL, "HTTPS_PROXY": proxyURL, "NO_PROXY": local,
-		"http_proxy": proxyURL, "https_proxy": proxyURL, "no_proxy": local,
-		"NODE_USE_ENV_PROXY": "1", taskVariable: t.Info().ID,
-	}
-	maps.Copy(env, export.Variables(s.export))
-	dir := cmp.Or(request.Export, filepath.Join(s.export, "tasks", audit.NewID()))
-	setup := t.Setup(export.FilesIn(dir))
-	maps.Copy(env, setup.Env)
-	if request.Export == "" {
-		context.AfterFunc(t.Context(), func() { _ = os.RemoveAll(dir) })
-		if err := export.WriteFiles(dir, setup.Files); err != nil {
-			return admin.Started{}, errors.Join(err, t.End(errors.New("its files could not be written")))
-		}
-	} else {
-		context.AfterFunc(t.Context(), s.exports.add(dir, token, trust))
-	}
-	return admin.Started{ID: t.Info().ID, Env: env, Trust: trust, Files: setup.Files, Notices: t.Notices()}, nil
-}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"unicode"
+	"unicode/utf16"
 	"unicode/utf8"
 )
 
@@ -29,6 +30,23 @@ func Text(s string, limit int) string {
 			}
 		}
 		s = s[size:]
+	}
+	return out.String()
+}
+
+// JSON escapes in encoded JSON whatever a terminal could act on or hide, which
+// encoding/json does only for some of it.
+func JSON(data []byte) string {
+	var out strings.Builder
+	for _, r := range string(data) {
+		// A line break inside a string is escaped already.
+		if unicode.IsPrint(r) || r == '\n' {
+			out.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&out, `\u%04x`, unit)
+		}
 	}
 	return out.String()
 }

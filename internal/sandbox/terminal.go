@@ -228,7 +228,7 @@ func (t *terminal) interrupt() func() {
 
 // suspend stops our own job, as the command's has been, and reports that it has
 // been continued since. It does nothing unless the sandbox has the keys.
-func (t *terminal) suspend() bool {
+func (t *terminal) suspend(pause func(during func())) bool {
 	if t == nil {
 		return false
 	}
@@ -240,8 +240,10 @@ func (t *terminal) suspend() bool {
 	// The command's last words, which put the screen back, come before the prompt.
 	time.Sleep(glance)
 	t.restore()
-	_ = unix.Kill(0, unix.SIGTSTP)
-	time.Sleep(glance) // the signal may land on another thread
+	pause(func() {
+		_ = unix.Kill(0, unix.SIGTSTP)
+		time.Sleep(glance) // the signal may land on another thread
+	})
 	t.mu.Unlock()
 	t.attach()
 	return true

@@ -27,8 +27,9 @@ type Outcome struct {
 }
 
 // Wait passes signals on until the command ends, and returns when every process
-// of the sandbox is gone. If ctx ends first, it ends the command.
-func (s *Sandbox) Wait(ctx context.Context, signals <-chan os.Signal) (Outcome, error) {
+// of the sandbox is gone. If ctx ends first, it ends the command. When the command
+// is suspended, so is this process, inside a call of pause.
+func (s *Sandbox) Wait(ctx context.Context, signals <-chan os.Signal, pause func(during func())) (Outcome, error) {
 	reports, finished := make(chan report), make(chan struct{})
 	defer close(finished)
 	go func() {
@@ -60,7 +61,7 @@ func (s *Sandbox) Wait(ctx context.Context, signals <-chan os.Signal) (Outcome, 
 			if !r.Stopped {
 				return s.finish(r)
 			}
-			if s.terminal.suspend() {
+			if s.terminal.suspend(pause) {
 				_ = s.orders.Encode(unix.SIGCONT)
 			}
 		}

@@ -7,11 +7,15 @@ import (
 	"regexp"
 	"time"
 
+	"github.com/exeat/exeat/internal/audit"
 	"github.com/exeat/exeat/internal/plain"
 )
 
-// maxIdentityText bounds each piece of an identity, since every record repeats it.
-const maxIdentityText = 256
+// These bound an identity, since every record repeats it.
+const (
+	maxIdentityText = 256
+	maxLabels       = 32
+)
 
 // An Identity is what the one who starts a task says about it.
 type Identity struct {
@@ -36,7 +40,7 @@ type Info struct {
 var validID = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._:@/+=-]*$`)
 
 // Check finds what is wrong with an identity, in the words of the flags. An
-// empty ID is valid: [Start] makes one.
+// empty ID is valid: the gateway makes one.
 func (id Identity) Check() (err error) {
 	check := func(flag, value string) {
 		if len(value) > maxIdentityText || plain.Text(value, maxIdentityText) != value {
@@ -50,6 +54,12 @@ func (id Identity) Check() (err error) {
 	check("--parent", id.Parent)
 	for key, value := range id.Labels {
 		check("--label", key+"="+value)
+	}
+	for key, value := range id.Params {
+		check("--param", key+"="+value)
+	}
+	if len(id.Labels) > maxLabels {
+		err = errors.Join(err, fmt.Errorf("--label may be given at most %d times", maxLabels))
 	}
 	if id.ID != "" && !validID.MatchString(id.ID) {
 		err = errors.Join(err, errors.New("--id must start with a letter or digit, and may go on with those and . _ : @ / + = -"))
@@ -68,4 +78,10 @@ func (id Identity) PolicyParams() map[string]string {
 	maps.DeleteFunc(params, func(_, value string) bool { return value == "" })
 	maps.Copy(params, id.Params)
 	return params
+}
+
+// Stamp puts the identity into a record.
+func (id Identity) Stamp(r audit.Record) audit.Record {
+	r.Task, r.Parent, r.Agent, r.User, r.Trace, r.Labels = id.ID, id.Parent, id.Agent, id.User, id.Trace, id.Labels
+	return r
 }

@@ -27,14 +27,19 @@ type guesses struct {
 // RecordLookup implements [dns.Task].
 func (t *Task) RecordLookup(l dns.Lookup) {
 	r := audit.Record{Kind: audit.DNS, Host: l.Name, Operation: l.Type}
-	if r.SetVerdict(l.Verdict); r.Reason != rules.HostNotAllowed || !t.extendsAllowedName(l.Name) || !t.fold(r) {
+	r.SetVerdict(l.Verdict)
+	guess := r.Reason == rules.HostNotAllowed && t.extendsAllowedName(l.Name)
+	if !guess || !t.fold(r) {
 		t.report(r, rules.Request{})
+	}
+	if !guess {
+		t.countRefusal(l.Verdict)
 	}
 }
 
 func (t *Task) extendsAllowedName(name string) bool {
 	for end := strings.LastIndexByte(name, '.'); end > 0; end = strings.LastIndexByte(name[:end], '.') {
-		if host, err := rules.ParseHost(name[:end]); err == nil && t.policy.Resolve(host).Allowed() {
+		if host, err := rules.ParseHost(name[:end]); err == nil && t.Policy().Resolve(host).Allowed() {
 			return true
 		}
 	}

@@ -7,30 +7,12 @@ import (
 	"time"
 
 	"github.com/exeat/exeat/broker"
+	"github.com/exeat/exeat/internal/approval"
 	"github.com/exeat/exeat/internal/audit"
+	"github.com/exeat/exeat/internal/budget"
 	"github.com/exeat/exeat/proxy"
 	"github.com/exeat/exeat/rules"
 )
-
-// Begin implements [proxy.Task]. A request that can change something is on
-// record before it is sent; any other goes only while the log is sound.
-func (t *Task) Begin(e proxy.Event) error {
-	if t.ended() {
-		return &rules.Refusal{Reason: rules.TaskEnded, Message: "the task has ended"}
-	}
-	var err error
-	if method := e.Request.Method; (method == http.MethodGet || method == http.MethodHead) && len(e.Request.OtherMethods()) == 0 && !e.Request.WebSocket {
-		err = t.config.Log.Check()
-	} else {
-		r := RecordOf(e)
-		r.Phase = audit.Attempt
-		err = t.write(r)
-	}
-	if err != nil {
-		return &rules.Refusal{Reason: rules.AuditUnavailable, Message: "the gateway cannot write its audit log, so it lets nothing out"}
-	}
-	return nil
-}
 
 // Record implements [proxy.Task].
 func (t *Task) Record(e proxy.Event) {
@@ -39,7 +21,53 @@ func (t *Task) Record(e proxy.Event) {
 		wanted = e.Redirect
 	}
 	wanted.Target = t.broker.Mask(wanted.Target)
-	t.report(RecordOf(e), wanted)
+	r := RecordOf(e)
+	if (e.Relayed || e.Address.IsValid() && e.Status != 0) && t.desk != nil {
+		t.desk.NoteRead(approval.Read{Time: time.Now(), Method: r.Method, URL: t.broker.Mask(urlOf(e)), Status: r.Status, Bytes: r.Received})
+	}
+	t.report(r, wanted)
+	// A request that is told to wait has done no wrong.
+	if e.Verdict.RetryAfter == 0 {
+		t.countRefusal(e.Verdict)
+	}
+}
+
+func urlOf(e proxy.Event) string {
+	if e.Request.Method == "" {
+		return e.Request.HostPort()
+	}
+	const longest = 512
+	path := e.Request.Path()
+	if len(path) > longest {
+		path = path[:longest] + "..."
+	}
+	return e.Request.Scheme() + "://" + e.Request.Authority() + path
+}
+
+func (t *Task) countRefusal(v rules.Verdict) {
+	if v.Denied() && v.Reason != "" && !v.Reason.IsFailure() && v.Reason != rules.TaskEnded && v.Reason != rules.Killed && t.ledger != nil {
+		service, _ := v.Service.Budget()
+		t.ledger.Draw(budget.Charge{Operation: budget.Refused, Service: service})
+	}
+}
+
+func (t *Task) recordApproval(c approval.Change) error {
+	request := RecordOf(c.Event)
+	r := audit.Record{
+		Kind: audit.Approval, Operation: c.Operation, Approval: c.Summary.ID, Approver: c.By, Message: c.Comment,
+		Protocol: request.Protocol, Host: request.Host, Port: request.Port, Method: request.Method, Path: request.Path, Service: request.Service, Rule: request.Rule,
+	}
+	if c.Operation == "ask" {
+		r.Verdict, r.Message = request.Verdict, c.Summary.Digest
+	}
+	err := t.write(r)
+	if err != nil && (c.Operation == "ask" || c.Operation == "approve") {
+		return unrecorded()
+	}
+	if t.config.Witness != nil {
+		t.config.Witness.Approval(c)
+	}
+	return nil
 }
 
 // RecordOf is the record of an event, without the task's identity.
@@ -47,7 +75,8 @@ func RecordOf(e proxy.Event) audit.Record {
 	r := audit.Record{
 		ID: e.ID, Kind: audit.HTTP, Phase: audit.Done, Protocol: e.Request.Scheme(),
 		Host: e.Request.Host.String(), Port: e.Request.Port, Method: e.Request.Method, Path: e.Request.Path(),
-		Operation:  operationOf(e.Request),
+		Operation: operationOf(e.Request),
+		Approval:  e.Approval.ID, Approver: e.Approval.Approver,
 		Credential: e.Credential, Status: e.Status, Sent: e.Sent, Received: e.Received, MS: milliseconds(e.Duration),
 	}
 	if r.Method == "" {
@@ -93,15 +122,19 @@ func (t *Task) BeginPublished(port uint16) (done func(sent, received int64, err 
 // RecordPacket notes a packet that the firewall rejected.
 func (t *Task) RecordPacket(protocol string, to netip.AddrPort) {
 	r := audit.Record{Kind: audit.Packet, Protocol: protocol, Address: to.Addr().String(), Port: to.Port()}
-	r.SetVerdict(rules.Refuse(rules.ProtocolNotAllowed, "only DNS and TCP reach the gateway, and IPv6 only for addresses that the policy names", ""))
-	t.report(r, rules.Request{})
+	t.refusePacket(r, "only DNS and TCP reach the gateway, and IPv6 only for addresses that the policy names")
 }
 
 // RecordFolded notes packets that were rejected too fast to be noted one by one.
 func (t *Task) RecordFolded(count uint64) {
-	r := audit.Record{Kind: audit.Packet, Count: count}
-	r.SetVerdict(rules.Refuse(rules.ProtocolNotAllowed, "more packets were rejected than are recorded singly", ""))
+	t.refusePacket(audit.Record{Kind: audit.Packet, Count: count}, "more packets were rejected than are recorded singly")
+}
+
+func (t *Task) refusePacket(r audit.Record, message string) {
+	v := rules.Refuse(rules.ProtocolNotAllowed, message, "")
+	r.SetVerdict(v)
 	t.report(r, rules.Request{})
+	t.countRefusal(v)
 }
 
 func (t *Task) recordLease(e broker.Event) {
@@ -115,7 +148,7 @@ func (t *Task) recordLease(e broker.Event) {
 // report has nobody to give an error to. The log keeps it, and Begin acts on it.
 func (t *Task) report(r audit.Record, wanted rules.Request) {
 	if r.Reason == rules.SecretInRequest {
-		r.Path = t.broker.MaskLeaks(r.Path)
+		r.Host, r.Path = t.broker.MaskLeaks(r.Host), t.broker.MaskLeaks(r.Path)
 		defer func() {
 			_ = t.write(audit.Record{ID: r.ID, Kind: audit.Alert, Host: r.Host, Port: r.Port, Method: r.Method, Path: r.Path, Reason: r.Reason, Message: r.Message, Service: r.Service})
 		}()
@@ -127,9 +160,13 @@ func (t *Task) report(r audit.Record, wanted rules.Request) {
 }
 
 func (t *Task) write(r audit.Record) error {
-	id := t.info.Identity
-	r.Task, r.Parent, r.Agent, r.User, r.Trace, r.Labels, r.Policy = id.ID, id.Parent, id.Agent, id.User, id.Trace, id.Labels, t.info.Digest
-	return t.config.Log.Write(t.Masked(r))
+	r = t.Masked(t.config.Identity.Stamp(r))
+	if r.Policy = t.Policy().Digest(); t.config.Witness != nil {
+		t.config.Witness.Recorded(r)
+	}
+	t.writing.Lock()
+	defer t.writing.Unlock()
+	return t.config.Log.Write(r)
 }
 
 // Masked returns r without the task's secrets and placeholders.

@@ -1,6 +1,6 @@
 // Package task is one sandbox's stay at a gateway. It gives the resolver and the
-// proxy a policy and a broker, writes what they report as records, and ends all
-// of it together.
+// proxy a policy, a budget, approvals and a broker, writes what they report as
+// records, and ends all of it together.
 package task
 
 import (
@@ -8,24 +8,22 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
-	"net/http"
 	"net/netip"
 	"os"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/exeat/exeat/broker"
+	"github.com/exeat/exeat/internal/approval"
 	"github.com/exeat/exeat/internal/audit"
+	"github.com/exeat/exeat/internal/budget"
 	"github.com/exeat/exeat/proxy"
 	"github.com/exeat/exeat/rules"
 )
-
-// revokeTimeout is how long the end of a task waits for Vault.
-const revokeTimeout = 10 * time.Second
 
 // Config is what a task is made from.
 type Config struct {
@@ -37,60 +35,145 @@ type Config struct {
 	PublicNets []netip.Prefix
 	FindMirror func(preset string) (rules.Mirror, error)
 
+	// By is who starts it, if the gateway knows. Owner, if set, may end it.
+	By, Owner string
+	Parent    Parent
+	// Earlier is set for a task that an earlier process started.
+	Earlier *Earlier
+	// Keeper, if set, lets the task outlast the process. Key seals what it is given.
+	Keeper Keeper
+	Key    [32]byte
 	// Release, if set, is called when a task that has started is over.
 	Release func()
 
-	Log   *audit.Log
-	Proxy *proxy.Proxy
-	Vault *broker.Vault
+	Log             *audit.Log
+	Proxy           *proxy.Proxy
+	Vault           *broker.Vault
+	ApprovalTimeout time.Duration
+	// Witness, if set, is told of each record and each change to an approval.
+	Witness Witness
 	// Observe, if set, gets each look-up, and each record with a reason or the status 401. For a
 	// request it also gets what a rule would have to allow.
 	Observe func(r audit.Record, wanted rules.Request)
 }
 
+// A Parent is what a task has from the one above it. The zero Parent is none.
+type Parent struct {
+	Budget budget.Source
+	// Users are those for whom the tasks above act.
+	Users []string
+}
+
+// Earlier is what a task had when its gateway stopped.
+type Earlier struct {
+	Started                time.Time
+	Spent                  budget.Spent
+	Placeholders, Canaries map[string]string
+}
+
+// A Keeper stores one task.
+type Keeper interface {
+	broker.Journal
+	// Keep is called as a new task starts, and Forget when a task has ended for good.
+	Keep(*Task) error
+	Save(budget.Spent) error
+	Forget() error
+}
+
+// A Witness must not block. It gets no secret or placeholder.
+type Witness interface {
+	Recorded(audit.Record)
+	Approval(approval.Change)
+}
+
+// ErrUnrecorded marks what was not done because the log could not be written.
+var ErrUnrecorded = errors.New("cannot write the audit log")
+
 // A Task runs from [Start] until it is ended or its time is up.
 type Task struct {
 	config   Config
-	info     Info
-	policy   *rules.Policy
+	name     string // of its policy
+	started  time.Time
+	policy   atomic.Pointer[rules.Policy]
 	broker   *broker.Broker
+	ledger   *budget.Ledger
+	desk     *approval.Desk
 	session  *proxy.Session
 	standIns standIns
 	guesses  guesses
 
-	ctx    context.Context
-	cancel context.CancelCauseFunc
-	over   chan struct{}
-	err    error // from winding up; set before over is closed
+	// writing gives a task one place in the queue for the log, however much it floods.
+	writing sync.Mutex
+	// reloading keeps a new policy and the end apart.
+	reloading sync.Mutex
+	reloaded  chan struct{}
+
+	stopped sync.Once
+	ctx     context.Context
+	cancel  context.CancelCauseFunc
+	over    chan struct{}
+	err     error // from winding up; set before over is closed
 }
 
 // Start binds the policy and records the start. A task that cannot be recorded
 // does not start.
 func Start(config Config) (*Task, error) {
-	if err := config.Identity.Check(); err != nil {
-		return nil, err
-	}
-	config.Identity.ID = cmp.Or(config.Identity.ID, audit.NewID())
 	policy, err := config.File.Bind(config.Options())
 	if err != nil {
 		return nil, err
 	}
-	t := &Task{config: config, policy: policy, over: make(chan struct{})}
-	t.info = Info{Identity: config.Identity, Policy: config.File.Name(), Digest: policy.Digest(), Started: time.Now()}
-	if t.broker, err = broker.New(broker.Config{Policy: policy, Record: t.recordLease, Vault: config.Vault, Task: config.Identity.ID, User: config.Identity.User}); err != nil {
+	earlier, operation := Earlier{Started: time.Now()}, "start"
+	if config.Earlier != nil {
+		earlier, operation = *config.Earlier, "restore"
+	}
+	t := &Task{config: config, name: config.File.Name(), started: earlier.Started, over: make(chan struct{}), reloaded: make(chan struct{}, 1)}
+	t.config.File, t.config.Earlier = nil, nil
+	t.policy.Store(policy)
+	if t.timeIsUp() && config.Earlier != nil {
+		return nil, errTimeUp
+	}
+	id := config.Identity
+	t.broker, err = broker.New(broker.Config{
+		Policy: policy, Record: t.recordLease, Vault: config.Vault, Task: id.ID, User: id.User,
+		Placeholders: earlier.Placeholders, Canaries: earlier.Canaries, Journal: config.Keeper, Key: config.Key,
+	})
+	if err != nil {
 		return nil, err
 	}
-	if err := t.write(audit.Record{Kind: audit.Task, Operation: "start"}); err != nil {
-		return nil, fmt.Errorf("cannot write the audit log: %w; free some space, or give --audit another file", err)
+	if err := t.enter(operation, config.Earlier == nil); err != nil {
+		return nil, err
 	}
-	var timeUp <-chan time.Time
-	if config.TTL > 0 {
-		t.info.Expires, timeUp = t.info.Started.Add(config.TTL), time.After(config.TTL)
+	books := budget.Config{Policy: policy, Started: t.started, Parent: config.Parent.Budget, Spent: earlier.Spent, Overrun: func(why *rules.Refusal) { t.Stop(why) }}
+	if config.Keeper != nil {
+		books.Save = config.Keeper.Save
 	}
+	t.ledger = budget.New(books)
+	t.desk = approval.New(approval.Config{
+		Task: id.ID, Agent: id.Agent, User: id.User, Users: t.users(), Mask: t.broker.Mask, Note: t.recordApproval,
+		Timeout: cmp.Or(config.ApprovalTimeout, approval.DefaultTimeout),
+	})
 	t.session = config.Proxy.Open(t)
 	t.ctx, t.cancel = context.WithCancelCause(context.Background())
-	go t.windUp(timeUp)
+	go t.windUp()
 	return t, nil
+}
+
+// enter puts the task into the store and the log, or into neither.
+func (t *Task) enter(operation string, isNew bool) error {
+	keeps := isNew && t.config.Keeper != nil
+	if keeps {
+		if err := t.config.Keeper.Keep(t); err != nil {
+			return err
+		}
+	}
+	err := t.write(audit.Record{Kind: audit.Task, Operation: operation, By: t.config.By})
+	if err == nil {
+		return nil
+	}
+	if keeps {
+		_ = t.config.Keeper.Forget() // Nobody has its token.
+	}
+	return fmt.Errorf("%w: %w; free some space, or give --audit another file", ErrUnrecorded, err)
 }
 
 // Options are what the task adds to its policy file.
@@ -100,77 +183,50 @@ func (c Config) Options() rules.Options {
 
 func isSet(variable string) bool { return strings.TrimSpace(os.Getenv(variable)) != "" }
 
-var errTimeUp = errors.New("its time was up")
-
-func (t *Task) windUp(timeUp <-chan time.Time) {
-	defer close(t.over)
-	if t.config.Release != nil {
-		defer t.config.Release()
-	}
-	select {
-	case <-timeUp:
-		t.cancel(errTimeUp)
-	case <-t.ctx.Done():
-	}
-	// Revocation does not wait for streams, whose records may wait for the log.
-	var closing sync.WaitGroup
-	closing.Go(t.session.Close)
-	ctx, cancel := context.WithTimeout(context.Background(), revokeTimeout)
-	defer cancel()
-	t.err = t.broker.Close(ctx)
-	closing.Wait()
-	t.flushGuesses()
-	_ = t.write(audit.Record{Kind: audit.Task, Operation: "end", Message: context.Cause(t.ctx).Error(), MS: milliseconds(time.Since(t.info.Started))})
-}
-
-// End returns once the task's streams are closed and its leases revoked, and
-// reports those that are not. The first cause is the one that is recorded.
-func (t *Task) End(cause error) error {
-	t.cancel(cause)
-	<-t.over
-	return t.err
-}
-
-// ended also asks the wall clock, since timers stand still while a laptop sleeps.
-func (t *Task) ended() bool {
-	if expires := t.info.Expires; !expires.IsZero() && time.Now().After(expires.Round(0)) {
-		t.cancel(errTimeUp)
-	}
-	return t.ctx.Err() != nil
-}
-
-// Context ends with the task, and has the cause.
-func (t *Task) Context() context.Context { return t.ctx }
-
 // Info describes the task.
-func (t *Task) Info() Info { return t.info }
+func (t *Task) Info() Info {
+	return Info{Identity: t.config.Identity, Policy: t.name, Digest: t.Policy().Digest(), Started: t.started, Expires: t.expires()}
+}
+
+// ID is the task's.
+func (t *Task) ID() string { return t.config.Identity.ID }
+
+// Owner is as in its [Config].
+func (t *Task) Owner() string { return t.config.Owner }
 
 // Session is the task's share of the proxy.
 func (t *Task) Session() *proxy.Session { return t.session }
 
-// Remains is a closed session that records late requests in the task's name, and
-// holds neither its policy nor its secrets.
-func (t *Task) Remains() *proxy.Session {
-	name := &Task{config: Config{Log: t.config.Log}, info: t.info, policy: new(rules.Policy)}
-	name.broker, _ = broker.New(broker.Config{Policy: name.policy})
-	session := t.config.Proxy.Open(name)
-	session.Close()
-	return session
+// Budget is what the task and those below it have used.
+func (t *Task) Budget() *budget.Ledger { return t.ledger }
+
+// Approvals are the task's requests that wait for people.
+func (t *Task) Approvals() *approval.Desk { return t.desk }
+
+// AsParent is what a child of the task gets.
+func (t *Task) AsParent() Parent { return Parent{t.ledger, t.users()} }
+
+func (t *Task) users() []string {
+	users := slices.Clip(t.config.Parent.Users)
+	if user := t.config.Identity.User; user != "" {
+		return append(users, user)
+	}
+	return users
 }
 
-// Policy is what the task may do while it lasts.
-func (t *Task) Policy() *rules.Policy { return t.policy }
+// Policy is what the task may do now.
+func (t *Task) Policy() *rules.Policy { return t.policy.Load() }
 
 // Setup is the variables and files for a sandbox that finds the files in dir.
 func (t *Task) Setup(dir string) rules.Setup {
-	setup := t.policy.Setup(t.Placeholders(), dir)
-	maps.Copy(setup.Env, t.broker.Canaries())
+	setup := t.Policy().Setup(t.Placeholders(), dir)
+	maps.Copy(setup.Env, t.Canaries())
 	return setup
 }
 
 // Notices say how to supply the credentials without which services are of no use.
 func (t *Task) Notices() (notices []string) {
-	for _, service := range t.policy.Services() {
+	for _, service := range t.Policy().Services() {
 		if hint, needed := service.CredentialHint(); needed {
 			notices = append(notices, fmt.Sprintf("service %s has no credential: %s", service.Name(), hint))
 		}
@@ -181,28 +237,11 @@ func (t *Task) Notices() (notices []string) {
 // Placeholders are the variables that stand in for secrets.
 func (t *Task) Placeholders() map[string]string { return t.broker.Placeholders() }
 
+// Canaries are the variables that hold fake secrets.
+func (t *Task) Canaries() map[string]string { return t.broker.Canaries() }
+
+// Leases counts those that the task holds.
+func (t *Task) Leases() int { return t.broker.Leases() }
+
 // HoldsSecret reports whether text has a secret in it that the task has read.
 func (t *Task) HoldsSecret(text string) bool { return t.broker.Mask(text) != text }
-
-// ScreenName implements [dns.Task].
-func (t *Task) ScreenName(name string) error { return t.broker.ScreenName(name) }
-
-// Screen implements [proxy.Task].
-func (t *Task) Screen(service *rules.Service, r rules.Request, header http.Header) error {
-	return t.broker.Screen(service, r, header)
-}
-
-// ScreenBody implements [proxy.Task].
-func (t *Task) ScreenBody(service *rules.Service, r rules.Request, header http.Header, body io.Reader) (io.ReadCloser, error) {
-	return t.broker.ScreenBody(service, r, header, body)
-}
-
-// Inject implements [proxy.Task].
-func (t *Task) Inject(service *rules.Service, dest rules.Destination, r *http.Request) (string, error) {
-	return t.broker.Inject(service, dest, r)
-}
-
-// Scrub implements [proxy.Task].
-func (t *Task) Scrub(service *rules.Service, dest rules.Destination, r *http.Response) error {
-	return t.broker.Scrub(service, dest, r)
-}

@@ -10,8 +10,6 @@ import (
 	"net"
 	"strconv"
 	"strings"
-	"unicode"
-	"unicode/utf16"
 
 	"github.com/dustin/go-humanize"
 
@@ -37,17 +35,7 @@ func JSON[T any](w io.Writer, value T) error {
 	if err != nil {
 		return err
 	}
-	var out strings.Builder
-	for _, r := range string(data) {
-		if unicode.IsPrint(r) {
-			out.WriteRune(r)
-			continue
-		}
-		for _, unit := range utf16.AppendRune(nil, r) {
-			fmt.Fprintf(&out, `\u%04x`, unit)
-		}
-	}
-	_, err = fmt.Fprintln(w, out.String())
+	_, err = fmt.Fprintln(w, plain.JSON(data))
 	return err
 }
 

@@ -51,7 +51,8 @@ func (f *Forwarder) Relay(w http.ResponseWriter, out *http.Request, fetch func(*
 	writer := &streamWriter{ResponseWriter: w}
 	trip := goproxy.RoundTripperFunc(func(r *http.Request, _ *goproxy.ProxyCtx) (*http.Response, error) {
 		response := fetch(r)
-		writer.length, response.Body = response.ContentLength, body{response.Body, &writer.result}
+		// A pointer, since goproxy compares bodies, and not every value can be.
+		writer.length, response.Body = response.ContentLength, &body{response.Body, &writer.result}
 		// A nil value keeps net/http from inventing the header.
 		if _, set := response.Header["Content-Type"]; !set {
 			response.Header["Content-Type"] = nil

@@ -1,0 +1,93 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/exeat/exeat/internal/admin"
+	"github.com/exeat/exeat/internal/admin/view"
+	"github.com/exeat/exeat/internal/killswitch"
+)
+
+func newStatus() *cobra.Command {
+	var c control
+	cmd := &cobra.Command{Use: "status", Short: "Show how each gateway stands", Long: "The exit status is 1 if no gateway runs, or one is not ready."}
+	return c.command(cmd, func(cmd *cobra.Command, _ []string) error {
+		all, err := c.Status(cmd.Context())
+		if err = printList(c, all, err, view.Statuses); err != nil {
+			return err
+		}
+		if len(all) == 0 {
+			if p := killswitch.In(c.State).Follow().Position(); p.Killed {
+				printNotice(p.String() + "; exeat resume lets tasks start again")
+			}
+			return fmt.Errorf("no gateway is running with the state directory %s", c.State)
+		}
+		if slices.ContainsFunc(all, func(s admin.Status) bool { return !s.Ready }) {
+			return exit(statusNo)
+		}
+		return nil
+	})
+}
+
+func newReload() *cobra.Command {
+	var c control
+	cmd := &cobra.Command{
+		Use:   "reload",
+		Short: "Have each exeat serve read its policies and access file again",
+		Long:  "Running tasks take their new policy, and lose the streams that it denies. If anything\nis wrong, the gateway changes nothing and says why.",
+	}
+	return c.command(cmd, func(cmd *cobra.Command, _ []string) error {
+		all, err := c.Reload(cmd.Context())
+		for _, r := range all {
+			for _, warning := range r.Warnings {
+				printNotice(warning)
+			}
+		}
+		return printList(c, all, err, view.Reloads)
+	})
+}
+
+func newKill() *cobra.Command {
+	var c control
+	var comment admin.Comment
+	cmd := c.command(&cobra.Command{
+		Use:   "kill",
+		Short: "End every task at once, and let none start until resume",
+		Long: `Kill closes every stream and tunnel, cancels waiting approvals and revokes leases,
+in every gateway of the state directory. It holds across restarts, and with no
+gateway running. The exit status is 1 if something is not revoked or confirmed.`,
+	}, func(cmd *cobra.Command, _ []string) error {
+		if err := comment.Check(); err != nil {
+			return usageError{err}
+		}
+		killed, err := c.Kill(cmd.Context(), comment)
+		if err != nil && killed.Tasks == 0 {
+			return err
+		}
+		for _, problem := range killed.Problems {
+			err = errors.Join(err, errors.New(view.Line(problem)))
+		}
+		return errors.Join(printOne(c, killed, nil, func(k admin.Killed) string {
+			return fmt.Sprintf("killed; tasks ended: %d. None starts until exeat resume\n", k.Tasks)
+		}), err)
+	})
+	cmd.Flags().StringVar(&comment.Reason, "reason", "", "put `TEXT` into the audit log and the status")
+	return cmd
+}
+
+func newResume() *cobra.Command {
+	var c control
+	return c.command(&cobra.Command{Use: "resume", Short: "Let tasks start again after kill"}, func(cmd *cobra.Command, _ []string) error {
+		resumed, err := c.Resume(cmd.Context())
+		return printOne(c, resumed, err, func(r admin.Resumed) string {
+			if r.WasKilled {
+				return "resumed; the tasks that were killed stay ended\n"
+			}
+			return "the kill switch was not thrown\n"
+		})
+	})
+}

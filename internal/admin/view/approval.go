@@ -1,0 +1,143 @@
+package view
+
+import (
+	"encoding/base64"
+	"fmt"
+	"maps"
+	"math"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/exeat/exeat/internal/approval"
+	"github.com/exeat/exeat/internal/plain"
+)
+
+const (
+	// A request is shown up to maxShown bytes and maxShownLines, unless all is asked for.
+	maxShown      = 16 << 10
+	maxShownLines = 200
+	// Lines are broken at width, so that text cannot wrap to the left edge and pass for ours.
+	width = 72
+)
+
+func standing(s approval.Summary) string {
+	text := string(s.State)
+	if s.State == approval.Waiting && s.Needs > 1 {
+		text += fmt.Sprintf(" (%d of %d)", len(s.Approvers), s.Needs)
+	}
+	if !s.Held {
+		text += ", client left"
+	}
+	return text
+}
+
+// Approvals is a table.
+func Approvals(list []approval.Summary) string {
+	rows := [][]string{{"ID", "TASK", "USER", "STATE", "LEFT", "REQUEST"}}
+	for _, s := range list {
+		rows = append(rows, []string{s.ID, s.Task, s.User, standing(s), left(s.Expires), plain.Text(s.Method+" "+s.URL, 100)})
+	}
+	return table(rows...)
+}
+
+// Answer says what came of one.
+func Answer(s approval.Summary) string {
+	text := fmt.Sprintf("%s: %s", s.State, plain.Text(s.Method+" "+s.URL, 200))
+	if s.State == approval.Waiting {
+		text += fmt.Sprintf("; %d of %d have approved", len(s.Approvers), s.Needs)
+	} else if !s.Held {
+		text += "; its client has left, and gets this answer if it sends the same request within " + left(s.Expires)
+	}
+	return Line(text) + "\n"
+}
+
+// Approval has the sandbox's text behind a bar, and our last word below it.
+func Approval(d approval.Detail, full bool) string {
+	var out strings.Builder
+	out.WriteString(fields("approval", d.ID, "state", standing(d.Summary), "approved by", strings.Join(d.Approvers, ", "), "time left", left(d.Expires),
+		"task", d.Task, "agent", d.Agent, "user", d.User, "service", d.Service, "asked by", d.Rule,
+		"may be read as", strings.Join(d.Overrides, ", "), "digest", d.Digest))
+
+	out.WriteString("\nWhat the task got just before:\n")
+	for _, r := range d.Before {
+		line := fmt.Sprintf("%s %s %s, %s", r.Time.UTC().Format(time.TimeOnly), r.Method, r.URL, size(r.Bytes))
+		if r.Status != 0 {
+			line += fmt.Sprint(", status ", r.Status)
+		}
+		out.WriteString(quote([]string{line}))
+	}
+	if len(d.Before) == 0 {
+		out.WriteString("  nothing\n")
+	}
+
+	body, _ := base64.StdEncoding.DecodeString(d.BodyBase64)
+	head := append([]string{d.Method + " " + d.URL}, headerLines(d.Headers)...)
+	hidden := section(&out, "The request", head, full)
+	if text := d.Body + string(body); text != "" {
+		hidden += section(&out, fmt.Sprintf("Its body, %d bytes", d.Size), strings.Split(strings.TrimSuffix(text, "\n"), "\n"), full)
+	}
+	if len(d.Trailers) > 0 {
+		hidden += section(&out, "Its trailers", headerLines(d.Trailers), full)
+	}
+	if d.BodyBase64 != "" || d.Headers.Get("Content-Encoding") != "" {
+		out.WriteString("\nThe body is not plain text. --json has its bytes.\n")
+	}
+	if hidden > 0 {
+		fmt.Fprintf(&out, "\n%d BYTES OF THE REQUEST ARE NOT SHOWN. --full prints them.\n", hidden)
+	}
+	fmt.Fprintf(&out, "\nTo answer: exeat approvals approve %[1]s, or reject %[1]s\n", Line(d.ID))
+	return out.String()
+}
+
+func headerLines(header http.Header) (lines []string) {
+	for _, name := range slices.Sorted(maps.Keys(header)) {
+		for _, value := range header[name] {
+			if value != "" || name != "User-Agent" {
+				lines = append(lines, name+": "+value)
+			}
+		}
+	}
+	return lines
+}
+
+// section returns how many bytes it has left out.
+func section(out *strings.Builder, title string, lines []string, full bool) (hidden int) {
+	room := maxShown
+	if full {
+		room = math.MaxInt
+	}
+	var shown []string
+	for i, line := range lines {
+		if !full && i >= maxShownLines || room == 0 {
+			hidden += len(line) + 1
+			continue
+		}
+		n := min(len(line), room)
+		shown, room, hidden = append(shown, line[:n]), room-n, hidden+len(line)-n
+	}
+	out.WriteString("\n" + title + ":\n" + quote(shown))
+	return hidden
+}
+
+// quote starts a line with |, and the rest of a broken one with :.
+func quote(lines []string) string {
+	var out strings.Builder
+	for _, line := range lines {
+		out.WriteString("  | ")
+		column := 0
+		for _, r := range plain.Text(line, math.MaxInt) {
+			if column >= width {
+				out.WriteString("\n  : ")
+				column = 0
+			}
+			// A character outside ASCII may take two columns.
+			out.WriteRune(r)
+			column += min(utf8.RuneLen(r), 2)
+		}
+		out.WriteString("\n")
+	}
+	return out.String()
+}

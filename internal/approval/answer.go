@@ -1,0 +1,115 @@
+package approval
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+)
+
+// Why an answer is not taken.
+var (
+	ErrUnknown  = errors.New("no such approval is open; it may have been used, or have expired")
+	ErrAnswered = errors.New("it has its answer")
+	ErrBarred   = errors.New("that approval does not count")
+)
+
+// An Approver is whoever answers.
+type Approver struct {
+	Name string
+	// Person is set for one who showed the token of a named person. The account
+	// behind the Unix socket is none: it may be any of them again.
+	Person bool
+}
+
+// List gives the open approvals, oldest first.
+func (d *Desk) List() (list []Summary) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.expire()
+	for _, h := range d.open {
+		list = append(list, h.Summary)
+	}
+	return list
+}
+
+// Show gives one in full.
+func (d *Desk) Show(id string) (Detail, error) {
+	d.mu.Lock()
+	h, err := d.find(id)
+	if err != nil {
+		d.mu.Unlock()
+		return Detail{}, err
+	}
+	summary := h.Summary
+	d.mu.Unlock()
+	return h.detail(summary, d.config.Mask), nil
+}
+
+func (d *Desk) find(id string) (*held, error) {
+	d.expire()
+	if i := slices.IndexFunc(d.open, func(h *held) bool { return h.ID == id }); i >= 0 {
+		return d.open[i], nil
+	}
+	return nil, ErrUnknown
+}
+
+// Approve adds one voice. The request passes when it has as many as it needs.
+func (d *Desk) Approve(id string, by Approver, comment string) (Summary, error) {
+	return d.answer(id, Change{Operation: "approve", By: by.Name, Comment: comment}, func(s *Summary) error {
+		is := func(name string) bool { return strings.EqualFold(name, by.Name) }
+		switch {
+		case s.Needs == 1:
+		case !by.Person:
+			return fmt.Errorf("%w: the rule wants %d people who are named in the gateway's --access file; pass your own token", ErrBarred, s.Needs)
+		case slices.ContainsFunc(d.config.Users, is):
+			return fmt.Errorf("%w: the task acts for %s, and the rule wants %d others", ErrBarred, by.Name, s.Needs)
+		case slices.ContainsFunc(s.Approvers, is):
+			return fmt.Errorf("%w: %s has approved already, and the rule wants %d different people", ErrBarred, by.Name, s.Needs)
+		}
+		if s.Approvers = append(slices.Clip(s.Approvers), by.Name); len(s.Approvers) == s.Needs {
+			s.State = Approved
+		}
+		return nil
+	})
+}
+
+// Reject needs only one voice, and takes back an approval that is not used yet. The
+// sandbox is shown the comment.
+func (d *Desk) Reject(id string, by Approver, comment string) (Summary, error) {
+	return d.answer(id, Change{Operation: "reject", By: by.Name, Comment: comment}, func(s *Summary) error {
+		s.State = Rejected
+		return nil
+	})
+}
+
+func (d *Desk) answer(id string, change Change, decide func(*Summary) error) (Summary, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	h, err := d.find(id)
+	if err != nil {
+		return Summary{}, err
+	}
+	rejects := change.Operation == "reject"
+	if h.State == Rejected || h.State == Approved && !rejects {
+		return Summary{}, fmt.Errorf("%w: it is %s, and waits for the request to be sent again", ErrAnswered, h.State)
+	}
+	change.Summary, change.Event = h.Summary, h.question.Event
+	if err := decide(&change.Summary); err != nil {
+		return Summary{}, err
+	}
+	if change.Summary.State != Waiting {
+		change.Summary.Expires = time.Now().Add(d.config.Timeout)
+	}
+	if err := d.config.Note(change); err != nil && !rejects {
+		return Summary{}, err
+	}
+	if change.Summary.State != Waiting {
+		if h.timer.Reset(d.config.Timeout); h.State == Waiting {
+			close(h.answered)
+		}
+	}
+	h.Summary, h.comment = change.Summary, change.Comment
+	return h.Summary, nil
+}

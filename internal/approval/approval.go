@@ -1,0 +1,119 @@
+// Package approval holds the requests that a policy wants people to agree to. An
+// approval is for the digest of one request of one task, is used once, and expires.
+package approval
+
+import (
+	"crypto/sha256"
+	"encoding/base64"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/exeat/exeat/proxy"
+)
+
+// A State is where an approval stands.
+type State string
+
+// The first three are those of an approval that can still be seen. One that is
+// approved or rejected stays only until its request comes for the answer.
+const (
+	Waiting   State = "waiting"
+	Approved  State = "approved"
+	Rejected  State = "rejected"
+	Used      State = "used"
+	Expired   State = "expired"
+	Cancelled State = "cancelled"
+)
+
+// A Summary describes an approval. Method and URL are the sandbox's own text.
+type Summary struct {
+	ID      string `json:"id"`
+	State   State  `json:"state"`
+	Task    string `json:"task"`
+	Agent   string `json:"agent,omitempty"`
+	User    string `json:"user,omitempty"`
+	Service string `json:"service"`
+	Rule    string `json:"rule"`
+	Method  string `json:"method"`
+	URL     string `json:"url"`
+	// Size is that of the body.
+	Size   int    `json:"size"`
+	Digest string `json:"digest"`
+	// Needs is how many people must approve, and Approvers are those who have.
+	Needs     int      `json:"needs"`
+	Approvers []string `json:"approvers"`
+	// Held is false once the client has given up. It can still send the request again.
+	Held    bool      `json:"held"`
+	Asked   time.Time `json:"asked"`
+	Expires time.Time `json:"expires"`
+}
+
+// WithoutQuery is for those who may not see what a request holds.
+func (s Summary) WithoutQuery() Summary {
+	s.URL, _, _ = strings.Cut(s.URL, "?")
+	return s
+}
+
+// A Detail has all that an approver decides by.
+type Detail struct {
+	Summary
+	// Overrides are the methods that a server may take the request's to be.
+	Overrides []string    `json:"overrides,omitempty"`
+	Headers   http.Header `json:"headers"`
+	Trailers  http.Header `json:"trailers,omitempty"`
+	// Body is set if the body is UTF-8, and BodyBase64 if not.
+	Body       string `json:"body,omitempty"`
+	BodyBase64 string `json:"body_base64,omitempty"`
+	Before     []Read `json:"before"`
+}
+
+// A Read is an answer that the task got before it asked.
+type Read struct {
+	Time   time.Time `json:"time"`
+	Method string    `json:"method,omitempty"`
+	// URL has no query.
+	URL    string `json:"url"`
+	Status int    `json:"status,omitempty"`
+	Bytes  int64  `json:"bytes"`
+}
+
+// digestOf covers all that would be sent, and the terms on which it was asked: an
+// approval for one credential or by one person is none for another or for two.
+func digestOf(q proxy.Question) string {
+	h, r := sha256.New(), q.Request
+	fmt.Fprintf(h, "%q %q %q %q %d\n", r.Method, r.Scheme(), r.HostPort(), r.Target, len(q.Body))
+	fmt.Fprintf(h, "%q %q %d\n", q.Verdict.Service.Name(), q.Verdict.Service.Route(), q.Verdict.Approvers)
+	for _, header := range []http.Header{q.Header, q.Trailer} {
+		for _, name := range slices.Sorted(maps.Keys(header)) {
+			fmt.Fprintf(h, "%q %q ", name, header[name])
+		}
+		_, _ = io.WriteString(h, "\n")
+	}
+	h.Write(q.Body)
+	return fmt.Sprintf("sha256:%x", h.Sum(nil))
+}
+
+// detail masks placeholders.
+func (h *held) detail(summary Summary, mask func(string) string) Detail {
+	masked := func(header http.Header) http.Header {
+		out := http.Header{}
+		for name, values := range header {
+			for _, value := range values {
+				out[mask(name)] = append(out[mask(name)], mask(value))
+			}
+		}
+		return out
+	}
+	q := h.question
+	d := Detail{Summary: summary, Overrides: q.Request.OtherMethods(), Headers: masked(q.Header), Trailers: masked(q.Trailer), Before: h.before}
+	if d.Body = mask(string(q.Body)); !utf8.ValidString(d.Body) {
+		d.Body, d.BodyBase64 = "", base64.StdEncoding.EncodeToString([]byte(d.Body))
+	}
+	return d
+}

@@ -1,0 +1,57 @@
+package gateway
+
+import (
+	"fmt"
+
+	"github.com/exeat/exeat/broker"
+	"github.com/exeat/exeat/internal/audit"
+	"github.com/exeat/exeat/internal/budget"
+	"github.com/exeat/exeat/internal/store"
+	"github.com/exeat/exeat/internal/task"
+)
+
+// A keeper is one task's part of the store. It implements [task.Keeper].
+type keeper struct {
+	server *server
+	row    store.Task
+	job    store.JobToken
+	broker string
+}
+
+func (s *server) newKeeper(row store.Task, job store.JobToken) *keeper {
+	k := &keeper{server: s, row: row, job: job, broker: audit.NewID()}
+	s.brokers.Store(k.broker, true)
+	return k
+}
+
+// release leaves to the collector what the task's broker could not revoke.
+func (k *keeper) release() {
+	k.server.brokers.Delete(k.broker)
+	select {
+	case k.server.owed <- struct{}{}:
+	default:
+	}
+}
+
+func (k *keeper) Keep(t *task.Task) error {
+	row := k.row
+	row.Started, row.Kill = t.Info().Started, k.server.obey().Kill
+	row.Sandbox.Placeholders, row.Sandbox.Canaries = t.Placeholders(), t.Canaries()
+	return k.server.store.AddTask(row, k.job)
+}
+
+func (k *keeper) Save(spent budget.Spent) error { return k.server.store.Save(k.row.Identity.ID, spent) }
+
+func (k *keeper) Forget() error {
+	if err := k.server.forget(k.row); err != nil {
+		return fmt.Errorf("a restart would bring it back: %w", err)
+	}
+	return nil
+}
+
+func (k *keeper) Owe(d broker.Debt) error {
+	return k.server.store.Owe(store.Debt{Debt: d, Gateway: k.server.name, Task: k.row.Identity.ID, Broker: k.broker})
+}
+
+// Settle may fail: the collector then finds that there is nothing left to revoke.
+func (k *keeper) Settle(id string) { _ = k.server.store.Settle(id) }

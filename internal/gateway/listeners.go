@@ -1,0 +1,99 @@
+package gateway
+
+import (
+	"context"
+	"crypto/x509"
+	"fmt"
+	"net"
+	"os"
+	"strconv"
+
+	"github.com/exeat/exeat/internal/admin"
+	"github.com/exeat/exeat/internal/admintls"
+)
+
+// AdminOptions set up the admin API over TLS.
+type AdminOptions struct {
+	// Listen is empty for none.
+	Listen string
+	Names  []string
+	// ACME, if set, is the directory of the server that signs the certificate.
+	ACME, Email string
+	Roots       *x509.CertPool
+}
+
+// listeners are all that a server binds. Only the first is always there.
+type listeners struct {
+	proxy, admin, probes net.Listener
+	certificate          *admintls.Manager
+	servers              []*admin.Server
+}
+
+func (l *listeners) bind(ctx context.Context, o ServeOptions) (err error) {
+	for _, one := range []struct {
+		into          *net.Listener
+		address, flag string
+	}{{&l.proxy, o.Listen, "--listen"}, {&l.admin, o.Admin.Listen, "--admin"}, {&l.probes, o.Metrics, "--metrics"}} {
+		if one.address == "" && one.into != &l.proxy {
+			continue
+		}
+		if *one.into, err = new(net.ListenConfig).Listen(ctx, "tcp", one.address); err != nil {
+			return fmt.Errorf("%w; pass another %s", err, one.flag)
+		}
+	}
+	if a := o.Admin; l.admin != nil {
+		l.certificate, err = admintls.Open(ctx, admintls.Config{State: o.State, Names: a.Names, Listen: l.admin.Addr(), ACME: a.ACME, Email: a.Email, Roots: a.Roots, Notify: o.notify})
+	}
+	return err
+}
+
+// serve starts the API at each listener, and closes those to sandboxes.
+func (l *listeners) serve(s *server) error {
+	socket, err := admin.Listen(s.options.State, s)
+	if err != nil {
+		return err
+	}
+	if l.servers = append(l.servers, socket); l.admin != nil {
+		s.proxy.Shun(l.admin.Addr())
+		l.servers = append(l.servers, admin.ServeTLS(l.admin, l.certificate.TLSConfig(), s))
+	}
+	if l.probes != nil {
+		s.proxy.Shun(l.probes.Addr())
+		l.servers = append(l.servers, admin.ServeProbes(l.probes, s))
+	}
+	return nil
+}
+
+func (l *listeners) close() {
+	for _, server := range l.servers {
+		server.Close()
+	}
+	for _, one := range []net.Listener{l.proxy, l.admin, l.probes} {
+		if one != nil {
+			_ = one.Close()
+		}
+	}
+	if l.certificate != nil {
+		l.certificate.Close()
+	}
+}
+
+func (l *listeners) addresses() (proxy, admin, probes string) {
+	address := func(one net.Listener) string {
+		if one == nil {
+			return ""
+		}
+		return one.Addr().String()
+	}
+	return address(l.proxy), address(l.admin), address(l.probes)
+}
+
+// reachableAs names the machine where the listener is on all its addresses.
+func reachableAs(addr net.Addr) string {
+	if tcp, ok := addr.(*net.TCPAddr); ok && tcp.IP.IsUnspecified() {
+		if name, err := os.Hostname(); err == nil {
+			return net.JoinHostPort(name, strconv.Itoa(tcp.Port))
+		}
+	}
+	return addr.String()
+}

@@ -1,0 +1,104 @@
+package gateway
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/exeat/exeat/internal/admin"
+	"github.com/exeat/exeat/internal/audit"
+	"github.com/exeat/exeat/internal/export"
+	"github.com/exeat/exeat/internal/store"
+	"github.com/exeat/exeat/internal/task"
+)
+
+// claimGateway waits a moment, since others take the name briefly to see that it is free.
+func claimGateway(state, name string) (release func(), err error) {
+	for range 50 {
+		if release, err = admin.Claim(state, name); !errors.Is(err, admin.ErrClaimed) {
+			break
+		}
+		time.Sleep(20 * time.Millisecond)
+	}
+	return release, err
+}
+
+// isDown reports whether no process is the gateway of that name.
+func (s *server) isDown(name string) bool {
+	release, err := admin.Claim(s.options.State, name)
+	if err == nil {
+		release()
+	}
+	return err == nil
+}
+
+// restore takes up the tasks that this gateway had when it stopped, parents first, and
+// ends those that it cannot. Their leases are for the collector.
+func (s *server) restore() error {
+	rows, err := s.store.Tasks()
+	if err != nil {
+		return err
+	}
+	kill, elsewhere := s.obey(), map[string]int{}
+	for _, row := range rows {
+		if row.Gateway != s.name && !s.isDown(row.Gateway) {
+			continue
+		}
+		var why string
+		switch {
+		case row.Ended != "":
+			why = row.Ended
+		case kill.Killed || kill.Kill != row.Kill:
+			why = task.ErrKilled.Error()
+		case row.TTL > 0 && time.Since(row.Started) > row.TTL:
+			why = "its time was up"
+		case row.Gateway != s.name:
+			elsewhere[row.Gateway]++
+			continue
+		default:
+			earlier := &task.Earlier{Started: row.Started, Spent: row.Spent, Placeholders: row.Sandbox.Placeholders, Canaries: row.Sandbox.Canaries}
+			_, err := s.launch(row, admin.Starter{}, earlier, export.Trust{})
+			if err == nil {
+				continue
+			}
+			if errors.Is(err, task.ErrUnrecorded) {
+				return err
+			}
+			why = "it could not be restored: " + err.Error()
+			s.options.notify(fmt.Sprintf("task %s has ended, since %s", row.Identity.ID, why))
+		}
+		if err := s.forget(row); err != nil {
+			return err
+		}
+		s.Record(row.Identity.Stamp(audit.Record{Kind: audit.Task, Operation: "end", Message: why}))
+	}
+	for name, n := range elsewhere {
+		s.options.notify(fmt.Sprintf("the gateway %q is down, and %d tasks wait for it; exeat task end ends one for good", name, n))
+	}
+	return nil
+}
+
+// EndStored ends a task whose gateway is down, so that a restart does not bring it
+// back. It reports whether there is one.
+func EndStored(state, id string) (found bool, err error) {
+	if !store.Exists(state) {
+		return false, nil
+	}
+	stored, err := store.Open(state)
+	if err != nil {
+		return false, err
+	}
+	defer stored.Close()
+	rows, err := stored.Tasks()
+	i := slices.IndexFunc(rows, func(row store.Task) bool { return row.Identity.ID == id && row.Ended == "" })
+	if i < 0 {
+		return false, err
+	}
+	release, err := admin.Claim(state, rows[i].Gateway)
+	if err != nil {
+		return true, fmt.Errorf("the gateway of task %s is starting or stopping; try again", id)
+	}
+	defer release()
+	return true, stored.MarkEnded(id, "it was ended by "+admin.Account()+" while its gateway was down")
+}

@@ -1,0 +1,109 @@
+package gateway
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/exeat/exeat/internal/approval"
+	"github.com/exeat/exeat/internal/audit"
+	"github.com/exeat/exeat/internal/plain"
+	"github.com/exeat/exeat/internal/task"
+	"github.com/exeat/exeat/internal/webhook"
+	"github.com/exeat/exeat/proxy"
+	"github.com/exeat/exeat/rules"
+)
+
+// This file passes what happens on to the metrics, the webhook and the terminal.
+
+const webhookSecretVariable = "EXEAT_WEBHOOK_SECRET"
+
+func (o Options) openWebhook() (*webhook.Sender, error) {
+	if o.Webhook == "" {
+		return nil, nil
+	}
+	secret := os.Getenv(webhookSecretVariable)
+	if o.WebhookSecretFile != "" {
+		data, err := os.ReadFile(o.WebhookSecretFile)
+		if err != nil {
+			// The path may be the secret itself, put in the wrong place.
+			return nil, fmt.Errorf("--webhook-secret-file cannot be read: %w", errors.Unwrap(err))
+		}
+		secret = string(data)
+	}
+	if secret = strings.TrimSpace(secret); secret == "" {
+		return nil, errors.New("--webhook needs a secret to sign with; set " + webhookSecretVariable + ", or pass --webhook-secret-file")
+	}
+	return webhook.New(o.Webhook, secret, func(err error) { o.notify(err.Error()) })
+}
+
+func announce[T any](g *gateway, event string, data T) {
+	if g.webhook != nil {
+		body, _ := json.Marshal(data)
+		g.webhook.Send(event, body)
+	}
+}
+
+// Record implements [admin.Gateway]. It is for what belongs to no running task.
+func (g *gateway) Record(r audit.Record) {
+	g.Recorded(r)
+	_ = g.log.Write(r)
+}
+
+// recordStray is for a request with no token, which may be any task's. Strays share
+// one place in the queue for the log, as the requests of a task do.
+func (g *gateway) recordStray(e proxy.Event) {
+	g.strays.Lock()
+	defer g.strays.Unlock()
+	r := task.RecordOf(e)
+	for _, t := range g.Tasks() {
+		r = t.Masked(r)
+	}
+	g.Record(r)
+}
+
+type alert struct {
+	ID      string            `json:"id,omitempty"`
+	Time    time.Time         `json:"time"`
+	Task    string            `json:"task"`
+	Agent   string            `json:"agent,omitempty"`
+	User    string            `json:"user,omitempty"`
+	Labels  map[string]string `json:"labels,omitempty"`
+	Reason  rules.Reason      `json:"reason"`
+	Message string            `json:"message"`
+	Host    string            `json:"host,omitempty"`
+	Method  string            `json:"method,omitempty"`
+	Path    string            `json:"path,omitempty"`
+}
+
+// Recorded implements [task.Witness].
+func (g *gateway) Recorded(r audit.Record) {
+	if g.metrics != nil {
+		g.metrics.Count(r)
+	}
+	if r.Kind == audit.Alert {
+		r = r.Printable()
+		announce(g, "alert", alert{r.ID, time.Now().UTC(), r.Task, r.Agent, r.User, r.Labels, r.Reason, r.Message, r.Host, r.Method, r.Path})
+	}
+}
+
+// Approval implements [task.Witness].
+func (g *gateway) Approval(c approval.Change) {
+	if g.metrics != nil {
+		g.metrics.CountApproval(c)
+	}
+	const longest = 2048
+	s := c.Summary.WithoutQuery()
+	s.Method, s.URL = plain.Text(s.Method, longest), plain.Text(s.URL, longest)
+	announce(g, "approval."+c.Operation, struct {
+		approval.Summary
+		By string `json:"by,omitempty"`
+	}{s, c.By})
+	if c.Operation == "ask" && g.mode == runMode {
+		// The terminal may be stopped, and a witness must not block.
+		go g.options.notify(fmt.Sprintf("%s %s waits for approval; in another terminal: exeat approvals show %s", plain.Text(s.Method, 20), plain.Text(s.URL, 200), s.ID))
+	}
+}

@@ -1,0 +1,100 @@
+// Package metrics counts what a gateway does, for Prometheus. No label takes its
+// value from a sandbox: each is a word of ours, or a service's name in a policy.
+package metrics
+
+import (
+	"net/http"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/exeat/exeat/internal/admin"
+	"github.com/exeat/exeat/internal/approval"
+	"github.com/exeat/exeat/internal/audit"
+)
+
+// maxScrapes bounds the work that strangers can ask for at once.
+const maxScrapes = 4
+
+// Metrics are one gateway's.
+type Metrics struct {
+	http.Handler
+	verdicts, bytes, tasks, leases, approvals, alerts, orders *prometheus.CounterVec
+	durations                                                 *prometheus.HistogramVec
+	waits                                                     prometheus.Histogram
+}
+
+// New calls status for each scrape.
+func New(status func() admin.Status) *Metrics {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(newGauges(status), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	with := promauto.With(registry)
+	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
+		return with.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
+	}
+	return &Metrics{
+		Handler:   promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes}),
+		verdicts:  counter("exeat_verdicts_total", "Requests, connections, queries and packets that were judged.", "kind", "service", "verdict", "reason"),
+		bytes:     counter("exeat_bytes_total", "Bytes of bodies and connections, counted when each is over.", "service", "direction"),
+		tasks:     counter("exeat_task_events_total", "Starts, ends and other changes of tasks.", "operation"),
+		leases:    counter("exeat_lease_events_total", "Fetches and revocations of secrets.", "operation", "outcome"),
+		approvals: counter("exeat_approval_events_total", "Steps in the lives of approvals.", "operation"),
+		alerts:    counter("exeat_alerts_total", "Alert records.", "reason"),
+		orders:    counter("exeat_admin_events_total", "Orders that were given or refused.", "operation", "outcome"),
+		durations: with.NewHistogramVec(prometheus.HistogramOpts{
+			Name: "exeat_request_duration_seconds", Help: "Time from an allowed request's arrival to the end of its response.",
+			Buckets: []float64{.001, .005, .025, .1, .25, .5, 1, 2.5, 10, 60, 600},
+		}, []string{"service"}),
+		waits: with.NewHistogram(prometheus.HistogramOpts{
+			Name: "exeat_approval_wait_seconds", Help: "Time from a question to its answer.",
+			Buckets: []float64{1, 5, 15, 30, 60, 120, 300, 600, 1800},
+		}),
+	}
+}
+
+// Count takes each record.
+func (m *Metrics) Count(r audit.Record) {
+	outcome := "ok"
+	if r.Reason != "" || r.Verdict == "deny" {
+		outcome = "failed"
+	}
+	switch r.Kind {
+	case audit.Task:
+		m.tasks.WithLabelValues(r.Operation).Inc()
+	case audit.Lease:
+		m.leases.WithLabelValues(r.Operation, outcome).Inc()
+	case audit.Admin:
+		m.orders.WithLabelValues(r.Operation, outcome).Inc()
+	case audit.Alert:
+		m.alerts.WithLabelValues(string(r.Reason)).Inc()
+	case audit.HTTP, audit.TCP, audit.DNS, audit.Packet:
+		if r.Phase != audit.Attempt {
+			m.countTraffic(r)
+		}
+	}
+}
+
+func (m *Metrics) countTraffic(r audit.Record) {
+	m.verdicts.WithLabelValues(string(r.Kind), r.Service, r.Verdict, string(r.Reason)).Add(float64(max(r.Count, 1)))
+	if r.Sent > 0 {
+		m.bytes.WithLabelValues(r.Service, "upload").Add(float64(r.Sent))
+	}
+	if r.Received > 0 {
+		m.bytes.WithLabelValues(r.Service, "download").Add(float64(r.Received))
+	}
+	// The wait for people has a metric of its own.
+	if r.Kind == audit.HTTP && r.Verdict == "allow" && r.Approval == "" {
+		m.durations.WithLabelValues(r.Service).Observe(r.MS / 1000)
+	}
+}
+
+// CountApproval takes each change to one.
+func (m *Metrics) CountApproval(c approval.Change) {
+	m.approvals.WithLabelValues(c.Operation).Inc()
+	if s := c.Summary; s.State == approval.Approved || s.State == approval.Rejected {
+		m.waits.Observe(time.Since(s.Asked).Seconds())
+	}
+}

@@ -1,0 +1,157 @@
+// Package store keeps what must outlast a gateway's process: its tasks, what they
+// have spent, and what is still to be revoked. It holds no secret in the clear.
+package store
+
+import (
+	"context"
+	"database/sql"
+	"embed"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/url"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	_ "modernc.org/sqlite" // the driver
+)
+
+// A released migration never changes. Each is named by its number, from 0001 up.
+//
+//go:embed migrations/*.sql
+var migrations embed.FS
+
+// A Store is the database of a state directory, which several gateways may share.
+// A change is on the disk when its method returns.
+type Store struct {
+	db   *sql.DB
+	path string
+	key  [32]byte
+}
+
+func pathIn(state string) string { return filepath.Join(state, "store.db") }
+
+// Exists reports whether a gateway has made a store in the state directory.
+func Exists(state string) bool {
+	_, err := os.Stat(pathIn(state))
+	return err == nil
+}
+
+// Open makes the store if there is none, and brings its schema up to date.
+func Open(state string) (*Store, error) {
+	path, err := filepath.Abs(pathIn(state))
+	if err != nil {
+		return nil, err
+	}
+	s := &Store{path: path}
+	if err := s.open(); err != nil {
+		return nil, fmt.Errorf("cannot open the store %s: %w", path, err)
+	}
+	return s, nil
+}
+
+func (s *Store) open() error {
+	// The lock is on a file that SQLite does not use: closing one of its own would drop its locks.
+	key, err := os.OpenFile(filepath.Join(filepath.Dir(s.path), "store.key"), os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return fmt.Errorf("%w; give --state a directory that you can write", err)
+	}
+	defer key.Close()
+	if err := syscall.Flock(int(key.Fd()), syscall.LOCK_EX); err != nil {
+		return err
+	}
+	if s.key, err = readOrMakeKey(key); err != nil {
+		return err
+	}
+	// SQLite gives its other files the mode of this one.
+	if file, err := os.OpenFile(s.path, os.O_RDONLY|os.O_CREATE|os.O_EXCL, 0o600); err == nil {
+		_ = file.Close()
+	}
+	settings := url.Values{"_txlock": {"immediate"}, "_pragma": {"busy_timeout(5000)", "journal_mode(WAL)", "synchronous(FULL)", "foreign_keys(1)"}}
+	if s.db, err = sql.Open("sqlite", (&url.URL{Scheme: "file", Path: s.path, RawQuery: settings.Encode()}).String()); err != nil {
+		return err
+	}
+	s.db.SetMaxOpenConns(1)
+	if err = s.migrate(); err != nil {
+		_ = s.db.Close()
+		if !errors.Is(err, errNewer) {
+			err = fmt.Errorf("%w; free some space or restore the file, or move it away and start its tasks again", err)
+		}
+	}
+	return err
+}
+
+var errNewer = errors.New("a later version of Exeat has written it; run that version")
+
+func (s *Store) migrate() error {
+	files, _ := fs.Glob(migrations, "migrations/*.sql")
+	return s.change(func(tx transaction) error {
+		var done int
+		if err := tx.exec(`CREATE TABLE IF NOT EXISTS migrations (number INTEGER PRIMARY KEY)`); err != nil {
+			return err
+		}
+		if err := tx.QueryRowContext(context.Background(), `SELECT COALESCE(MAX(number), 0) FROM migrations`).Scan(&done); err != nil {
+			return err
+		}
+		if done > len(files) {
+			return errNewer
+		}
+		for i, file := range files[done:] {
+			script, _ := migrations.ReadFile(file)
+			if err := errors.Join(tx.exec(string(script)), tx.exec(`INSERT INTO migrations VALUES ($1)`, done+i+1)); err != nil {
+				return fmt.Errorf("%s: %w", file, err)
+			}
+		}
+		return nil
+	})
+}
+
+// Close closes the database.
+func (s *Store) Close() error { return s.db.Close() }
+
+type transaction struct{ *sql.Tx }
+
+func (tx transaction) exec(statement string, values ...any) error {
+	_, err := tx.ExecContext(context.Background(), statement, values...)
+	return err
+}
+
+func (s *Store) change(edit func(transaction) error) error {
+	tx, err := s.db.BeginTx(context.Background(), nil)
+	if err != nil {
+		return err
+	}
+	if err := edit(transaction{tx}); err != nil {
+		_ = tx.Rollback()
+		return err
+	}
+	return tx.Commit()
+}
+
+// ErrUnwritable marks a change that the disk did not take.
+var ErrUnwritable = errors.New("cannot write the store")
+
+func (s *Store) write(edit func(transaction) error) error {
+	err := s.change(edit)
+	if err != nil && !errors.Is(err, ErrReplayed) {
+		return fmt.Errorf("%w %s: %w; free some space", ErrUnwritable, s.path, err)
+	}
+	return err
+}
+
+// each calls scan for every row of a query.
+func (s *Store) each(scan func(*sql.Rows) error, query string, values ...any) error {
+	rows, err := s.db.QueryContext(context.Background(), query, values...)
+	if err == nil {
+		defer rows.Close()
+		for err == nil && rows.Next() {
+			err = scan(rows)
+		}
+		err = errors.Join(err, rows.Err())
+	}
+	if err != nil {
+		return fmt.Errorf("cannot read the store %s: %w", s.path, err)
+	}
+	return nil
+}

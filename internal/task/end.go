@@ -1,0 +1,163 @@
+package task
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/exeat/exeat/broker"
+	"github.com/exeat/exeat/internal/audit"
+	"github.com/exeat/exeat/proxy"
+	"github.com/exeat/exeat/rules"
+)
+
+// revokeTimeout is how long the end of a task waits for Vault.
+const revokeTimeout = 10 * time.Second
+
+// Causes of an end that change what it means. Each may be wrapped.
+var (
+	// ErrKilled has later requests refused as killed.
+	ErrKilled = errors.New("the kill switch was thrown")
+	// ErrSuspended leaves the task in its store, for the gateway's next start.
+	ErrSuspended = errors.New("the gateway stopped")
+
+	errTimeUp = errors.New("its time was up")
+)
+
+// Stop cuts the task's traffic, and does not wait for the rest of its end. The
+// first cause is the one that is recorded.
+func (t *Task) Stop(cause error) {
+	t.stopped.Do(func() {
+		t.session.Cut(*farewell(cause))
+		t.cancel(cause)
+	})
+}
+
+// End stops the task, returns once its streams are closed and its leases revoked,
+// and reports those that are not.
+func (t *Task) End(cause error) error {
+	t.Stop(cause)
+	return t.Wait()
+}
+
+// Finish is End for a sandbox that has done its work: what it sent last still arrives.
+func (t *Task) Finish(cause error) error {
+	t.stopped.Do(func() { t.cancel(cause) })
+	return t.Wait()
+}
+
+// Wait returns what End does, for a task that has been stopped.
+func (t *Task) Wait() error {
+	<-t.over
+	return t.err
+}
+
+// Context ends with the task, and has the cause.
+func (t *Task) Context() context.Context { return t.ctx }
+
+// farewell is what the sandbox of a task that has ended is told.
+func farewell(cause error) *rules.Refusal {
+	if errors.Is(cause, ErrKilled) {
+		return &rules.Refusal{Reason: rules.Killed, Message: "the gateway's operator has thrown the kill switch"}
+	}
+	why := &rules.Refusal{Reason: rules.TaskEnded, Message: "the task has ended"}
+	if limit, ok := errors.AsType[*rules.Refusal](cause); ok {
+		why.Message += ": " + limit.Message
+	} else if errors.Is(cause, errTimeUp) {
+		why.Message += ": " + errTimeUp.Error()
+	}
+	return why
+}
+
+// refusal is nil while the task lasts.
+func (t *Task) refusal() error {
+	if t.timeIsUp() {
+		t.Stop(errTimeUp)
+	}
+	if t.ctx.Err() == nil {
+		return nil
+	}
+	return farewell(context.Cause(t.ctx))
+}
+
+// expires is the zero time for never.
+func (t *Task) expires() time.Time {
+	life := t.config.TTL
+	if limit := t.Policy().Limits().Time; limit > 0 && (life == 0 || limit < life) {
+		life = limit
+	}
+	if life == 0 {
+		return time.Time{}
+	}
+	return t.started.Add(life)
+}
+
+// timeIsUp asks the wall clock, since timers stand still while a laptop sleeps.
+func (t *Task) timeIsUp() bool {
+	expires := t.expires()
+	return !expires.IsZero() && time.Now().After(expires.Round(0))
+}
+
+func (t *Task) await() {
+	for t.ctx.Err() == nil {
+		var timeUp <-chan time.Time
+		if expires := t.expires(); !expires.IsZero() {
+			timeUp = time.After(time.Until(expires))
+		}
+		select {
+		case <-timeUp:
+			t.Stop(errTimeUp)
+		case <-t.reloaded:
+		case <-t.ctx.Done():
+		}
+	}
+}
+
+func (t *Task) windUp() {
+	defer close(t.over)
+	if t.config.Release != nil {
+		defer t.config.Release()
+	}
+	t.await()
+	// A commit that has begun gets to finish, and none begins from now on.
+	t.reloading.Lock()
+	cause := context.Cause(t.ctx)
+	t.reloading.Unlock()
+	keeper, operation := t.config.Keeper, "end"
+	var closing sync.WaitGroup
+	var stored error
+	if keeper != nil && errors.Is(cause, ErrSuspended) {
+		operation = "suspend"
+	} else if keeper != nil {
+		closing.Go(func() { stored = keeper.Forget() })
+	}
+	// Revocation does not wait for streams, whose records may wait for the log.
+	closing.Go(func() {
+		t.session.Close()
+		t.desk.Close()
+	})
+	ctx, cancel := context.WithTimeout(context.Background(), revokeTimeout)
+	defer cancel()
+	revoked := t.broker.Close(ctx)
+	if closing.Wait(); operation == "suspend" {
+		stored = t.ledger.Settle()
+	}
+	t.err = errors.Join(revoked, stored)
+	t.flushGuesses()
+	if limit, ok := errors.AsType[*rules.Refusal](cause); ok {
+		_ = t.write(audit.Record{ID: audit.NewID(), Kind: audit.Alert, Reason: limit.Reason, Message: limit.Message + ", and is ended"})
+	}
+	_ = t.write(audit.Record{Kind: audit.Task, Operation: operation, Message: cause.Error(), MS: milliseconds(time.Since(t.started))})
+}
+
+// Remains is a closed session that records late requests in the name of a task that
+// has ended, and holds neither its policy nor its secrets.
+func (t *Task) Remains() *proxy.Session {
+	name := &Task{config: Config{Identity: t.config.Identity, Log: t.config.Log, Witness: t.config.Witness}}
+	name.policy.Store(new(rules.Policy))
+	name.broker, _ = broker.New(broker.Config{Policy: name.Policy()})
+	session := t.config.Proxy.Open(name)
+	session.Cut(*farewell(context.Cause(t.ctx)))
+	return session
+}

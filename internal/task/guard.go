@@ -1,0 +1,91 @@
+package task
+
+import (
+	"context"
+	"io"
+	"net/http"
+
+	"github.com/exeat/exeat/internal/audit"
+	"github.com/exeat/exeat/proxy"
+	"github.com/exeat/exeat/rules"
+)
+
+// ScreenName implements [dns.Task].
+func (t *Task) ScreenName(name string) error { return t.broker.ScreenName(name) }
+
+// BeginLookup implements [dns.Task].
+func (t *Task) BeginLookup() error {
+	if err := t.refusal(); err != nil {
+		return err
+	}
+	if t.config.Log.Check() != nil {
+		return unrecorded()
+	}
+	return nil
+}
+
+// Screen implements [proxy.Task].
+func (t *Task) Screen(service *rules.Service, r rules.Request, header http.Header) error {
+	return t.broker.Screen(service, r, header)
+}
+
+// ScreenBody implements [proxy.Task].
+func (t *Task) ScreenBody(service *rules.Service, r rules.Request, header http.Header, body io.Reader) (io.ReadCloser, error) {
+	return t.broker.ScreenBody(service, r, header, body)
+}
+
+// Ask implements [proxy.Task]. Nobody is asked about what the budget would refuse.
+func (t *Task) Ask(ctx context.Context, q proxy.Question) (proxy.Approval, error) {
+	if err := t.ledger.Peek(q.Verdict, int64(len(q.Body))); err != nil {
+		q.Release()
+		return proxy.Approval{}, err
+	}
+	a, err := t.desk.Ask(ctx, q)
+	if over := t.refusal(); over != nil {
+		return a, over
+	}
+	return a, err
+}
+
+// Admit implements [proxy.Task].
+func (t *Task) Admit(ctx context.Context, e proxy.Event, first int64) (proxy.Meter, error) {
+	meter, err := t.ledger.Admit(ctx, e.Verdict, first)
+	if err != nil {
+		return nil, err
+	}
+	return meter, nil
+}
+
+// Begin implements [proxy.Task]. A request that can change something is on
+// record before it is sent; any other goes only while the log is sound.
+func (t *Task) Begin(e proxy.Event) error {
+	if err := t.refusal(); err != nil {
+		return err
+	}
+	var err error
+	if method := e.Request.Method; (method == http.MethodGet || method == http.MethodHead) && len(e.Request.OtherMethods()) == 0 && !e.Request.WebSocket {
+		err = t.config.Log.Check()
+	} else {
+		r := RecordOf(e)
+		r.Phase = audit.Attempt
+		err = t.write(r)
+	}
+	if err != nil {
+		return unrecorded()
+	}
+	return nil
+}
+
+func unrecorded() error {
+	return &rules.Refusal{Reason: rules.AuditUnavailable, Message: "the gateway cannot write its audit log, so it lets nothing out"}
+}
+
+// Inject implements [proxy.Task].
+func (t *Task) Inject(service *rules.Service, dest rules.Destination, r *http.Request) (string, error) {
+	return t.broker.Inject(service, dest, r)
+}
+
+// Scrub implements [proxy.Task].
+func (t *Task) Scrub(service *rules.Service, dest rules.Destination, r *http.Response) error {
+	return t.broker.Scrub(service, dest, r)
+}

@@ -1,0 +1,148 @@
+package proxy
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"sync/atomic"
+
+	"github.com/exeat/exeat/rules"
+)
+
+// A Meter charges one request or connection to its task. The error of each method
+// is a *rules.Refusal.
+type Meter interface {
+	// Upload and Download return how many of n bytes may pass: all, or fewer and an error.
+	Upload(n int64) (int64, error)
+	Download(n int64) (int64, error)
+	// Close is called once, at the end. If nothing was sent, the charge is taken back.
+	Close(sent bool)
+}
+
+// A flow is a request or connection that the policy let pass, from then to its end.
+// Every byte of it goes through a metered reader, which is where a limit, a new
+// policy and the end of the task stop it.
+type flow struct {
+	session *Session
+	client  *client
+	request rules.Request // has no method for a connection
+	verdict rules.Verdict
+	// hop is where the gateway has followed a redirect to.
+	hop atomic.Pointer[rules.Request]
+
+	// ctx ends early only with a *rules.Refusal for its cause.
+	ctx context.Context
+	cut context.CancelCauseFunc
+
+	meter    Meter
+	setOut   bool
+	uploaded int64
+}
+
+// openFlow is for an event whose verdict the given policy made.
+func (c *client) openFlow(judgedBy *rules.Policy, e Event) *flow {
+	s := c.session.Load()
+	f := &flow{session: s, client: c, request: e.Request, verdict: e.Verdict}
+	f.ctx, f.cut = context.WithCancelCause(s.ctx)
+	s.mu.Lock()
+	s.flows[f] = struct{}{}
+	s.mu.Unlock()
+	// A Rejudge in between would have missed it.
+	if policy := s.task.Policy(); policy != judgedBy {
+		f.rejudge(policy)
+	}
+	return f
+}
+
+func (f *flow) close() {
+	f.session.mu.Lock()
+	delete(f.session.flows, f)
+	f.session.mu.Unlock()
+	f.cut(nil)
+	if f.meter != nil {
+		f.client.flowing.Add(-1)
+		f.meter.Close(f.setOut)
+	}
+}
+
+// refusal says why the flow was cut, if it was.
+func (f *flow) refusal() error {
+	if f.ctx.Err() == nil {
+		return nil
+	}
+	return context.Cause(f.ctx)
+}
+
+// rejudge cuts the flow unless policy lets it pass on no harder terms and by the
+// same route, and returns the new verdict.
+func (f *flow) rejudge(policy *rules.Policy) rules.Verdict {
+	v := policy.Connect(f.request.Host, f.request.Port)
+	if f.request.Method != "" {
+		v = policy.Decide(f.request)
+	}
+	changed := func(how string) {
+		f.cut(&rules.Refusal{Reason: rules.OperationNotAllowed, Message: "the policy has changed, and " + how, Hint: "send the request again"})
+	}
+	switch hop := f.hop.Load(); {
+	case v.Denied():
+		f.cut(&rules.Refusal{Reason: v.Reason, Message: "the policy has changed: " + v.Message, Hint: v.Hint})
+	case v.Approvers > f.verdict.Approvers:
+		changed("now wants more approval for this")
+	case v.Service.Route() != f.verdict.Service.Route():
+		changed("now has another protocol, credential or address for this")
+	case hop != nil && (v.Service.Redirects() != rules.FollowRedirects || !mayFollow(policy.Decide(*hop))):
+		changed("no longer follows this redirect")
+	}
+	return v
+}
+
+// admit charges the flow, with the bytes that go out in one piece at its start.
+func (f *flow) admit(ctx context.Context, e Event, first int64) error {
+	if err := f.refusal(); err != nil {
+		return err
+	}
+	meter, err := f.session.task.Admit(ctx, e, first)
+	if err != nil {
+		return err
+	}
+	f.meter = meter
+	f.client.flowing.Add(1)
+	return f.refusal()
+}
+
+// up meters what the sandbox sends, of which max_body may allow only so much.
+func (f *flow) up(r io.Reader, maxBody int64) io.Reader {
+	return metered{r, f, func(n int64) (int64, error) {
+		if f.uploaded += n; maxBody > 0 && f.uploaded > maxBody {
+			return 0, bodyTooLarge(maxBody)
+		}
+		return f.meter.Upload(n)
+	}}
+}
+
+func (f *flow) down(r io.Reader) io.Reader { return metered{r, f, f.meter.Download} }
+
+func bodyTooLarge(maxBody int64) error {
+	return &rules.Refusal{Reason: rules.LimitExceeded, Message: fmt.Sprintf("the body is larger than the rule's max_body of %d bytes", maxBody)}
+}
+
+type metered struct {
+	from   io.Reader
+	flow   *flow
+	charge func(n int64) (int64, error)
+}
+
+func (m metered) Read(p []byte) (int, error) {
+	n, err := m.from.Read(p)
+	// Thousands of sockets take a while to close. Nothing passes in the meantime.
+	if refusal := m.flow.refusal(); refusal != nil {
+		return 0, refusal
+	}
+	if n == 0 {
+		return 0, err
+	}
+	if passed, refusal := m.charge(int64(n)); refusal != nil {
+		return int(passed), refusal
+	}
+	return n, err
+}
