@@ -127,11 +127,11 @@ type Setup struct {
 // A SetupFile is one entry under files.
 type SetupFile struct {
 	// Path is relative: to the sandbox's home, or else to the directory of files.
-	Path    string
-	InHome  bool
-	Content string
+	Path    string `json:"path"`
+	InHome  bool   `json:"in_home,omitempty"`
+	Content string `json:"content"`
 	// PerTask says that it has a placeholder, so that an older copy is of no use.
-	PerTask bool
+	PerTask bool `json:"per_task,omitempty"`
 }
 
 // Setup fills in a task's placeholders, which go by their variable, and the

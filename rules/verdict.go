@@ -75,11 +75,11 @@ func (r Reason) IsFailure() bool {
 // A Refusal tells a sandbox why it was stopped. Its texts are shown to the
 // sandbox, so they never hold a secret.
 type Refusal struct {
-	Reason  Reason
-	Message string // what happened
-	Hint    string // what to do about it; may be empty
+	Reason  Reason `json:"reason"`
+	Message string `json:"message"`        // what happened
+	Hint    string `json:"hint,omitempty"` // what to do about it; may be empty
 	// RetryAfter is set if the same request may pass after that time.
-	RetryAfter time.Duration
+	RetryAfter time.Duration `json:"retry_after,omitempty"`
 }
 
 // Error returns the message.

@@ -1,0 +1,446 @@
+openapi: 3.0.3
+info:
+  title: Exeat admin API
+  version: "1"
+  description: >-
+    docs/api.md says how to reach it. On each operation, x-role is the least role that may call it,
+    x-jobs says that a CI job may too, and x-listeners are those that have it. A later version may add
+    fields to any answer.
+security: [{token: []}]
+
+paths:
+  /healthz:
+    get:
+      operationId: health
+      summary: Whether the process answers
+      security: []
+      x-role: none
+      x-listeners: [socket, admin, metrics]
+      responses:
+        "200": {$ref: "#/components/responses/Text"}
+  /readyz:
+    get:
+      operationId: readiness
+      summary: Whether the gateway lets traffic through
+      security: []
+      x-role: none
+      x-listeners: [socket, admin, metrics]
+      responses:
+        "200": {$ref: "#/components/responses/Text"}
+        "503": {$ref: "#/components/responses/Text"}
+  /metrics:
+    get:
+      operationId: metrics
+      summary: Prometheus metrics. The metrics listener asks for no token
+      x-role: viewer
+      x-listeners: [socket, admin, metrics]
+      responses:
+        "200": {$ref: "#/components/responses/Text"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/status:
+    get:
+      operationId: status
+      summary: How the gateway stands
+      x-role: viewer
+      x-listeners: [socket, admin]
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: "#/components/schemas/Status"}}}}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/policies:
+    get:
+      operationId: listPolicies
+      summary: The names under which tasks can start
+      x-role: viewer
+      x-listeners: [socket, admin]
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {type: array, items: {type: string}}}}}
+        default: {$ref: "#/components/responses/Problem"}
+
+  /v1/tasks:
+    get:
+      operationId: listTasks
+      summary: The running tasks, oldest first
+      x-role: viewer
+      x-listeners: [socket, admin]
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Task"}}}}}
+        default: {$ref: "#/components/responses/Problem"}
+    post:
+      operationId: startTask
+      summary: Start a task. A CI job may give only ttl and export
+      x-role: admin
+      x-jobs: true
+      x-listeners: [socket, admin]
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/StartRequest"}}}}
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: "#/components/schemas/Started"}}}}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/tasks/{id}:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      operationId: showTask
+      summary: A task, with what it has used and holds
+      x-role: viewer
+      x-listeners: [socket, admin]
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: "#/components/schemas/TaskDetail"}}}}
+        default: {$ref: "#/components/responses/Problem"}
+    delete:
+      operationId: endTask
+      summary: End a task and those below it, and wait until their leases are revoked
+      x-role: admin
+      x-jobs: true
+      x-listeners: [socket, admin]
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: "#/components/schemas/Task"}}}}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/tasks/{id}/policy:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      operationId: showPolicy
+      summary: A task's effective policy
+      x-role: viewer
+      x-listeners: [socket, admin]
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: "#/components/schemas/EffectivePolicy"}}}}
+        default: {$ref: "#/components/responses/Problem"}
+
+  /v1/approvals:
+    get:
+      operationId: listApprovals
+      summary: The open approvals, oldest first. A viewer gets no queries
+      x-role: viewer
+      x-listeners: [socket, admin]
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Approval"}}}}}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/approvals/{id}:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      operationId: showApproval
+      summary: The exact request, and what its task got before
+      x-role: approver
+      x-listeners: [socket, admin]
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: "#/components/schemas/ApprovalDetail"}}}}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/approvals/{id}/approve:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    post:
+      operationId: approve
+      summary: Add the caller's approval
+      x-role: approver
+      x-listeners: [socket, admin]
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Comment"}}}}
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: "#/components/schemas/Approval"}}}}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/approvals/{id}/reject:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    post:
+      operationId: reject
+      summary: Refuse the request. The sandbox is shown the reason
+      x-role: approver
+      x-listeners: [socket, admin]
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Comment"}}}}
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: "#/components/schemas/Approval"}}}}
+        default: {$ref: "#/components/responses/Problem"}
+
+  /v1/kill:
+    post:
+      operationId: kill
+      summary: End every task of the state directory, and let none start
+      x-role: admin
+      x-listeners: [socket, admin]
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Comment"}}}}
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: "#/components/schemas/Killed"}}}}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/resume:
+    post:
+      operationId: resume
+      summary: Let tasks start again
+      x-role: admin
+      x-listeners: [socket, admin]
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: "#/components/schemas/Resumed"}}}}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/reload:
+    post:
+      operationId: reload
+      summary: Read the policies and the access file again, all or nothing
+      x-role: admin
+      x-listeners: [socket, admin]
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: "#/components/schemas/Reloaded"}}}}
+        default: {$ref: "#/components/responses/Problem"}
+
+  # The processes of one state directory call these on each other.
+  /v1/switch/follow:
+    post:
+      operationId: followSwitch
+      summary: Obey the stored kill switch now
+      x-role: admin
+      x-listeners: [socket]
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: "#/components/schemas/Killed"}}}}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/ca/follow:
+    post:
+      operationId: followCA
+      summary: Export the stored CA now
+      x-role: admin
+      x-listeners: [socket]
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {type: object}}}}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/tasks/{id}/loans:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    post:
+      operationId: lend
+      summary: Become a task's child. The answer comes at once, and ends when the task does
+      x-role: admin
+      x-listeners: [socket]
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: "#/components/schemas/Lending"}}}}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/loans/{id}:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    post:
+      operationId: draw
+      summary: Charge the parent's budget
+      x-role: admin
+      x-listeners: [socket]
+      requestBody: {content: {application/json: {schema: {$ref: "#/components/schemas/Charge"}}}}
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: "#/components/schemas/ChargeAnswer"}}}}
+        default: {$ref: "#/components/responses/Problem"}
+
+components:
+  securitySchemes:
+    token:
+      type: http
+      scheme: bearer
+      description: A token of the access file, or a CI job's OIDC token. The Unix socket needs none.
+  parameters:
+    id: {name: id, in: path, required: true, schema: {type: string}}
+  responses:
+    Text: {description: A text for people or for Prometheus, content: {text/plain: {schema: {type: string}}}}
+    Problem: {description: A refusal or a failure, content: {application/json: {schema: {$ref: "#/components/schemas/Problem"}}}}
+
+  schemas:
+    Time: {type: string, format: date-time}
+    Strings: {type: array, items: {type: string}}
+    Pairs: {type: object, additionalProperties: {type: string}}
+    Headers: {type: object, additionalProperties: {$ref: "#/components/schemas/Strings"}}
+    Problem:
+      type: object
+      required: [error, message]
+      properties:
+        error:
+          type: string
+          enum: [malformed, unauthenticated, forbidden, not_found, method_not_allowed, conflict, too_large, invalid, killed, incomplete, unavailable]
+        message: {type: string}
+    Comment:
+      type: object
+      additionalProperties: false
+      properties:
+        reason: {type: string, maxLength: 512}
+
+    StartRequest:
+      type: object
+      additionalProperties: false
+      properties:
+        <<: &identity
+          id: {type: string, description: Random if it is left out}
+          agent: {type: string}
+          user: {type: string}
+          trace: {type: string}
+          parent: {type: string}
+          params: {$ref: "#/components/schemas/Pairs"}
+          labels: {$ref: "#/components/schemas/Pairs"}
+        policy: {type: string, description: Needed if there are several}
+        ttl: {type: string, example: 90m}
+        export: {type: string, description: The absolute path at which the caller will put the files}
+    Started:
+      type: object
+      required: [id, env, trust]
+      properties:
+        id: {type: string}
+        env: {$ref: "#/components/schemas/Pairs"}
+        trust:
+          type: object
+          required: [ca, bundle]
+          properties:
+            ca: {type: string, format: byte, description: The content of ca.pem}
+            bundle: {type: string, format: byte, description: The content of bundle.pem}
+        files:
+          type: array
+          items:
+            type: object
+            required: [path, content]
+            properties:
+              path: {type: string, description: "Below files/ in the export, or below the sandbox's home"}
+              content: {type: string}
+              in_home: {type: boolean}
+              per_task: {type: boolean, description: It holds a placeholder}
+        notices: {$ref: "#/components/schemas/Strings"}
+    Task:
+      type: object
+      required: [id, digest, started]
+      properties: &task
+        <<: *identity
+        policy: {type: string}
+        digest: {type: string}
+        started: {$ref: "#/components/schemas/Time"}
+        expires: {$ref: "#/components/schemas/Time"}
+    TaskDetail:
+      type: object
+      required: [id, digest, started, usage, connections, leases, approvals]
+      properties:
+        <<: *task
+        usage:
+          type: array
+          items:
+            type: object
+            required: [kind, used]
+            properties:
+              <<: &counter
+                service: {type: string, description: Absent for the task as a whole}
+                rule: {type: string}
+                kind: {type: string, enum: [requests, max_calls, upload, download, refusals]}
+              used: {type: integer, format: int64}
+              limit: {type: integer, format: int64}
+        connections: {type: integer}
+        leases: {type: integer}
+        approvals: {type: integer}
+    EffectivePolicy:
+      type: object
+      required: [digest, policy]
+      properties:
+        digest: {type: string}
+        policy: {type: string, description: YAML}
+
+    Approval:
+      type: object
+      required: &approvalNeeds [id, state, task, service, rule, method, url, size, digest, needs, approvers, held, asked, expires]
+      properties: &approval
+        id: {type: string}
+        state: {type: string, enum: [waiting, approved, rejected]}
+        task: {type: string}
+        agent: {type: string}
+        user: {type: string}
+        service: {type: string}
+        rule: {type: string}
+        method: {type: string}
+        url: {type: string, description: "The sandbox's own text, to be shown as text"}
+        size: {type: integer, description: Of the body}
+        digest: {type: string}
+        needs: {type: integer}
+        approvers: {$ref: "#/components/schemas/Strings"}
+        held: {type: boolean, description: False once the client has given up}
+        asked: {$ref: "#/components/schemas/Time"}
+        expires: {$ref: "#/components/schemas/Time"}
+    ApprovalDetail:
+      type: object
+      required: *approvalNeeds
+      properties:
+        <<: *approval
+        overrides: {$ref: "#/components/schemas/Strings"}
+        headers: {$ref: "#/components/schemas/Headers"}
+        trailers: {$ref: "#/components/schemas/Headers"}
+        body: {type: string, description: If it is UTF-8}
+        body_base64: {type: string, format: byte, description: If it is not}
+        before:
+          type: array
+          items:
+            type: object
+            required: [time, url, bytes]
+            properties:
+              time: {$ref: "#/components/schemas/Time"}
+              method: {type: string}
+              url: {type: string}
+              status: {type: integer}
+              bytes: {type: integer, format: int64}
+
+    Killed:
+      type: object
+      required: [tasks]
+      properties:
+        tasks: {type: integer}
+        problems: {$ref: "#/components/schemas/Strings"}
+    Resumed:
+      type: object
+      required: [was_killed]
+      properties:
+        was_killed: {type: boolean}
+    Reloaded:
+      type: object
+      required: [policies, changed, ended]
+      properties:
+        policies: {$ref: "#/components/schemas/Strings"}
+        changed: {type: integer}
+        ended: {type: integer}
+        warnings: {$ref: "#/components/schemas/Strings"}
+    Status:
+      type: object
+      required: [mode, version, pid, started, ready, switch, audit, tasks, connections, leases, approvals, revocations]
+      properties:
+        mode: {type: string, example: proxy}
+        version: {type: string}
+        pid: {type: integer}
+        started: {$ref: "#/components/schemas/Time"}
+        ready: {type: boolean}
+        problems: {$ref: "#/components/schemas/Strings"}
+        switch:
+          type: object
+          required: [killed]
+          properties:
+            killed: {type: boolean}
+            kill: {type: string, description: Names the latest kill}
+            time: {$ref: "#/components/schemas/Time"}
+            by: {type: string}
+            reason: {type: string}
+        listen: {type: string}
+        admin: {type: string}
+        metrics: {type: string}
+        audit: {type: string}
+        policies: {$ref: "#/components/schemas/Strings"}
+        tasks: {type: integer}
+        connections: {type: integer}
+        leases: {type: integer}
+        approvals: {type: integer, description: Those that wait for an answer}
+        revocations: {type: integer, description: Those that are pending for tasks which have ended}
+        vault: {type: string, description: "up, or what is wrong; absent until a task's policy names Vault"}
+        ca_expires: {$ref: "#/components/schemas/Time"}
+        admin_certificate_expires: {$ref: "#/components/schemas/Time"}
+
+    Lending:
+      type: object
+      required: [loan]
+      properties:
+        loan: {type: string}
+        users: {$ref: "#/components/schemas/Strings"}
+    Charge:
+      type: object
+      additionalProperties: false
+      required: [operation]
+      properties:
+        operation: {type: string, enum: [peek, admit, release, refund, send, receive, refused]}
+        service: {type: string}
+        calls: {type: array, items: {type: object, properties: *counter}}
+        bytes: {type: integer, minimum: 0}
+    ChargeAnswer:
+      type: object
+      properties:
+        bytes: {type: integer}
+        crowded: {type: boolean}
+        refusal:
+          type: object
+          required: [reason, message]
+          properties:
+            reason: {type: string}
+            message: {type: string}
+            hint: {type: string}
+            retry_after: {type: integer, format: int64, description: Nanoseconds}

@@ -1,0 +1,189 @@
+package gateway_test
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/exeat/exeat/internal/lab"
+	"github.com/exeat/exeat/internal/task"
+)
+
+// limited has limits on the task, and the same text for each service's.
+func limited(task, service string) string {
+	return fmt.Sprintf(`limits: {%s}
+services:
+  api: {hosts: [api.test], allow: ["GET,POST /**"], dial: ORIGIN, limits: {%[2]s}}
+  plain: {hosts: [plain.test], allow: ["GET,POST,WS /**"], dial: PLAIN, limits: {%[2]s}}
+  db: {hosts: ["db.test:5432"], protocol: tcp, dial: ECHO, limits: {%[2]s}}
+  free: {hosts: [free.test], allow: [GET /**], dial: ORIGIN}
+`, task, service)
+}
+
+// rush sends 60 requests at once, and counts the outcomes by their start.
+func rush(line string, from ...*sandbox) map[string]int {
+	var mu sync.Mutex
+	var all sync.WaitGroup
+	counts := map[string]int{}
+	for i := range 60 {
+		all.Go(func() {
+			words := strings.Fields(from[i%len(from)].send(line, "") + " -")
+			mu.Lock()
+			defer mu.Unlock()
+			counts[words[0]+" "+words[1]]++
+		})
+	}
+	all.Wait()
+	return counts
+}
+
+func TestCountsAreExactUnderConcurrencyAndSharedWithChildren(t *testing.T) {
+	for name, c := range map[string]struct{ policy, other string }{
+		"task":    {limited("requests: 17", ""), "403 limit_exceeded the task has reached its limit of 17 requests"},
+		"service": {limited("", "requests: 17"), "200"},
+		"rule":    {strings.Replace(limited("", ""), `"GET,POST /**"`, `"POST /**", {rule: POST /pay, max_calls: 17}`, 1), "200"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t, c.policy)
+			parent := r.start(task.Identity{ID: "parent"})
+			child := r.start(task.Identity{Parent: "parent"})
+			counts := rush("POST https://api.test/pay", parent, child.overHTTP1(), child)
+			if seen := len(r.drain()); counts["200 -"] != 17 || counts["403 limit_exceeded"] != 43 || seen != 17 {
+				t.Errorf("got %v, and the origin saw %d", counts, seen)
+			}
+			want(t, parent.send("POST https://api.test/PAY/", ""), "403 limit_exceeded")
+			r.wantSeen()
+			want(t, parent.send("GET https://free.test/", ""), c.other)
+			want(t, r.start(task.Identity{}).send("POST https://api.test/pay", ""), "200")
+		})
+	}
+}
+
+func TestADownloadIsCutAtTheLimit(t *testing.T) {
+	r := newRig(t, limited("", "download: 123456"))
+	for _, s := range []*sandbox{r.start(task.Identity{}), r.start(task.Identity{}).overHTTP1()} {
+		var n int
+		if _, err := fmt.Sscanf(s.send("GET https://api.test/flood", ""), "cut after %d", &n); err != nil || n > 123456 || n == 0 {
+			t.Errorf("got %d bytes: %v", n, err)
+		}
+		r.awaitRecord(s.ID, `"reason":"limit_exceeded"`, `"received":123456`)
+		want(t, s.send("GET https://api.test/more", ""), "403 limit_exceeded", "download limit of 123456 bytes")
+		r.wantSeen()
+	}
+}
+
+func TestAnUploadIsCutAtTheLimitAndCountsItsHead(t *testing.T) {
+	r := newRig(t, limited("upload: 300KB", ""))
+	s, body := r.start(task.Identity{}).overHTTP1(), strings.Repeat("x", 200_000)
+	want(t, s.send("POST https://api.test/", body), "200")
+	r.wantSeen("POST / 200000 bytes")
+	want(t, s.send("POST https://api.test/", body), "403 limit_exceeded")
+	lab.Await(t, "the origin to see the cut", func() bool {
+		var n int
+		_, err := fmt.Sscanf(strings.Join(r.drain(), ""), "POST / cut after %d", &n)
+		return err == nil && n < 100_000
+	})
+
+	s, body = r.start(task.Identity{}), body[:110_000]
+	want(t, s.send("GET https://api.test/", "", "X-Data", body), "200")
+	want(t, s.send("GET https://api.test/?"+body, ""), "200")
+	r.drain()
+	want(t, s.send("GET https://api.test/", "", "X-Data", body), "403 limit_exceeded")
+	r.wantSeen()
+	trailing := request(t.Context(), "POST https://api.test/", unsized("x"))
+	trailing.Trailer = http.Header{"X-Data": {body}}
+	want(t, s.do(trailing), "403 limit_exceeded")
+}
+
+func TestTunnelsAndWebSocketsAreMetered(t *testing.T) {
+	for _, limit := range []string{"upload: 5000", "download: 5000"} {
+		r := newRig(t, limited("", limit))
+		for _, kind := range []string{"tunnel", "socket"} {
+			conn := r.start(task.Identity{}).pipe(kind)
+			_, _ = conn.Write(make([]byte, 50_000))
+			back, _ := io.Copy(io.Discard, conn)
+			r.awaitStreams(0)
+			var out int
+			if _, err := fmt.Sscanf(r.drain()[0], "echoed %d", &out); err != nil || back > 5000 || out > 5000 && limit[0] == 'u' {
+				t.Errorf("%s, %s: %d bytes went out and %d came back", limit, kind, out, back)
+			}
+		}
+		r.awaitRecord(`"kind":"tcp"`, `"verdict":"deny","reason":"limit_exceeded"`)
+	}
+}
+
+func TestARulesBoundsOnURLAndBody(t *testing.T) {
+	r := newRig(t, `services: {api: {hosts: [api.test], dial: ORIGIN, allow: ["ANY /**", {rule: POST /small, max_url: 10, max_body: 5}, {rule: DELETE /once, max_calls: 1}]}}`)
+	s := r.start(task.Identity{})
+	want(t, s.send("POST https://api.test/small?a=1", "12345"), "200")
+	want(t, s.do(request(t.Context(), "POST https://api.test/small", unsized("12345"))), "200")
+	want(t, s.send("DELETE https://api.test/once", ""), "200")
+	r.wantSeen("POST /small?a=1 12345", "POST /small 12345", "DELETE /once")
+
+	const form = "application/x-www-form-urlencoded"
+	want(t, s.send("POST https://api.test/small?a=12", ""), "403 limit_exceeded", "max_url")
+	want(t, s.send("POST https://api.test/small", "123456"), "403 limit_exceeded", "max_body")
+	want(t, s.send("POST https://api.test/once", "_method=DELETE", "Content-Type", form), "403 limit_exceeded")
+	r.wantSeen()
+	want(t, s.do(request(t.Context(), "POST https://api.test/small", unsized("123456"))), "403 limit_exceeded", "max_body")
+	want(t, s.do(request(t.Context(), "POST https://api.test/once", unsized("_method=DELETE&a=b"), "Content-Type", form)), "403 ambiguous_request")
+	for _, seen := range r.drain() {
+		want(t, seen, "cut after")
+	}
+}
+
+func TestARateThatCannotBeWaitedForGives429(t *testing.T) {
+	r := newRig(t, limited("refusals: 1", "rate: 2/h"))
+	s := r.start(task.Identity{})
+	if counts := rush("GET https://api.test/", s); counts["200 -"] != 2 || counts["429 limit_exceeded"] != 58 || len(r.drain()) != 2 {
+		t.Errorf("got %v", counts)
+	}
+	response := must(s.transport.RoundTrip(request(t.Context(), "GET https://api.test/", nil)))
+	if after := response.Header.Get("Retry-After"); len(after) != 4 {
+		t.Errorf("Retry-After is %q, and should be near 1800", after)
+	}
+	want(t, outcomeOf(response, nil), "2/h")
+}
+
+func TestConcurrentHoldsARequestUntilAnotherEnds(t *testing.T) {
+	r := newRig(t, limited("concurrent: 1", ""))
+	s := r.start(task.Identity{})
+	first, second := s.pipe("tunnel"), make(chan string)
+	go func() { second <- s.send("GET https://api.test/second", "") }()
+	lab.Await(t, "the second connection", func() bool { return must(r.Task(t.Context(), s.ID)).Connections == 2 })
+	for range 200 {
+		echoes(first)
+	}
+	r.wantSeen()
+	_ = first.Close()
+	want(t, <-second, "200")
+	r.wantSeen("echoed 804", "GET /second")
+}
+
+func TestRefusalsAndTimeEndTheTask(t *testing.T) {
+	r := newRig(t, limited("refusals: 2", ""))
+	s := r.start(task.Identity{ID: "probing"})
+	stream := s.stream("https://api.test")
+	child := r.start(task.Identity{Parent: "probing"})
+	want(t, s.send("GET http://evil.test/", "")+child.send("DELETE https://api.test/", ""), "host_not_allowed", "operation_not_allowed")
+	want(t, s.send("GET https://free.test/", ""), "200")
+	want(t, s.send("GET http://evil.test/", ""), "403 host_not_allowed")
+	want(t, <-stream, "cut after")
+	want(t, s.send("GET http://plain.test/", ""), "403 task_ended", "limit of 2 refusals")
+	r.awaitRecord(`"kind":"alert"`, `"task":"probing"`, "limit_exceeded")
+	r.awaitRecord(child.ID, "its parent ended")
+	r.wantSeen("GET /")
+
+	// A reload shortens the time, so that the stream is surely open first.
+	s = r.start(task.Identity{})
+	stream = s.stream("https://api.test")
+	r.write("main.yaml", limited("time: 1s", ""))
+	must(r.Reload(t.Context()))
+	want(t, <-stream, "cut after")
+	want(t, s.send("GET http://plain.test/", ""), "403 task_ended", "its time was up")
+	r.awaitStreams(0)
+}

@@ -1,0 +1,122 @@
+package gateway_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/exeat/exeat/internal/task"
+)
+
+const brokered = `services:
+  api: {hosts: [api.test], allow: [GET /**], dial: ORIGIN, credential: {placeholder: TOKEN, from: {env: RIG_KEY}}}
+`
+
+func TestAReloadClosesWhatItDeniesAndNothingElse(t *testing.T) {
+	r := newRig(t, limited("", ""))
+	s := r.start(task.Identity{})
+	denied, plain, kept := s.stream("https://api.test"), s.stream("http://plain.test"), s.stream("https://free.test")
+	tunnel, socket := s.pipe("tunnel"), s.pipe("socket")
+
+	r.write("main.yaml", strings.Replace(limited("requests: 7", ""), `allow: ["GET,POST /**"]`, `allow: [GET /**], deny: [GET /stream]`, 1))
+	want(t, fmt.Sprint(must(r.Reload(t.Context()))), "tasks changed: 1")
+	want(t, <-denied, "cut after")
+	r.awaitStreams(4)
+	r.awaitRecord(`"path":"/stream"`, `"verdict":"deny","reason":"denied_by_rule"`)
+	if !echoes(tunnel) || !echoes(socket) || len(plain)+len(kept) > 0 {
+		t.Fatal("a stream that is still allowed was closed")
+	}
+	// The five that were opened count against the new limit.
+	want(t, s.send("GET https://api.test/", "")+s.send("GET https://api.test/", "")+s.send("GET https://api.test/", ""), "200200403 limit_exceeded")
+
+	r.write("main.yaml", "services: {free: {hosts: [free.test], allow: [GET /**], dial: ORIGIN}, plain: {hosts: [plain.test], ask: [GET /stream], dial: PLAIN}}")
+	must(r.Reload(t.Context()))
+	want(t, <-plain, "cut after")
+	if r.awaitStreams(1); echoes(tunnel) || echoes(socket) || len(kept) > 0 {
+		t.Error("the wrong streams were closed")
+	}
+}
+
+func TestABadReloadChangesNothingAndSaysWhy(t *testing.T) {
+	r := newRig(t, brokered)
+	r.write("second.yaml", brokered)
+	must(r.Reload(t.Context()))
+	first, second := r.start(task.Identity{ID: "first"}), r.startUnder("second", task.Identity{ID: "second"})
+	stream := first.stream("https://api.test")
+	r.write("main.yaml", "services: {}")
+	for text, why := range map[string]string{
+		"services: {api: {alow: []}}":                                        `second.yaml:2:18: unknown key "alow"`,
+		brokered + "tests: [{request: GET https://api.test/, expect: deny}]": "expects deny but gets allow",
+		brokered + "params: [repo]":                                          "the running task second cannot take its new policy",
+		strings.Replace(brokered, "RIG_KEY", "RIG_KEY_THAT_IS_NOT_THERE", 1): "RIG_KEY_THAT_IS_NOT_THERE",
+	} {
+		r.write("second.yaml", text)
+		_, err := r.Reload(t.Context())
+		want(t, fmt.Sprint(err), "the old policies stay in force", why)
+		want(t, first.send("GET https://api.test/", "")+second.send("GET https://api.test/", ""), "200200")
+	}
+	r.write("second.yaml", brokered)
+	r.write("access", "people: {mallory: {role: root}}")
+	if _, err := r.Reload(t.Context()); err == nil || len(stream) > 0 {
+		t.Errorf("with a bad access file: %v", err)
+	}
+	r.awaitRecord(`"operation":"reload"`, `"verdict":"deny"`)
+
+	r.write("access", "")
+	if err := os.Remove(filepath.Join(r.dir, "second.yaml")); err != nil {
+		t.Fatal(err)
+	}
+	want(t, fmt.Sprint(must(r.Reload(t.Context()))), "tasks changed: 1, ended: 1")
+	want(t, <-stream+second.send("GET http://api.test/", ""), "cut after", "403 task_ended")
+}
+
+func TestNoRequestFailsAcrossReloads(t *testing.T) {
+	r := newRig(t, brokered)
+	s := r.start(task.Identity{})
+	done := make(chan struct{})
+	var clients sync.WaitGroup
+	for range 4 {
+		clients.Go(func() {
+			for {
+				want(t, s.send("GET https://api.test/", "", "Authorization", "Bearer "+s.Env["TOKEN"]), "200")
+				select {
+				case <-done:
+					return
+				default:
+				}
+			}
+		})
+	}
+	for i := range 20 {
+		r.write("main.yaml", brokered+fmt.Sprintf("  more: {hosts: [h%d.test], allow: [GET /]}\n", i))
+		must(r.Reload(t.Context()))
+	}
+	close(done)
+	clients.Wait()
+	for _, seen := range r.drain() {
+		want(t, seen, secret)
+	}
+	want(t, must(r.Policy(t.Context(), s.ID)).Policy, "h19.test")
+}
+
+func TestTasksGoOnAfterAStop(t *testing.T) {
+	r := newRig(t, "limits: {requests: 1000}\n"+brokered)
+	s, ended := r.start(task.Identity{ID: "kept", Labels: map[string]string{"team": "web"}}), r.start(task.Identity{ID: "ended"})
+	child := r.start(task.Identity{Parent: "kept"})
+	stream := s.stream("https://api.test")
+	must(r.End(t.Context(), "ended"))
+	r.stop()
+	want(t, <-stream, "cut after")
+	r.serve()
+	for _, one := range []*sandbox{s, child} {
+		want(t, one.send("GET https://api.test/", "", "Authorization", "Bearer "+one.Env["TOKEN"]), "200")
+	}
+	want(t, ended.send("GET https://api.test/", ""), "407 unknown_task")
+	r.wantSeen("GET / Bearer "+secret, "GET / Bearer "+secret)
+	want(t, fmt.Sprintf("%+v", must(r.Task(t.Context(), "kept"))), "team:web", "Kind:requests} Used:3 Limit:1000")
+	r.awaitRecord(`"task":"kept"`, `"operation":"suspend"`)
+	r.awaitRecord(`"task":"kept"`, `"operation":"restore"`)
+}
