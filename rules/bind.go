@@ -76,7 +76,7 @@ func (f *File) bind(r *report, o Options) *Policy {
 	services = b.addExtras(services, extras)
 	slices.SortStableFunc(services, byName)
 	for _, s := range services {
-		s.compile(o.PublicNets)
+		s.compile(o.PublicNets, f.books)
 	}
 	meaning := f.limits.describe() + strings.Join(sortedStrings(services, (*Service).describe), "") + strings.Join(sortedStrings(f.canaries, func(t text) string { return t.value }), " ")
 	p := &Policy{services: services, index: newHostIndex(services), digest: fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(meaning)))}
@@ -97,9 +97,7 @@ func (b binder) service(spec serviceSpec) *Service {
 	s := &Service{
 		name:      spec.name.value,
 		at:        spec.name.at,
-		allow:     b.rules(spec.allow),
-		ask:       b.rules(spec.ask),
-		deny:      b.rules(spec.deny),
+		rulebook:  &rulebook{allow: b.rules(spec.allow), ask: b.rules(spec.ask), deny: b.rules(spec.deny)},
 		budget:    spec.budget,
 		redirects: spec.redirects,
 		guards:    spec.guards,
@@ -242,7 +240,7 @@ func (b binder) checkRoutes(index hostIndex) {
 		}
 		for i, c := range claims {
 			for _, d := range claims[:i] {
-				if c.service.routeKey != d.service.routeKey && c.sharesPort(d.hostPattern) && c.service.overlaps(d.service) {
+				if c.service.routeKey != d.service.routeKey && c.sharesPort(d.hostPattern) && c.service.overlaps(d.service.rulebook) {
 					b.fail(c.service.at, fmt.Sprintf(
 						"services %s and %s can both allow one request to %s, but differ in credential, networks or dial; join them, or part their rules",
 						d.service.name, c.service.name, c.hostPattern))

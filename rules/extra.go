@@ -104,7 +104,7 @@ func (b binder) addExtras(services []*Service, lines []string) []*Service {
 // this host alone. An extra rule only ever adds, so a twin that takes a host
 // from a wildcard takes the wildcard's rules along.
 func (e extra) service(services []*Service) (*Service, error) {
-	twin := &Service{name: e.host.String(), hosts: []hostPattern{e.host}, allow: []*rule{e.rule}}
+	twin := &Service{name: e.host.String(), hosts: []hostPattern{e.host}, rulebook: &rulebook{allow: []*rule{e.rule}}}
 	owners, rank := e.owners(services)
 	for _, owner := range owners {
 		if owner.Protocol() != HTTP {

@@ -10,12 +10,10 @@ import (
 
 // A Service is one block of a policy: hosts, rules and at most one credential.
 type Service struct {
-	name   string
-	at     position
-	hosts  []hostPattern
-	allow  []*rule
-	ask    []*rule
-	deny   []*rule
+	name  string
+	at    position
+	hosts []hostPattern
+	*rulebook
 	budget budget
 	route
 	redirects Redirects
@@ -25,12 +23,10 @@ type Service struct {
 	settings  []setting // its part of the policy's
 
 	// Set by compile.
-	allowed, denied *trie
-	asked, termed   *trie          // nil if there are none
-	tokenPaths      *trie          // nil if there are none
-	reach           []netip.Prefix // networks, and the ranges counted as public
-	routeKey        string
-	anonymous       *Service
+	tokenPaths *trie          // nil if there are none
+	reach      []netip.Prefix // networks, and the ranges counted as public
+	routeKey   string
+	anonymous  *Service
 }
 
 // A route is how a service's requests go out. Services that could both allow
@@ -110,36 +106,19 @@ func (s *Service) Reaches(host Host, addr netip.Addr) bool {
 	})
 }
 
-// compile builds the indexes. Sorting first makes the order of lines in the
-// file irrelevant, even to which of two matching rules a verdict names.
-func (s *Service) compile(public []netip.Prefix) {
-	byText := func(a, b *rule) int { return cmp.Compare(a.text, b.text) }
-	s.allowed = newTrie(slices.SortedFunc(slices.Values(s.allow), byText), func(form string) string { return form })
-	s.denied = newTrie(slices.SortedFunc(slices.Values(s.deny), byText), loosen)
-	if len(s.ask) > 0 {
-		s.asked = newTrie(slices.SortedFunc(slices.Values(s.ask), byText), loosen)
-	}
-	if termed := slices.DeleteFunc(slices.Concat(s.allow, s.ask), func(r *rule) bool { return r.terms == terms{} }); len(termed) > 0 {
-		s.termed = newTrie(slices.SortedFunc(slices.Values(termed), byText), loosen)
-	}
+// compile builds the indexes.
+func (s *Service) compile(public []netip.Prefix, books *shelf) {
+	s.rulebook = books.indexed(s.rulebook)
 	if len(s.guards.tokenPaths) > 0 {
 		s.tokenPaths = newTrie(s.guards.tokenPaths, loosen)
 	}
 	s.reach = slices.Concat(s.networks, public)
-	s.routeKey, s.anonymous = s.key(), &Service{name: s.name, budget: s.budget, reach: public}
+	s.routeKey, s.anonymous = s.key(), &Service{name: s.name, rulebook: new(rulebook), budget: s.budget, reach: public}
 }
 
 // Route stands for how the service's requests go out: its protocol, credential,
 // networks and dial. It is only to be compared, also between policies.
 func (s *Service) Route() string { return s.routeKey }
-
-// overlaps reports whether one request could pass by either service.
-func (s *Service) overlaps(other *Service) bool {
-	if len(s.ask)+len(other.ask) == 0 {
-		return s.allowed.overlaps(other.allowed)
-	}
-	return newTrie(slices.Concat(s.allow, s.ask), loosen).overlaps(newTrie(slices.Concat(other.allow, other.ask), loosen))
-}
 
 func (r route) key() string {
 	key := fmt.Sprint(sortedStrings(r.networks, netip.Prefix.String), r.dial.HostPort(), r.protocol)

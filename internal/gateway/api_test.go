@@ -210,3 +210,16 @@ func TestMetricsCountWhatHappenedAndNoSandboxTextIsALabel(t *testing.T) {
 	}
 	want(t, get("/healthz")+get("/readyz")+get("/v1/tasks"), "200 OKok", "200 OKready", "404")
 }
+
+func TestAPlaceholderIsWorthlessFromElsewhereAndStaysOutOfTheLog(t *testing.T) {
+	r := newRig(t, brokered)
+	owner, other := r.start(task.Identity{}), r.start(task.Identity{})
+	placeholder := owner.Env["TOKEN"]
+	want(t, owner.send("GET https://api.test/", "", "Authorization", "Bearer "+placeholder), "200")
+	r.wantSeen("GET / Bearer " + secret)
+	want(t, other.send("GET https://api.test/", "", "Authorization", "Bearer "+placeholder), "403 foreign_credential")
+	other.proxy.User = nil
+	want(t, other.send("GET http://api.test/stray/"+placeholder, ""), "407 unknown_task")
+	want(t, r.awaitRecord("/stray/").Path, "/stray/XXXXXXXX")
+	r.wantSeen()
+}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
 	"strings"
 	"time"
 
@@ -53,14 +54,18 @@ func (g *gateway) Record(r audit.Record) {
 	_ = g.log.Write(r)
 }
 
-// recordStray is for a request with no token, which may be any task's. Strays share
+// keyLike is long enough to spare names, and short enough for any placeholder.
+var keyLike = regexp.MustCompile(`[\w-]{24,}`)
+
+// recordStray is for a request with no token. It may hold any task's placeholder, and
+// to ask each task would let one sandbox keep the gateway busy for all. Strays share
 // one place in the queue for the log, as the requests of a task do.
 func (g *gateway) recordStray(e proxy.Event) {
 	g.strays.Lock()
 	defer g.strays.Unlock()
-	r := task.RecordOf(e)
-	for _, t := range g.Tasks() {
-		r = t.Masked(r)
+	r := task.RecordOf(e).Printable()
+	for _, text := range []*string{&r.Host, &r.Method, &r.Path, &r.Operation, &r.Message} {
+		*text = keyLike.ReplaceAllStringFunc(*text, func(key string) string { return strings.Repeat("X", len(key)) })
 	}
 	g.Record(r)
 }

@@ -155,12 +155,12 @@ func (t *Task) report(r audit.Record, wanted rules.Request) {
 	}
 	_ = t.write(r)
 	if (r.Reason != "" || r.Status == http.StatusUnauthorized || r.Kind == audit.DNS) && t.config.Observe != nil {
-		t.config.Observe(t.Masked(r).Printable(), wanted)
+		t.config.Observe(t.masked(r).Printable(), wanted)
 	}
 }
 
 func (t *Task) write(r audit.Record) error {
-	r = t.Masked(t.config.Identity.Stamp(r))
+	r = t.masked(t.config.Identity.Stamp(r))
 	if r.Policy = t.Policy().Digest(); t.config.Witness != nil {
 		t.config.Witness.Recorded(r)
 	}
@@ -169,8 +169,8 @@ func (t *Task) write(r audit.Record) error {
 	return t.config.Log.Write(r)
 }
 
-// Masked returns r without the task's secrets and placeholders.
-func (t *Task) Masked(r audit.Record) audit.Record {
+// masked returns r without the task's secrets and placeholders.
+func (t *Task) masked(r audit.Record) audit.Record {
 	for _, text := range []*string{&r.Host, &r.Method, &r.Path, &r.Operation, &r.Message} {
 		*text = t.broker.Mask(*text)
 	}

@@ -1,0 +1,71 @@
+package rules
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"fmt"
+	"runtime"
+	"slices"
+	"sync"
+	"weak"
+)
+
+// A rulebook is a service's rules. Once it has its indexes it never changes.
+type rulebook struct {
+	allow, ask, deny []*rule
+
+	allowed, denied *trie
+	asked, termed   *trie // nil if there are none
+}
+
+// index sorts first, which makes the order of lines in the file irrelevant, even to
+// which of two matching rules a verdict names.
+func (b *rulebook) index() {
+	build := func(rules []*rule, spell func(string) string) *trie {
+		return newTrie(slices.SortedFunc(slices.Values(rules), func(a, b *rule) int { return cmp.Compare(a.text, b.text) }), spell)
+	}
+	b.allowed, b.denied = build(b.allow, func(form string) string { return form }), build(b.deny, loosen)
+	if len(b.ask) > 0 {
+		b.asked = build(b.ask, loosen)
+	}
+	if termed := slices.DeleteFunc(slices.Concat(b.allow, b.ask), func(r *rule) bool { return r.terms == terms{} }); len(termed) > 0 {
+		b.termed = build(termed, loosen)
+	}
+}
+
+// overlaps reports whether one request could pass by either.
+func (b *rulebook) overlaps(other *rulebook) bool {
+	if len(b.ask)+len(other.ask) == 0 {
+		return b.allowed.overlaps(other.allowed)
+	}
+	return newTrie(slices.Concat(b.allow, b.ask), loosen).overlaps(newTrie(slices.Concat(other.allow, other.ask), loosen))
+}
+
+// A shelf lets the policies that are bound from one file share equal rulebooks, which
+// are most of what a task holds. It keeps none that no policy uses.
+type shelf struct{ books sync.Map }
+
+// indexed returns a rulebook with the rules of b, and with indexes.
+func (s *shelf) indexed(b *rulebook) *rulebook {
+	if s == nil {
+		b.index()
+		return b
+	}
+	h := sha256.New()
+	for list, rules := range [][]*rule{b.allow, b.ask, b.deny} {
+		for _, r := range rules {
+			fmt.Fprintln(h, list, r.describe())
+		}
+	}
+	key := string(h.Sum(nil))
+	if shelved, ok := s.books.Load(key); ok {
+		if equal := shelved.(weak.Pointer[rulebook]).Value(); equal != nil {
+			return equal
+		}
+	}
+	b.index()
+	pointer := weak.Make(b)
+	s.books.Store(key, pointer)
+	runtime.AddCleanup(b, func(key string) { s.books.CompareAndDelete(key, pointer) }, key)
+	return b
+}
