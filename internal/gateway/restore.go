@@ -40,7 +40,7 @@ func (s *server) restore() error {
 	if err != nil {
 		return err
 	}
-	kill, elsewhere := s.obey(), map[string]int{}
+	kill, elsewhere, over := s.obey(), map[string]int{}, map[string]bool{}
 	for _, row := range rows {
 		if row.Gateway != s.name && !s.isDown(row.Gateway) {
 			continue
@@ -53,9 +53,14 @@ func (s *server) restore() error {
 			why = task.ErrKilled.Error()
 		case row.TTL > 0 && time.Since(row.Started) > row.TTL:
 			why = "its time was up"
+		case over[row.Identity.Parent]:
+			why = errParentEnded.Error()
 		case row.Gateway != s.name:
 			elsewhere[row.Gateway]++
 			continue
+		case s.offer.Load().policies[row.Policy] == nil:
+			why = "its policy was removed"
+			s.options.notify(fmt.Sprintf("task %s has ended, since %s", row.Identity.ID, why))
 		default:
 			earlier := &task.Earlier{Started: row.Started, Spent: row.Spent, Placeholders: row.Sandbox.Placeholders, Canaries: row.Sandbox.Canaries}
 			_, err := s.launch(row, admin.Starter{}, earlier, export.Trust{})
@@ -71,6 +76,7 @@ func (s *server) restore() error {
 		if err := s.forget(row); err != nil {
 			return err
 		}
+		over[row.Identity.ID] = true
 		s.Record(row.Identity.Stamp(audit.Record{Kind: audit.Task, Operation: "end", Message: why}))
 	}
 	for name, n := range elsewhere {
