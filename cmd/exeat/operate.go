@@ -9,6 +9,7 @@ import (
 
 	"github.com/exeat/exeat/internal/admin"
 	"github.com/exeat/exeat/internal/admin/view"
+	"github.com/exeat/exeat/internal/gateway"
 	"github.com/exeat/exeat/internal/killswitch"
 )
 
@@ -67,6 +68,11 @@ gateway running. The exit status is 1 if something is not revoked or confirmed.`
 		killed, err := c.Kill(cmd.Context(), comment)
 		if err != nil && killed.Tasks == 0 {
 			return err
+		}
+		if c.Server == nil {
+			if n := gateway.Unrevoked(c.State); n > 0 {
+				killed.Problems = append(killed.Problems, fmt.Sprintf("a gateway is down, and revokes its leases only when it starts again; not revoked yet: %d", n))
+			}
 		}
 		for _, problem := range killed.Problems {
 			err = errors.Join(err, errors.New(view.Line(problem)))

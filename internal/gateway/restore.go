@@ -108,3 +108,25 @@ func EndStored(state, id string) (found bool, err error) {
 	defer release()
 	return true, stored.MarkEnded(id, "it was ended by "+admin.Account()+" while its gateway was down")
 }
+
+// Unrevoked counts the live secrets that gateways which are down have left. A store
+// that cannot be read counts as none, since kill does not depend on it.
+func Unrevoked(state string) (n int) {
+	if !store.Exists(state) {
+		return 0
+	}
+	stored, err := store.Open(state)
+	if err != nil {
+		return 0
+	}
+	defer stored.Close()
+	debts, _ := stored.Debts()
+	for _, d := range debts {
+		if release, err := admin.Claim(state, d.Gateway); err == nil {
+			if release(); d.Until.IsZero() || time.Now().Before(d.Until) {
+				n++
+			}
+		}
+	}
+	return n
+}
