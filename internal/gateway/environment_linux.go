@@ -21,7 +21,7 @@ func environment(o RunOptions, layout *sandbox.Layout, t *task.Task) (map[string
 	// A development Vault's token may be a word as common as "root".
 	const distinctLength = 12
 	logins := []string{os.Getenv("VAULT_TOKEN"), os.Getenv("EXEAT_VAULT_SECRET"), os.Getenv("EXEAT_TOKEN"), os.Getenv(webhookSecretVariable)}
-	for _, file := range []string{o.Vault.SecretPath(), o.WebhookSecretFile, os.Getenv("HOME") + "/.vault-token"} {
+	for _, file := range []string{o.Vault.SecretPath(), o.WebhookSecretFile, os.Getenv("EXEAT_TOKEN_FILE"), os.Getenv("HOME") + "/.vault-token"} {
 		if info, err := os.Stat(file); err == nil && info.Mode().IsRegular() {
 			data, _ := os.ReadFile(file)
 			logins = append(logins, string(data))
