@@ -65,6 +65,8 @@ func (g *ledger) text(place string) string {
 // serve has tasks, and a new way to look into a gateway belongs here.
 func (p *plot) noteEverywhereElse() {
 	p.note("commands", p.Sh(0, "exeat task list; exeat task list --json; exeat ca show; exeat ca show --json; exeat check policy.yaml"))
+	p.note("commands", p.Sh(0, "exeat status && exeat approvals list && exeat audit tail --all && exeat audit summary && exeat audit summary --json"))
+	p.noteTheAPI()
 	p.noteWhatIsLeft()
 }
 
@@ -74,7 +76,10 @@ func (p *plot) noteWhatIsLeft() {
 	seen := p.Seen()
 	p.note("the name server", strings.Join(seen.Names, " "))
 	if err := filepath.WalkDir(p.Base, func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.Type().IsRegular() {
+		if err == nil && strings.HasPrefix(entry.Name(), "store.db") {
+			// SQLite moves pages between its files when it pleases.
+			p.note(theStore, p.Read(path))
+		} else if err == nil && entry.Type().IsRegular() {
 			p.note(strings.TrimPrefix(strings.TrimPrefix(path, p.State+"/"), p.Base+"/"), p.Read(path))
 		}
 		return err
@@ -83,11 +88,11 @@ func (p *plot) noteWhatIsLeft() {
 	}
 }
 
-// traces are what gives a value away, also with its last byte cut off. They come
-// from its end, since tokens of one kind begin alike.
+// traces are what gives a value away, also in a host's lower case or with its last byte cut off.
+// They come from its end, since tokens of one kind begin alike.
 func traces(value string) []string {
 	piece := value[len(value)-16 : len(value)-1]
-	forms := []string{piece, url.QueryEscape(piece), fmt.Sprintf("%x", piece), fmt.Sprintf("%X", piece), percentEncoded(piece)}
+	forms := []string{piece, strings.ToLower(piece), url.QueryEscape(piece), fmt.Sprintf("%x", piece), fmt.Sprintf("%X", piece), percentEncoded(piece)}
 	for offset := range 3 {
 		forms = append(forms, base64.StdEncoding.EncodeToString([]byte(piece[offset:][:12])), base64.URLEncoding.EncodeToString([]byte(piece[offset:][:12])))
 	}

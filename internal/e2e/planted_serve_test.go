@@ -15,13 +15,15 @@ import (
 )
 
 // serve logs in as a pod, makes its tasks' tokens by a role, and has its CA signed by Vault.
+// It does not drain, since approvals still wait when it stops.
 func (p *plot) serve() {
 	p.vault.PutPolicy("sign", "", "pki/root/sign-intermediate")
 	token := p.vault.Post("auth/token/create", `{"policies": ["sign"], "no_default_policy": true}`).Auth.ClientToken
-	p.server = p.Start(`export VAULT_TOKEN=$1; `+serveProxy+`--export shared --ca-vault pki --vault-token-role task --vault-user-alias \
+	p.server = p.Start(`export VAULT_TOKEN=$1; `+serveProxy+`--drain 0 --metrics 127.0.0.1:0 --export shared --ca-vault pki --vault-token-role task --vault-user-alias \
 		--vault-auth kubernetes --vault-role gateway --vault-secret-file ../keys/pod`, p.track("the token that signs the CA", token, atVault))
 	awaitOutput(p.t, p.server, "ready\n")
 	p.trackCAKeys()
+	p.trackKeys("the key that signs the log", p.Read(p.State+"/audit-key.pem"), "audit-key.pem")
 }
 
 // A servedTask is the variables of one under serve.
@@ -106,7 +108,9 @@ func (p *plot) rotate(task servedTask, stage string) {
 func (p *plot) during(fault string, task servedTask) {
 	out := p.as(task, fmt.Sprintf("ask db %s; ask db echo; ask other %[1]s", fault))
 	has(p.t, out, "hello from db.test/"+fault, "db.test plain: XXXX", "hello from other.test/"+fault)
-	has(p.t, p.as(p.startTask(fault), "ask late echo; ask env "+fault), `"reason":"credential_unavailable"`, "hello from env.test/"+fault)
+	late := p.startTask(fault)
+	has(p.t, p.as(late, "ask late echo; ask env "+fault), `"reason":"credential_unavailable"`, "hello from env.test/"+fault)
+	p.startAsking(late)
 }
 
 // endWhileSealed leaves revocations to serve, which has to go on trying.

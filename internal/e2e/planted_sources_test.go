@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"crypto/ecdsa"
+	"crypto/ed25519"
 	"crypto/elliptic"
 	"crypto/rand"
 	"crypto/rsa"
@@ -27,6 +28,7 @@ func plantedPolicy() string {
 canaries: [NPM_TOKEN]
 services:
   other: {hosts: [other.test], allow: &all [ANY /**, WS /**]}
+  asked: {hosts: [asked.test], ask: *all, credential: {placeholder: T_asked, from: {env: KEY_asked}}}
   strict: {hosts: [strict.test], allow: *all, refuse_keys: true}
   lax: {hosts: [lax.test], allow: *all, foreign_credentials: allow, credential: {placeholder: T_lax, from: {env: KEY_unused}}}
   query: {hosts: [query.test, untrusted.test, "query.test:81", private.test], allow: *all, credential: {placeholder: T_query, from: {env: KEY_query}, as: {query: key}}}
@@ -62,8 +64,9 @@ const (
 	// planted begins each secret that the test chooses.
 	planted = "PlantedSecret"
 	// The places that are neither a host nor a file.
-	sandbox, atVault = "the sandbox", "Vault"
-	namespace        = "team/a"
+	sandbox, atVault    = "the sandbox", "Vault"
+	atWebhook, theStore = "the webhook", "the store"
+	namespace           = "team/a"
 )
 
 // A plot is a lab with a secret in every kind of source.
@@ -106,7 +109,7 @@ func (p *plot) plantLocally() {
 	keys := p.plantAWSKeys("aws")
 	p.Env = append(p.Env, "REAL_ACCESS_KEY_ID="+keys.ID, "REAL_SECRET_ACCESS_KEY="+keys.Secret, "REAL_SESSION_TOKEN="+keys.Session,
 		"KEY_unused="+p.plant("unused"), "KEY_refused="+p.plant("refused", "refused-login.test"), "KEY_refresh="+p.plant("first refresh token", "refresh-login.test"))
-	for _, name := range []string{"env", "registry", "query"} {
+	for _, name := range []string{"env", "registry", "query", "asked"} {
 		p.Env = append(p.Env, "KEY_"+name+"="+p.plant(name, name+".test"))
 	}
 	p.Write("../keys/file", p.plant("file", "keys/file", "file.test"))
@@ -121,13 +124,16 @@ func (p *plot) plantLocally() {
 	p.trackKeys("the bearer's key", p.Read("../keys/bearer.pem"), "keys/bearer.pem")
 }
 
-// trackKeys tracks and returns the private numbers of the ECDSA keys in a PEM text.
+// trackKeys tracks and returns the private numbers of the ECDSA and Ed25519 keys in a PEM text.
 func (p *plot) trackKeys(name, text string, places ...string) (numbers []string) {
 	for block, rest := pem.Decode([]byte(text)); block != nil; block, rest = pem.Decode(rest) {
 		parsed, _ := x509.ParsePKCS8PrivateKey(block.Bytes)
-		if key, ok := parsed.(*ecdsa.PrivateKey); ok {
+		switch key := parsed.(type) {
+		case *ecdsa.PrivateKey:
 			number, _ := key.Bytes()
 			numbers = append(numbers, p.track(name, string(number), places...))
+		case ed25519.PrivateKey:
+			numbers = append(numbers, p.track(name, string(key.Seed()), places...))
 		}
 	}
 	if numbers == nil {
