@@ -60,6 +60,8 @@ type Caller struct {
 type Job struct {
 	Name, Policy, User, Agent, Trace string
 	Params, Labels                   map[string]string
+	// Subject is the token's sub, which says whose job it is.
+	Subject string
 	// TTL is the longest that the task may last.
 	TTL time.Duration
 	// TokenID is the same for every spelling of one token's signature.

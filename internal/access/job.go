@@ -62,7 +62,7 @@ func (j jobEntry) fill(t verified) (*Job, error) {
 		return value
 	}
 	job := &Job{
-		Name: j.name, Policy: j.policy, TTL: j.ttl, TokenID: t.id, Expires: t.expires,
+		Name: j.name, Policy: j.policy, TTL: j.ttl, Subject: t.claims.text("sub"), TokenID: t.id, Expires: t.expires,
 		User: take(j.user, true), Agent: take(j.agent, true), Trace: take(j.trace, false),
 		Params: map[string]string{}, Labels: map[string]string{},
 	}

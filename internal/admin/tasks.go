@@ -94,5 +94,5 @@ func identityOf(job *access.Job) task.Identity {
 // expired by the time that the task is to end.
 func ownerOf(job *access.Job) string {
 	identity, _ := json.Marshal(identityOf(job))
-	return fmt.Sprintf("%s %x", job.Name, sha256.Sum256(identity))
+	return fmt.Sprintf("%s %q %x", job.Name, job.Subject, sha256.Sum256(identity))
 }

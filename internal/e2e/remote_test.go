@@ -106,7 +106,7 @@ jobs:
 	flags := "--access access.yaml --admin " + address
 	s.serve(flags)
 	sign := func(repository, ref, run string) string {
-		return issuer.Sign(map[string]any{"aud": "exeat", "repository": repository, "ref": ref, "actor": "ada", "run_id": run})
+		return issuer.Sign(map[string]any{"aud": "exeat", "sub": "repo:" + repository + ":ref:" + ref, "repository": repository, "ref": ref, "actor": "ada", "run_id": run})
 	}
 	as := func(status int, token, command string) string {
 		t.Helper()
@@ -151,6 +151,8 @@ jobs:
 	if left := s.running(); len(left) != 3 {
 		t.Errorf("the tasks are %q", left)
 	}
+	// This entry takes no part of an identity from the token.
+	has(t, as(1, sign("acme/shop", "pull/9", "4"), "task end "+review), "no such task")
 	// The first token may have expired by the end of the job.
 	as(0, sign("acme/site", "main", "1"), "task end "+id)
 	has(t, s.as(job, "curl -sS http://git.test/acme/site/x"), `"reason":"task_ended"`)
