@@ -428,13 +428,24 @@ components:
       required: [operation]
       properties:
         operation: {type: string, enum: [peek, admit, release, refund, send, receive, refused]}
-        service: {type: string}
-        calls: {type: array, items: {type: object, properties: *counter}}
+        <<: &scope
+          service: {type: string}
+          calls: {type: array, items: {type: object, properties: *counter}}
         bytes: {type: integer, minimum: 0}
+        subject:
+          type: object
+          required: [url]
+          properties:
+            method: {type: string}
+            url: {type: string}
+            overrides: {$ref: "#/components/schemas/Strings"}
+            graphql: {type: string}
+        above: &scopes {type: array, items: {type: object, properties: *scope}}
     ChargeAnswer:
       type: object
       properties:
         bytes: {type: integer}
+        scopes: *scopes
         crowded: {type: boolean}
         refusal:
           type: object

@@ -137,7 +137,7 @@ func (c Client) Answer(ctx context.Context, id, verb string, comment Comment) (a
 
 // Reload has each serving gateway read its files again.
 func (c Client) Reload(ctx context.Context) ([]Reloaded, error) {
-	all, err := values(callAll[Reloaded](ctx, c, http.MethodPost, "/v1/reload"))
+	all, err := values(callAll[Reloaded](ctx, c, http.MethodPost, reloadPath))
 	if len(all) == 0 && err == nil {
 		err = fmt.Errorf("%w. An exeat run keeps the policy that it started with", c.noServe())
 	}

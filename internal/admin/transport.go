@@ -25,10 +25,14 @@ const (
 	// askTimeout is for questions, which a suspended gateway would leave hanging.
 	askTimeout = 5 * time.Second
 	// callTimeout is for orders, and outlasts a revocation.
-	callTimeout = 30 * time.Second
+	callTimeout = 15 * time.Second
+	// reloadTimeout allows for a policy to be bound for each of many tasks.
+	reloadTimeout = 2 * time.Minute
 	// remoteTimeout is for any call over a network, which may bring a large body.
 	remoteTimeout = 2 * time.Minute
 )
+
+const reloadPath = "/v1/reload"
 
 // A Client reaches every gateway that shares a state directory, or else one over TLS.
 type Client struct {
@@ -55,7 +59,8 @@ func (c Client) endpoints() (all []endpoint, err error) {
 	paths, err := sockets(c.State)
 	for _, socket := range paths {
 		transport := &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx, socket) }}
-		all = append(all, endpoint{name: filepath.Base(socket), base: "http://exeat", transport: transport})
+		pid, _, _ := strings.Cut(filepath.Base(socket), "-")
+		all = append(all, endpoint{name: "process " + pid, base: "http://exeat", transport: transport})
 	}
 	return all, err
 }
@@ -78,7 +83,7 @@ func exchange[T any](ctx context.Context, timeout time.Duration, e endpoint, met
 	defer body.Close()
 	data, err := io.ReadAll(body)
 	if err != nil || json.Unmarshal(data, &answer) != nil {
-		return answer, fmt.Errorf("the answer of the gateway at %s is cut off, or is not Exeat's", e.name)
+		return answer, fmt.Errorf("the answer of the gateway (%s) is cut off, or is not Exeat's", e.name)
 	}
 	return answer, nil
 }
@@ -120,7 +125,7 @@ func (e endpoint) explain(err error) error {
 	case errors.Is(err, errGone), errors.Is(err, io.EOF), errors.Is(err, syscall.ECONNRESET), errors.Is(err, syscall.EPIPE):
 		return errGone
 	}
-	return fmt.Errorf("the gateway at %s does not answer, and may be suspended: %w", e.name, err)
+	return fmt.Errorf("a gateway (%s) does not answer, and may be suspended: %w", e.name, err)
 }
 
 // A result is one gateway's answer.
@@ -135,6 +140,8 @@ func callAll[T any](ctx context.Context, c Client, method, path string) (results
 	timeout := callTimeout
 	if method == http.MethodGet {
 		timeout = askTimeout
+	} else if path == reloadPath {
+		timeout = reloadTimeout
 	}
 	all, err := c.endpoints()
 	values, errs := make([]T, len(all)), make([]error, len(all))

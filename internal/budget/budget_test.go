@@ -30,7 +30,7 @@ func policy(t *testing.T, task, service, rule string) *rules.Policy {
 
 func admit(t *testing.T, l *Ledger, host string) (*Meter, error) {
 	r, _ := rules.ParseRequest("POST", host)
-	return l.Admit(t.Context(), l.config.Policy.Decide(r), 10)
+	return l.Admit(t.Context(), r, l.policy.Load().Decide(r), 10)
 }
 
 // rush makes many requests at once, spread over the ledgers, and counts those that pass.
@@ -60,8 +60,10 @@ func TestCountsAreExactAcrossAFamily(t *testing.T) {
 		"rule":    {policy(t, "", "", "max_calls: 37"), 300},
 	} {
 		parent := New(Config{Policy: c.policy})
-		child := New(Config{Policy: c.policy, Parent: parent})
-		far := New(Config{Policy: c.policy, Parent: child.Lend()})
+		// Neither has a limit of its own, nor the parent's name for the service.
+		open, _ := new(rules.File).Bind(rules.Options{Allow: []string{"POST *.test"}})
+		child := New(Config{Policy: open, Parent: parent})
+		far := New(Config{Policy: open, Parent: child.Lend()})
 		if a, b := rush(t, "a.test", parent, child, far), rush(t, "b.test", parent, child, far); a != 37 || b != c.other {
 			t.Errorf("%s: %d and %d passed, want 37 and %d", name, a, b, c.other)
 		}
@@ -192,7 +194,7 @@ func TestAChildsRefusalsCountForItsParent(t *testing.T) {
 	parent := New(Config{Policy: policy(t, "refusals: 2", "", ""), Overrun: func(*rules.Refusal) { overruns++ }})
 	child := New(Config{Policy: policy(t, "", "", ""), Parent: parent})
 	for i, want := range []int{0, 0, 1} {
-		if child.Draw(Charge{Operation: Refused}); overruns != want {
+		if child.CountRefusal(rules.Request{}, rules.Verdict{}); overruns != want {
 			t.Errorf("%d overruns after %d refusals", overruns, i+1)
 		}
 	}

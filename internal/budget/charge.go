@@ -49,13 +49,39 @@ const (
 	Refused Operation = "refused"
 )
 
+// A Scope is where in one ledger a request counts, beside the task as a whole.
+type Scope struct {
+	Service string `json:"service,omitempty"`
+	// Calls are the counters of its rules.
+	Calls []Counter `json:"calls,omitempty"`
+}
+
+func scopeOf(v rules.Verdict) (s Scope) {
+	s.Service, _ = v.Service.Budget()
+	for _, call := range v.Calls {
+		s.Calls = append(s.Calls, Counter{call.Service, call.Rule, Calls})
+	}
+	return s
+}
+
 // A Charge is one thing that a task does.
 type Charge struct {
 	Operation Operation `json:"operation"`
-	Service   string    `json:"service,omitempty"`
-	// Calls are the counters of the rules that the request counts against.
-	Calls []Counter `json:"calls,omitempty"`
-	Bytes int64     `json:"bytes,omitempty"`
+	Scope
+	Bytes int64 `json:"bytes,omitempty"`
+	// Subject, if set, has a parent find its scope by its own policy, so that no other
+	// name for a host or a path is a way round its limits.
+	Subject *Subject `json:"subject,omitempty"`
+	// Above are the scopes that the parents found when the request was admitted.
+	Above []Scope `json:"above,omitempty"`
+}
+
+// upward is the charge as the parent gets it.
+func (c Charge) upward() Charge {
+	if c.Scope = (Scope{}); len(c.Above) > 0 {
+		c.Scope, c.Above = c.Above[0], c.Above[1:]
+	}
+	return c
 }
 
 // Check is for a charge that comes from another process.
@@ -71,6 +97,8 @@ type Answer struct {
 	// Bytes is how many of those to send or receive were booked.
 	Bytes   int64          `json:"bytes,omitempty"`
 	Refusal *rules.Refusal `json:"refusal,omitempty"`
+	// Scopes are those of an admitted request: in this ledger, and in each above it.
+	Scopes []Scope `json:"scopes,omitempty"`
 	// Crowded says that the refusal holds only until another request ends.
 	Crowded bool `json:"crowded,omitempty"`
 }

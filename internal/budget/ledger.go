@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -30,6 +31,7 @@ type Config struct {
 // A Ledger is one task's budget.
 type Ledger struct {
 	config Config
+	policy atomic.Pointer[rules.Policy]
 	freed  chan struct{}
 	turns  sync.Map // a chan struct{} for each service
 
@@ -48,6 +50,7 @@ func New(config Config) *Ledger {
 	maps.Copy(l.spent, config.Spent)
 	maps.Copy(l.saved, config.Spent)
 	l.Follow(config.Policy)
+	l.config.Policy, l.config.Spent = nil, nil
 	if config.Spent != nil {
 		// Nothing tells how much of its rate the task had used.
 		for _, r := range l.rates {
@@ -90,10 +93,18 @@ func (l *Ledger) Follow(policy *rules.Policy) {
 		}
 	}
 	l.limits, l.caps, l.rates = limits, caps, rates
+	l.policy.Store(policy)
 }
 
-// Draw implements [Source]. It does not wait for room.
-func (l *Ledger) Draw(c Charge) (a Answer) {
+// Draw implements [Source], for a child. It does not wait for room.
+func (l *Ledger) Draw(c Charge) Answer {
+	if c.Subject != nil {
+		c.Scope = c.Subject.scopeIn(l.policy.Load())
+	}
+	return l.draw(c)
+}
+
+func (l *Ledger) draw(c Charge) (a Answer) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	now := time.Now()
@@ -124,7 +135,8 @@ func (l *Ledger) Draw(c Charge) (a Answer) {
 		return Answer{Refusal: &rules.Refusal{Reason: rules.AuditUnavailable, Message: "the gateway cannot store what the task has used, so it lets nothing out"}}
 	}
 	if l.config.Parent != nil {
-		if above := l.config.Parent.Draw(c); above.Refusal != nil && !ends {
+		above := l.config.Parent.Draw(c.upward())
+		if a.Scopes = above.Scopes; above.Refusal != nil && !ends {
 			why := *above.Refusal
 			why.Message = "the budget of a parent task: " + why.Message
 			if c.Bytes, a.Refusal, a.Crowded = above.Bytes, &why, above.Crowded; c.Operation == Admit {
@@ -133,7 +145,9 @@ func (l *Ledger) Draw(c Charge) (a Answer) {
 		}
 	}
 	l.book(c, now)
-	a.Bytes = c.Bytes
+	if a.Bytes = c.Bytes; c.Operation == Admit {
+		a.Scopes = append([]Scope{c.Scope}, a.Scopes...)
+	}
 	return a
 }
 
@@ -160,7 +174,7 @@ func (l *Ledger) judge(c Charge, now time.Time) Answer {
 func (l *Ledger) exhausted(c Charge, now time.Time) *rules.Refusal {
 	var room [8]entry
 	// A request whose answer could not pass is not sent.
-	answer := Charge{Operation: Receive, Service: c.Service, Bytes: 1}
+	answer := Charge{Operation: Receive, Scope: c.Scope, Bytes: 1}
 	return cmp.Or(l.closed(c.Service, now), l.over(answer.entries(c.entries(room[:0]))))
 }
 

@@ -12,25 +12,43 @@ type Loan struct {
 	ledger *Ledger
 
 	mu       sync.Mutex
-	underWay map[string]int // by service; nil once closed
+	underWay map[string]*open // by the services along the way up; nil once closed
+}
+
+// An open counts the requests under way that one charge would end.
+type open struct {
+	release Charge
+	count   int
 }
 
 // Lend returns a Loan.
-func (l *Ledger) Lend() *Loan { return &Loan{ledger: l, underWay: map[string]int{}} }
+func (l *Ledger) Lend() *Loan { return &Loan{ledger: l, underWay: map[string]*open{}} }
+
+func servicesOf(first Scope, above []Scope) string {
+	key := first.Service
+	for _, s := range above {
+		key += " " + s.Service
+	}
+	return key
+}
 
 // Draw implements [Source].
 func (l *Loan) Draw(c Charge) Answer {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	ends := c.Operation == Release || c.Operation == Refund
-	if l.underWay == nil || ends && l.underWay[c.Service] == 0 {
+	ends, o := c.Operation == Release || c.Operation == Refund, l.underWay[servicesOf(c.Scope, c.Above)]
+	if l.underWay == nil || ends && (o == nil || o.count == 0) {
 		return Answer{Refusal: &rules.Refusal{Reason: rules.TaskEnded, Message: "the task has ended"}}
 	}
 	a := l.ledger.Draw(c)
 	if ends {
-		l.underWay[c.Service]--
+		o.count--
 	} else if c.Operation == Admit && a.Refusal == nil {
-		l.underWay[c.Service]++
+		key := servicesOf(a.Scopes[0], a.Scopes[1:])
+		if l.underWay[key] == nil {
+			l.underWay[key] = &open{release: Charge{Operation: Release, Scope: a.Scopes[0], Above: a.Scopes[1:]}}
+		}
+		l.underWay[key].count++
 	}
 	return a
 }
@@ -39,9 +57,9 @@ func (l *Loan) Draw(c Charge) Answer {
 func (l *Loan) Close() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for service, n := range l.underWay {
-		for range n {
-			l.ledger.Draw(Charge{Operation: Release, Service: service})
+	for _, o := range l.underWay {
+		for range o.count {
+			l.ledger.Draw(o.release)
 		}
 	}
 	l.underWay = nil

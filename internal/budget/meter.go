@@ -20,26 +20,30 @@ type Meter struct {
 	admitted Charge
 }
 
-func chargeFor(o Operation, v rules.Verdict, bytes int64) Charge {
-	c := Charge{Operation: o, Bytes: bytes}
-	c.Service, _ = v.Service.Budget()
-	for _, call := range v.Calls {
-		c.Calls = append(c.Calls, Counter{call.Service, call.Rule, Calls})
+func (l *Ledger) chargeFor(o Operation, r rules.Request, v rules.Verdict, bytes int64) Charge {
+	c := Charge{Operation: o, Scope: scopeOf(v), Bytes: bytes}
+	if l.config.Parent != nil && !r.Host.IsZero() {
+		c.Subject = subjectOf(r)
 	}
 	return c
 }
 
+// CountRefusal takes the zero request for what is none.
+func (l *Ledger) CountRefusal(r rules.Request, v rules.Verdict) {
+	l.draw(l.chargeFor(Refused, r, v, 0))
+}
+
 // Peek says why a request could not be admitted now or later.
-func (l *Ledger) Peek(v rules.Verdict, bytes int64) error {
-	if a := l.Draw(chargeFor(Peek, v, bytes)); a.Refusal != nil {
+func (l *Ledger) Peek(r rules.Request, v rules.Verdict, bytes int64) error {
+	if a := l.draw(l.chargeFor(Peek, r, v, bytes)); a.Refusal != nil {
 		return a.Refusal
 	}
 	return nil
 }
 
 // Admit charges a request under a verdict. Those that must wait do so in order.
-func (l *Ledger) Admit(ctx context.Context, v rules.Verdict, bytes int64) (*Meter, error) {
-	c := chargeFor(Admit, v, bytes)
+func (l *Ledger) Admit(ctx context.Context, r rules.Request, v rules.Verdict, bytes int64) (*Meter, error) {
+	c := l.chargeFor(Admit, r, v, bytes)
 	deadline, turn := time.Now().Add(patience), l.turn(c.Service)
 	// Whoever has the turn came earlier, and so gives it up before our deadline.
 	select {
@@ -49,8 +53,9 @@ func (l *Ledger) Admit(ctx context.Context, v rules.Verdict, bytes int64) (*Mete
 		return nil, context.Cause(ctx)
 	}
 	for {
-		a := l.Draw(c)
+		a := l.draw(c)
 		if a.Refusal == nil {
+			c.Subject, c.Above = nil, a.Scopes[1:]
 			return &Meter{l, c}, nil
 		}
 		wait, freed := a.Refusal.RetryAfter, (chan struct{})(nil)
@@ -84,7 +89,9 @@ func (m *Meter) Upload(n int64) (int64, error) { return m.pass(Send, n) }
 func (m *Meter) Download(n int64) (int64, error) { return m.pass(Receive, n) }
 
 func (m *Meter) pass(o Operation, n int64) (int64, error) {
-	a := m.ledger.Draw(Charge{Operation: o, Service: m.admitted.Service, Bytes: n})
+	c := m.admitted
+	c.Operation, c.Bytes = o, n
+	a := m.ledger.draw(c)
 	if a.Refusal != nil {
 		return a.Bytes, a.Refusal
 	}
@@ -97,5 +104,5 @@ func (m *Meter) Close(sent bool) {
 	if c.Operation = Refund; sent {
 		c.Operation = Release
 	}
-	m.ledger.Draw(c)
+	m.ledger.draw(c)
 }

@@ -80,7 +80,7 @@ func (s *server) restore() error {
 		s.Record(row.Identity.Stamp(audit.Record{Kind: audit.Task, Operation: "end", Message: why}))
 	}
 	for name, n := range elsewhere {
-		s.options.notify(fmt.Sprintf("the gateway %q is down, and %d tasks wait for it; exeat task end ends one for good", name, n))
+		s.options.notify(fmt.Sprintf("the gateway %q is down; tasks that wait for it: %d. exeat task end ends one for good", name, n))
 	}
 	return nil
 }

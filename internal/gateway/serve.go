@@ -154,6 +154,7 @@ func (s *server) serve(ctx context.Context, o ServeOptions) (err error) {
 func (s *server) drain(ctx context.Context, o ServeOptions) {
 	s.stopping.Store(true)
 	_ = s.listeners.proxy.Close()
+	o.notify(fmt.Sprintf("stopping; what is under way has %s to finish, or until another signal", o.Drain))
 	ctx, cancel := context.WithTimeout(ctx, o.Drain)
 	var waiting sync.WaitGroup
 	defer waiting.Wait()

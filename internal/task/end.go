@@ -61,6 +61,9 @@ func farewell(cause error) *rules.Refusal {
 	if errors.Is(cause, ErrKilled) {
 		return &rules.Refusal{Reason: rules.Killed, Message: "the gateway's operator has thrown the kill switch"}
 	}
+	if errors.Is(cause, ErrSuspended) {
+		return &rules.Refusal{Reason: rules.TaskEnded, Message: "the gateway is stopping", Hint: "the task goes on if it starts again"}
+	}
 	why := &rules.Refusal{Reason: rules.TaskEnded, Message: "the task has ended"}
 	if limit, ok := errors.AsType[*rules.Refusal](cause); ok {
 		why.Message += ": " + limit.Message

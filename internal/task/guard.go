@@ -36,7 +36,7 @@ func (t *Task) ScreenBody(service *rules.Service, r rules.Request, header http.H
 
 // Ask implements [proxy.Task]. Nobody is asked about what the budget would refuse.
 func (t *Task) Ask(ctx context.Context, q proxy.Question) (proxy.Approval, error) {
-	if err := t.ledger.Peek(q.Verdict, int64(len(q.Body))); err != nil {
+	if err := t.ledger.Peek(q.Request, q.Verdict, int64(len(q.Body))); err != nil {
 		q.Release()
 		return proxy.Approval{}, err
 	}
@@ -49,7 +49,7 @@ func (t *Task) Ask(ctx context.Context, q proxy.Question) (proxy.Approval, error
 
 // Admit implements [proxy.Task].
 func (t *Task) Admit(ctx context.Context, e proxy.Event, first int64) (proxy.Meter, error) {
-	meter, err := t.ledger.Admit(ctx, e.Verdict, first)
+	meter, err := t.ledger.Admit(ctx, e.Request, e.Verdict, first)
 	if err != nil {
 		return nil, err
 	}

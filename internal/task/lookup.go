@@ -33,7 +33,7 @@ func (t *Task) RecordLookup(l dns.Lookup) {
 		t.report(r, rules.Request{})
 	}
 	if !guess {
-		t.countRefusal(l.Verdict)
+		t.countRefusal(rules.Request{}, l.Verdict)
 	}
 }
 

@@ -9,7 +9,6 @@ import (
 	"github.com/exeat/exeat/broker"
 	"github.com/exeat/exeat/internal/approval"
 	"github.com/exeat/exeat/internal/audit"
-	"github.com/exeat/exeat/internal/budget"
 	"github.com/exeat/exeat/proxy"
 	"github.com/exeat/exeat/rules"
 )
@@ -28,7 +27,7 @@ func (t *Task) Record(e proxy.Event) {
 	t.report(r, wanted)
 	// A request that is told to wait has done no wrong.
 	if e.Verdict.RetryAfter == 0 {
-		t.countRefusal(e.Verdict)
+		t.countRefusal(e.Request, e.Verdict)
 	}
 }
 
@@ -44,10 +43,9 @@ func urlOf(e proxy.Event) string {
 	return e.Request.Scheme() + "://" + e.Request.Authority() + path
 }
 
-func (t *Task) countRefusal(v rules.Verdict) {
+func (t *Task) countRefusal(r rules.Request, v rules.Verdict) {
 	if v.Denied() && v.Reason != "" && !v.Reason.IsFailure() && v.Reason != rules.TaskEnded && v.Reason != rules.Killed && t.ledger != nil {
-		service, _ := v.Service.Budget()
-		t.ledger.Draw(budget.Charge{Operation: budget.Refused, Service: service})
+		t.ledger.CountRefusal(r, v)
 	}
 }
 
@@ -134,7 +132,7 @@ func (t *Task) refusePacket(r audit.Record, message string) {
 	v := rules.Refuse(rules.ProtocolNotAllowed, message, "")
 	r.SetVerdict(v)
 	t.report(r, rules.Request{})
-	t.countRefusal(v)
+	t.countRefusal(rules.Request{}, v)
 }
 
 func (t *Task) recordLease(e broker.Event) {
