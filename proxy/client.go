@@ -126,7 +126,9 @@ func (c *client) handshake(conn net.Conn) net.Conn {
 	kept := &helloConn{Conn: conn}
 	server := tls.Server(kept, &tls.Config{
 		GetConfigForClient: func(hello *tls.ClientHelloInfo) (_ *tls.Config, err error) {
-			shown, err = c.readHello(kept, hello)
+			if shown, err = c.readHello(kept, hello); err == nil {
+				kept.takeTurn(c.session.Load().signing)
+			}
 			return nil, err
 		},
 		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
@@ -141,6 +143,7 @@ func (c *client) handshake(conn net.Conn) net.Conn {
 		SessionTicketsDisabled: true,
 	})
 	err := server.Handshake()
+	kept.endTurn()
 	if err == nil {
 		return server
 	}

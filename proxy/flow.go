@@ -55,9 +55,12 @@ func (c *client) openFlow(judgedBy *rules.Policy, e Event) *flow {
 }
 
 func (f *flow) close() {
-	f.session.mu.Lock()
-	delete(f.session.flows, f)
-	f.session.mu.Unlock()
+	s := f.session
+	s.mu.Lock()
+	if delete(s.flows, f); len(s.flows) == 0 && len(s.transports) > 0 {
+		s.idle.Reset(originIdleTimeout)
+	}
+	s.mu.Unlock()
 	f.cut(nil)
 	if f.meter != nil {
 		f.client.flowing.Add(-1)
@@ -67,6 +70,9 @@ func (f *flow) close() {
 
 // refusal says why the flow was cut, if it was.
 func (f *flow) refusal() error {
+	if why := f.session.proxy.halted.Load(); why != nil {
+		return why
+	}
 	if f.ctx.Err() == nil {
 		return nil
 	}

@@ -122,6 +122,7 @@ type Proxy struct {
 	held     atomic.Int64 // bytes that wait for approval
 	underWay atomic.Int64
 	draining atomic.Bool
+	halted   atomic.Pointer[rules.Refusal]
 }
 
 // New returns a Proxy.
@@ -158,6 +159,13 @@ func New(config Config) *Proxy {
 
 // Shun closes another of the gateway's listeners to every task.
 func (p *Proxy) Shun(listener net.Addr) { p.dialer.Shun(addrPortOf(listener)) }
+
+// Halt stops the bytes of every session in one step, until lift is called. It covers the
+// time that it takes to cut a thousand sessions, each of which wakes its goroutines.
+func (p *Proxy) Halt(why rules.Refusal) (lift func()) {
+	p.halted.Store(&why)
+	return func() { p.halted.Store(nil) }
+}
 
 // Drain has each connection close after its current request, and returns when none
 // is under way or ctx ends. The listeners are for the caller to close first.

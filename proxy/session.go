@@ -6,9 +6,11 @@ import (
 	"maps"
 	"net"
 	"net/http"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/exeat/exeat/rules"
 )
@@ -22,7 +24,9 @@ type Session struct {
 	end    context.CancelCauseFunc
 	abrupt atomic.Bool // it was cut
 	busy   sync.WaitGroup
-	held   atomic.Int64 // bytes that wait for approval
+	// signing has a place for each TLS handshake that is at work, and not waiting for its client.
+	signing chan struct{}
+	held    atomic.Int64 // bytes that wait for approval
 
 	mu          sync.Mutex
 	connections quota
@@ -31,6 +35,7 @@ type Session struct {
 	flows       map[*flow]struct{}
 	wildcards   map[rules.Host]struct{}
 	transports  map[pool]*http.Transport
+	idle        *time.Timer
 }
 
 type quota struct {
@@ -50,10 +55,19 @@ func (p *Proxy) Open(task Task) *Session {
 		connections: quota{what: "connections open", max: maxConnections},
 		requests:    quota{what: "requests under way", max: maxRequests},
 		inspections: quota{what: "bodies held for inspection", max: maxInspections},
+		signing:     make(chan struct{}, max(1, runtime.GOMAXPROCS(0)/2)),
 		flows:       map[*flow]struct{}{},
 		wildcards:   map[rules.Host]struct{}{},
 		transports:  map[pool]*http.Transport{},
 	}
+	s.idle = time.AfterFunc(originIdleTimeout, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if len(s.flows) == 0 {
+			s.dropTransports()
+		}
+	})
+	s.idle.Stop()
 	s.ctx, s.end = context.WithCancelCause(context.Background())
 	return s
 }
@@ -80,6 +94,7 @@ func (s *Session) Close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.dropTransports()
+	s.idle.Stop()
 	s.wildcards = nil
 }
 

@@ -3,9 +3,7 @@ package proxy
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
-	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -241,52 +239,4 @@ func (c *client) serveTransparent() {
 	}
 	_ = c.socket.Close()
 	c.leave()
-}
-
-var errUnopened = errors.New("the connection is not ours to open")
-
-// A helloConn keeps the start of a handshake, so that an origin can have it.
-type helloConn struct {
-	net.Conn
-	hello   []byte
-	decided bool
-	passed  bool
-}
-
-func (h *helloConn) Read(p []byte) (int, error) {
-	n, err := h.Conn.Read(p)
-	if !h.decided {
-		h.hello = append(h.hello, p[:n]...)
-	}
-	return n, err
-}
-
-func (h *helloConn) Write(p []byte) (int, error) {
-	if h.passed {
-		return len(p), nil // our alert, which the client must not see
-	}
-	return h.Conn.Write(p)
-}
-
-// readHello settles the connection's host, and stops our handshake for protocol tls.
-func (c *client) readHello(conn *helloConn, hello *tls.ClientHelloInfo) (shown rules.Host, err error) {
-	if hello.ServerName != "" {
-		if shown, err = rules.ParseHost(hello.ServerName); err != nil {
-			return shown, errServerName
-		}
-	} else if shown = c.host; shown.IsZero() {
-		shown = rules.HostOf(c.address)
-	}
-	if c.host.IsZero() {
-		c.host = shown
-	} else if c.host != shown {
-		c.mismatch = mismatch(fmt.Sprintf("the connection is to %s, but the handshake names %s", c.host, shown))
-	}
-	conn.decided = true
-	if v := c.judge(); v.Allowed() && v.Service.Protocol() == rules.TLS {
-		conn.passed = true
-		return shown, errUnopened
-	}
-	conn.hello = nil
-	return shown, nil
 }

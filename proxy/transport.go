@@ -106,7 +106,7 @@ func (s *Session) newTransport(p pool) *http.Transport {
 		MaxResponseHeaderBytes: maxHeaderBytes,
 		MaxIdleConns:           1024,
 		MaxIdleConnsPerHost:    256,
-		IdleConnTimeout:        90 * time.Second,
+		IdleConnTimeout:        originIdleTimeout,
 		// A connection that a NAT has forgotten would swallow every later stream.
 		HTTP2: &http.HTTP2Config{SendPingTimeout: pingAfter},
 	}
@@ -121,6 +121,10 @@ func (s *Session) newTransport(p pool) *http.Transport {
 	}
 	return t
 }
+
+// originIdleTimeout closes a pooled connection, and drops the pools of a task that
+// has made no request for as long.
+const originIdleTimeout = 90 * time.Second
 
 // pingAfter is no shorter than gRPC servers tolerate by default.
 const pingAfter = 6 * time.Minute

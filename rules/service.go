@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"unique"
 )
 
 // A Service is one block of a policy: hosts, rules and at most one credential.
@@ -25,7 +26,7 @@ type Service struct {
 	// Set by compile.
 	tokenPaths *trie          // nil if there are none
 	reach      []netip.Prefix // networks, and the ranges counted as public
-	routeKey   string
+	routeKey   unique.Handle[string]
 	anonymous  *Service
 }
 
@@ -72,7 +73,8 @@ func (s *Service) Protocol() Protocol { return cmp.Or(s.protocol, HTTP) }
 func (s *Service) Redirects() Redirects { return cmp.Or(s.redirects, CheckRedirects) }
 
 // Anonymous is the service as which the gateway follows redirects: one with the
-// same name that has no credential, and reaches only public addresses.
+// same name that has no credential, and reaches only public addresses. It is nil
+// for a service that follows none.
 func (s *Service) Anonymous() *Service { return s.anonymous }
 
 // opens reports whether the service lets anything through.
@@ -113,12 +115,15 @@ func (s *Service) compile(public []netip.Prefix, books *shelf) {
 		s.tokenPaths = newTrie(s.guards.tokenPaths, loosen)
 	}
 	s.reach = slices.Concat(s.networks, public)
-	s.routeKey, s.anonymous = s.key(), &Service{name: s.name, rulebook: new(rulebook), budget: s.budget, reach: public}
+	s.routeKey = unique.Make(s.key())
+	if s.redirects == FollowRedirects {
+		s.anonymous = &Service{name: s.name, rulebook: new(rulebook), budget: s.budget, reach: public, routeKey: unique.Make("")}
+	}
 }
 
 // Route stands for how the service's requests go out: its protocol, credential,
 // networks and dial. It is only to be compared, also between policies.
-func (s *Service) Route() string { return s.routeKey }
+func (s *Service) Route() string { return s.routeKey.Value() }
 
 func (r route) key() string {
 	key := fmt.Sprint(sortedStrings(r.networks, netip.Prefix.String), r.dial.HostPort(), r.protocol)
@@ -131,7 +136,7 @@ func (r route) key() string {
 // describe spells out everything that the service decides by.
 func (s *Service) describe() string {
 	return fmt.Sprintf("%q %q %q %q %s %s %q\n", s.name, sortedStrings(s.hosts, hostPattern.String),
-		sortedStrings(slices.Concat(s.allow, s.ask), (*rule).describe), sortedStrings(s.deny, (*rule).describe), s.routeKey, s.Redirects(), slices.Sorted(slices.Values(s.dnsTypes))) +
+		sortedStrings(slices.Concat(s.allow, s.ask), (*rule).describe), sortedStrings(s.deny, (*rule).describe), s.Route(), s.Redirects(), slices.Sorted(slices.Values(s.dnsTypes))) +
 		s.guards.describe() + s.budget.limits.describe()
 }
 

@@ -49,9 +49,9 @@ func (c *call) draw(charge budget.Charge) (budget.Answer, error) {
 	return loan.Draw(charge), nil
 }
 
-// Borrow makes the caller a child of a task until ctx ends. The channel is closed
-// when that happens, the task ends or its gateway dies.
-func (c Client) Borrow(ctx context.Context, id string) (task.Parent, <-chan struct{}, error) {
+// Borrow makes the caller a child of a task until ctx ends. The context that it
+// returns ends when that happens, the task ends or its gateway dies.
+func (c Client) Borrow(ctx context.Context, id string) (task.Parent, context.Context, error) {
 	path := "/v1/tasks/" + url.PathEscape(id)
 	holder, _, err := find[TaskDetail](ctx, c, path, noTask(id))
 	if err != nil {
@@ -67,14 +67,14 @@ func (c Client) Borrow(ctx context.Context, id string) (task.Parent, <-chan stru
 		_ = body.Close()
 		return task.Parent{}, nil, err
 	}
-	ended := make(chan struct{})
+	lasting, end := context.WithCancel(ctx)
 	go func() {
-		defer close(ended)
+		defer end()
 		defer holder.transport.CloseIdleConnections()
 		defer body.Close()
 		_, _ = io.Copy(io.Discard, body)
 	}()
-	return task.Parent{Budget: lender{ctx, holder, "/v1/loans/" + l.Loan}, Users: l.Users}, ended, nil
+	return task.Parent{Budget: lender{ctx, holder, "/v1/loans/" + l.Loan}, Users: l.Users}, lasting, nil
 }
 
 type lender struct {

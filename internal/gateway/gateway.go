@@ -107,7 +107,7 @@ type gateway struct {
 	metrics *metrics.Metrics
 	webhook *webhook.Sender
 
-	strays   sync.Mutex
+	strays   strays
 	stopping atomic.Bool
 	tending  sync.WaitGroup
 
@@ -151,7 +151,7 @@ func assemble(o Options, mode string, leaf func(rules.Host) (*tls.Certificate, e
 		return nil, err
 	}
 	g := &gateway{options: o, mode: mode, started: time.Now(), added: added, vault: broker.NewVault(o.Vault), tasks: map[string]*task.Task{}}
-	g.kill.file = killswitch.In(o.State).Follow()
+	g.kill.file, g.strays.rate = killswitch.In(o.State).Follow(), task.NewRefusalRate()
 	g.auditPath, _ = filepath.Abs(o.AuditPath())
 	if g.webhook, err = o.openWebhook(); err != nil {
 		return nil, err
@@ -161,7 +161,7 @@ func assemble(o Options, mode string, leaf func(rules.Host) (*tls.Certificate, e
 	}
 	g.proxy = proxy.New(proxy.Config{
 		Certificate: leaf,
-		RecordStray: g.recordStray,
+		RecordStray: g.recordStrayEvent,
 		Roots:       roots,
 		Upstream:    o.Upstream,
 		Bypass:      o.Bypass,
@@ -180,5 +180,6 @@ func (g *gateway) close() error {
 		defer cancel()
 		g.webhook.Close(ctx)
 	}
+	g.flushStrays()
 	return g.log.Close()
 }

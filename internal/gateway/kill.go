@@ -48,6 +48,7 @@ func (g *gateway) moveTo(p killswitch.Position) audit.Record {
 	was := g.kill.position
 	g.kill.position, g.kill.victims = p, nil
 	if p.Killed || p.Kill != was.Kill {
+		defer g.proxy.Halt(*task.Killed())()
 		g.kill.victims = slices.DeleteFunc(slices.Collect(maps.Values(g.tasks)), hasEnded)
 		for _, t := range g.kill.victims {
 			t.Stop(task.ErrKilled)

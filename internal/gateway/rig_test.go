@@ -18,6 +18,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"go.uber.org/goleak"
@@ -39,9 +40,6 @@ const (
 
 func TestMain(m *testing.M) {
 	_, _ = os.Setenv("RIG_KEY", secret), os.Setenv("EXEAT_WEBHOOK_SECRET", webhookSecret)
-	if name := os.Getenv("FLOOD"); name != "" {
-		flood(name)
-	}
 	goleak.VerifyTestMain(m)
 }
 
@@ -65,6 +63,7 @@ type rig struct {
 	stop     func()
 	originCA []byte
 
+	handler atomic.Pointer[http.HandlerFunc]
 	mu      sync.Mutex
 	seen    []string
 	streams int // open at the origin
@@ -164,9 +163,13 @@ func (r *rig) echo(conn net.Conn) {
 	r.note(fmt.Sprint("echoed ", n), -1)
 }
 
-// answer streams at /stream, /ticks and /flood, echoes at /socket, redirects at /away, and
+// answer streams at /stream and /flood, echoes at /socket, redirects at /away, and
 // otherwise notes the request.
 func (r *rig) answer(w http.ResponseWriter, request *http.Request) {
+	if other := r.handler.Load(); other != nil {
+		(*other)(w, request)
+		return
+	}
 	switch request.URL.Path {
 	case "/stream":
 		r.note("", 1)
@@ -174,8 +177,6 @@ func (r *rig) answer(w http.ResponseWriter, request *http.Request) {
 		_, _ = io.WriteString(w, "first\n")
 		_ = http.NewResponseController(w).Flush()
 		<-request.Context().Done()
-	case "/ticks":
-		tick(w, request)
 	case "/flood":
 		for chunk, err := make([]byte, 10_000), error(nil); err == nil; {
 			_, err = w.Write(chunk)
@@ -198,6 +199,9 @@ func (r *rig) answer(w http.ResponseWriter, request *http.Request) {
 		_, _ = io.WriteString(w, "hello")
 	}
 }
+
+// handle has h answer in place of that.
+func (r *rig) handle(h http.HandlerFunc) { r.handler.Store(&h) }
 
 // drain returns what the origins have seen since the last call.
 func (r *rig) drain() (seen []string) {

@@ -66,8 +66,8 @@ func (g *gateway) start(config task.Config) (t *task.Task, err error) {
 // A parent is the task above another, in this process or another.
 type parent struct {
 	task.Parent
-	ended <-chan struct{}
-	local *task.Task
+	// lasting is nil for no parent.
+	lasting context.Context
 }
 
 func (g *gateway) findParent(ctx context.Context, id string) (p parent, err error) {
@@ -75,9 +75,9 @@ func (g *gateway) findParent(ctx context.Context, id string) (p parent, err erro
 		return p, nil
 	}
 	if local := g.Task(id); local != nil {
-		return parent{local.AsParent(), local.Context().Done(), local}, nil
+		return parent{local.AsParent(), local.Context()}, nil
 	}
-	p.Parent, p.ended, err = admin.Client{State: g.options.State}.Borrow(ctx, id)
+	p.Parent, p.lasting, err = admin.Client{State: g.options.State}.Borrow(ctx, id)
 	if err != nil {
 		// The call that starts a task was found, whatever became of this one.
 		return p, errors.New(err.Error())
@@ -95,27 +95,36 @@ func (g *gateway) enrol(t *task.Task, kill string, p parent) error {
 		return g.admits(now)
 	}
 	g.tasks[t.ID()] = t
-	g.tending.Go(func() { g.tend(t, p) })
+	g.tend(t, p.lasting)
 	return nil
 }
 
 // tend ends a task with its parent, and forgets it when it is over.
-func (g *gateway) tend(t *task.Task, p parent) {
-	select {
-	case <-t.Context().Done():
-	case <-p.ended:
-		// A kill must not pass for anything less, and a child is suspended with its parent.
-		if g.obey(); p.local != nil && errors.Is(context.Cause(p.local.Context()), task.ErrSuspended) {
-			t.Stop(task.ErrSuspended)
+func (g *gateway) tend(t *task.Task, parent context.Context) {
+	leaveParent := func() bool { return false }
+	if parent != nil {
+		leaveParent = context.AfterFunc(parent, func() {
+			// A kill must not pass for anything less, and a child is suspended with its parent.
+			if !hasEnded(t) {
+				g.obey()
+			}
+			if errors.Is(context.Cause(parent), task.ErrSuspended) {
+				t.Stop(task.ErrSuspended)
+			}
+			t.Stop(errParentEnded)
+		})
+	}
+	g.tending.Add(1)
+	context.AfterFunc(t.Context(), func() {
+		defer g.tending.Done()
+		leaveParent()
+		_ = t.Wait()
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		if g.tasks[t.ID()] == t {
+			delete(g.tasks, t.ID())
 		}
-		t.Stop(errParentEnded)
-	}
-	_ = t.Wait()
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.tasks[t.ID()] == t {
-		delete(g.tasks, t.ID())
-	}
+	})
 }
 
 // enrolled has the tasks that are still winding up, too.

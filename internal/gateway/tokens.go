@@ -99,7 +99,7 @@ func (s *server) launch(row store.Task, by admin.Starter, earlier *task.Earlier,
 	}
 	s.tokens.Store(row.Token, t.Session())
 	context.AfterFunc(t.Context(), func() {
-		s.ended.Add(row.Token, t.Remains())
+		s.ended.Add(row.Token, t.Remains(s.recordStray))
 		s.tokens.Delete(row.Token)
 	})
 	if dir := row.Sandbox.Export; dir != "" {

@@ -5,16 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"regexp"
 	"strings"
 	"time"
 
 	"github.com/exeat/exeat/internal/approval"
 	"github.com/exeat/exeat/internal/audit"
 	"github.com/exeat/exeat/internal/plain"
-	"github.com/exeat/exeat/internal/task"
 	"github.com/exeat/exeat/internal/webhook"
-	"github.com/exeat/exeat/proxy"
 	"github.com/exeat/exeat/rules"
 )
 
@@ -52,22 +49,6 @@ func announce[T any](g *gateway, event string, data T) {
 func (g *gateway) Record(r audit.Record) {
 	g.Recorded(r)
 	_ = g.log.Write(r)
-}
-
-// keyLike is long enough to spare names, and short enough for any placeholder.
-var keyLike = regexp.MustCompile(`[\w-]{24,}`)
-
-// recordStray is for a request with no token. It may hold any task's placeholder, and
-// to ask each task would let one sandbox keep the gateway busy for all. Strays share
-// one place in the queue for the log, as the requests of a task do.
-func (g *gateway) recordStray(e proxy.Event) {
-	g.strays.Lock()
-	defer g.strays.Unlock()
-	r := task.RecordOf(e).Printable()
-	for _, text := range []*string{&r.Host, &r.Method, &r.Path, &r.Operation, &r.Message} {
-		*text = keyLike.ReplaceAllStringFunc(*text, func(key string) string { return strings.Repeat("X", len(key)) })
-	}
-	g.Record(r)
 }
 
 type alert struct {

@@ -6,9 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/exeat/exeat/broker"
 	"github.com/exeat/exeat/internal/audit"
-	"github.com/exeat/exeat/proxy"
 	"github.com/exeat/exeat/rules"
 )
 
@@ -56,10 +54,15 @@ func (t *Task) Wait() error {
 // Context ends with the task, and has the cause.
 func (t *Task) Context() context.Context { return t.ctx }
 
+// Killed is what a sandbox is told of the kill switch.
+func Killed() *rules.Refusal {
+	return &rules.Refusal{Reason: rules.Killed, Message: "the gateway's operator has thrown the kill switch"}
+}
+
 // farewell is what the sandbox of a task that has ended is told.
 func farewell(cause error) *rules.Refusal {
 	if errors.Is(cause, ErrKilled) {
-		return &rules.Refusal{Reason: rules.Killed, Message: "the gateway's operator has thrown the kill switch"}
+		return Killed()
 	}
 	if errors.Is(cause, ErrSuspended) {
 		return &rules.Refusal{Reason: rules.TaskEnded, Message: "the gateway is stopping", Hint: "the task goes on if it starts again"}
@@ -102,32 +105,25 @@ func (t *Task) timeIsUp() bool {
 	return !expires.IsZero() && time.Now().After(expires.Round(0))
 }
 
-func (t *Task) await() {
-	for t.ctx.Err() == nil {
-		var timeUp <-chan time.Time
-		if expires := t.expires(); !expires.IsZero() {
-			timeUp = time.After(time.Until(expires))
-		}
-		select {
-		case <-timeUp:
-			t.Stop(errTimeUp)
-		case <-t.reloaded:
-		case <-t.ctx.Done():
-		}
+// setAlarm has the task end when its time is up. Once the task runs, it needs t.reloading.
+func (t *Task) setAlarm() {
+	t.stopAlarm()
+	if expires := t.expires(); !expires.IsZero() {
+		t.stopAlarm = time.AfterFunc(time.Until(expires), func() { t.Stop(errTimeUp) }).Stop
 	}
 }
 
+// windUp runs once, when the task's context ends.
 func (t *Task) windUp() {
 	defer close(t.over)
 	if t.config.Release != nil {
 		defer t.config.Release()
 	}
-	t.await()
 	// A commit that has begun gets to finish, and none begins from now on.
 	t.reloading.Lock()
-	cause := context.Cause(t.ctx)
+	t.stopAlarm()
 	t.reloading.Unlock()
-	keeper, operation := t.config.Keeper, "end"
+	cause, keeper, operation := context.Cause(t.ctx), t.config.Keeper, "end"
 	var closing sync.WaitGroup
 	var stored error
 	if keeper != nil && errors.Is(cause, ErrSuspended) {
@@ -152,15 +148,4 @@ func (t *Task) windUp() {
 		_ = t.write(audit.Record{ID: audit.NewID(), Kind: audit.Alert, Reason: limit.Reason, Message: limit.Message + ", and is ended"})
 	}
 	_ = t.write(audit.Record{Kind: audit.Task, Operation: operation, Message: cause.Error(), MS: milliseconds(time.Since(t.started))})
-}
-
-// Remains is a closed session that records late requests in the name of a task that
-// has ended, and holds neither its policy nor its secrets.
-func (t *Task) Remains() *proxy.Session {
-	name := &Task{config: Config{Identity: t.config.Identity, Log: t.config.Log, Witness: t.config.Witness}}
-	name.policy.Store(new(rules.Policy))
-	name.broker, _ = broker.New(broker.Config{Policy: name.Policy()})
-	session := t.config.Proxy.Open(name)
-	session.Cut(*farewell(context.Cause(t.ctx)))
-	return session
 }

@@ -21,7 +21,7 @@ func (t *Task) Record(e proxy.Event) {
 	}
 	wanted.Target = t.broker.Mask(wanted.Target)
 	r := RecordOf(e)
-	if (e.Relayed || e.Address.IsValid() && e.Status != 0) && t.desk != nil {
+	if e.Relayed || e.Address.IsValid() && e.Status != 0 {
 		t.desk.NoteRead(approval.Read{Time: time.Now(), Method: r.Method, URL: t.broker.Mask(urlOf(e)), Status: r.Status, Bytes: r.Received})
 	}
 	t.report(r, wanted)
@@ -44,7 +44,7 @@ func urlOf(e proxy.Event) string {
 }
 
 func (t *Task) countRefusal(r rules.Request, v rules.Verdict) {
-	if v.Denied() && v.Reason != "" && !v.Reason.IsFailure() && v.Reason != rules.TaskEnded && v.Reason != rules.Killed && t.ledger != nil {
+	if v.Denied() && v.Reason != "" && !v.Reason.IsFailure() && v.Reason != rules.TaskEnded && v.Reason != rules.Killed {
 		t.ledger.CountRefusal(r, v)
 	}
 }
@@ -145,6 +145,10 @@ func (t *Task) recordLease(e broker.Event) {
 
 // report has nobody to give an error to. The log keeps it, and Begin acts on it.
 func (t *Task) report(r audit.Record, wanted rules.Request) {
+	// The firewall has a rate of its own.
+	if r.Verdict == rules.Deny.String() && r.Kind != audit.Packet {
+		t.pace()
+	}
 	if r.Reason == rules.SecretInRequest {
 		r.Host, r.Path = t.broker.MaskLeaks(r.Host), t.broker.MaskLeaks(r.Path)
 		defer func() {

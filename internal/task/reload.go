@@ -28,10 +28,7 @@ func (t *Task) Prepare(file *rules.File, findMirror func(string) (rules.Mirror, 
 		t.ledger.Follow(policy)
 		t.policy.Store(policy)
 		t.session.Rejudge()
-		select {
-		case t.reloaded <- struct{}{}:
-		default:
-		}
+		t.setAlarm()
 		// What was spent may have become part of a budget.
 		_ = t.ledger.Settle()
 		_ = t.write(audit.Record{Kind: audit.Task, Operation: "reload"})

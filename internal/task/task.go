@@ -17,6 +17,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/exeat/exeat/broker"
 	"github.com/exeat/exeat/internal/approval"
 	"github.com/exeat/exeat/internal/audit"
@@ -101,12 +103,13 @@ type Task struct {
 	session  *proxy.Session
 	standIns standIns
 	guesses  guesses
+	refusals *rate.Limiter
 
 	// writing gives a task one place in the queue for the log, however much it floods.
 	writing sync.Mutex
 	// reloading keeps a new policy and the end apart.
 	reloading sync.Mutex
-	reloaded  chan struct{}
+	stopAlarm func() bool
 
 	stopped sync.Once
 	ctx     context.Context
@@ -126,7 +129,7 @@ func Start(config Config) (*Task, error) {
 	if config.Earlier != nil {
 		earlier, operation = *config.Earlier, "restore"
 	}
-	t := &Task{config: config, name: config.File.Name(), started: earlier.Started, over: make(chan struct{}), reloaded: make(chan struct{}, 1)}
+	t := &Task{config: config, name: config.File.Name(), started: earlier.Started, over: make(chan struct{}), stopAlarm: func() bool { return false }, refusals: NewRefusalRate()}
 	t.config.File, t.config.Earlier = nil, nil
 	t.policy.Store(policy)
 	if t.timeIsUp() && config.Earlier != nil {
@@ -154,7 +157,8 @@ func Start(config Config) (*Task, error) {
 	})
 	t.session = config.Proxy.Open(t)
 	t.ctx, t.cancel = context.WithCancelCause(context.Background())
-	go t.windUp()
+	t.setAlarm()
+	context.AfterFunc(t.ctx, t.windUp)
 	return t, nil
 }
 

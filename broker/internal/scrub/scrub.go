@@ -11,7 +11,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"sync"
 )
 
 // filler is valid wherever a secret was: in JSON, a URL, a header and base64.
@@ -29,14 +28,13 @@ type Set struct {
 	also  *Set
 }
 
-// NewSet returns the set of every known encoding of the secrets. The first search
-// builds its index, so that a task pays for none that it does not use.
+// NewSet returns the set of every known encoding of the secrets.
 func NewSet(secrets ...string) Set {
 	if len(secrets) == 0 {
 		return Set{}
 	}
 	secrets = slices.Clone(secrets)
-	return Set{index: sync.OnceValue(func() *index { return newIndex(patternsOf(secrets)) })}
+	return Set{index: whileUsed(func() *index { return newIndex(patternsOf(secrets)) })}
 }
 
 func patternsOf(secrets []string) (patterns [][]byte) {
@@ -114,7 +112,7 @@ func base64Core(secret string, offset int) string {
 
 // WithKeys also matches what has the shape of a well-known key, but for ours.
 func (s Set) WithKeys(ours ...string) Set {
-	return Set{index: sync.OnceValue(func() *index {
+	return Set{index: whileUsed(func() *index {
 		x := *s.get()
 		x.keys = &keyFinder{ours}
 		return &x

@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"context"
 	"crypto/tls"
-	"encoding/binary"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -14,6 +13,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -21,13 +21,20 @@ import (
 	"time"
 
 	"github.com/miekg/dns"
+	"golang.org/x/sys/unix"
 
 	"github.com/exeat/exeat/internal/admin"
 	"github.com/exeat/exeat/internal/task"
 )
 
 // These run the built program, so that it has a scheduler and a heap of its own.
-// Each is meant for -benchtime 1x, and needs Linux.
+// Each is meant for -benchtime 1x.
+
+func init() {
+	if name := os.Getenv("FLOOD"); name != "" {
+		flood(name)
+	}
+}
 
 type program struct {
 	*rig
@@ -87,44 +94,68 @@ func (p program) startNumber(i int) *sandbox {
 // tickInterval gives 5,000 streams 10,000 messages a second.
 const tickInterval = 500 * time.Millisecond
 
-func tick(w http.ResponseWriter, r *http.Request) {
-	for pause := rand.N(tickInterval); r.Context().Err() == nil; pause = tickInterval {
-		_ = binary.Write(w, binary.BigEndian, time.Now().UnixNano())
-		_ = http.NewResponseController(w).Flush()
-		time.Sleep(pause)
-	}
-}
-
 func raise(most *atomic.Int64, to int64) {
 	for old := most.Load(); to > old && !most.CompareAndSwap(old, to); old = most.Load() {
 	}
 }
 
-// Times count from just before the process of exeat kill is started.
+// lastData asks the kernel when its socket last got data, since a client that is this
+// busy reads late.
+type lastData struct {
+	net.Conn
+	latest *atomic.Int64
+}
+
+func (c lastData) Close() error {
+	_ = must(c.Conn.(*net.TCPConn).SyscallConn()).Control(func(fd uintptr) {
+		now := time.Now()
+		info := must(unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO))
+		raise(c.latest, now.Add(-time.Duration(info.Last_data_recv)*time.Millisecond).UnixNano())
+	})
+	return c.Conn.Close()
+}
+
+// Half the streams have TLS towards the sandbox. The kernel's times are of the others,
+// since a TLS connection's last bytes are its own goodbye. All times count from just
+// before the process of exeat kill is started.
 func BenchmarkKill(b *testing.B) {
 	const tasks, streamsEach = 1000, 5
-	p := startProgram(b, benchPolicy)
-	var lastByte, lastClose atomic.Int64
+	p, ticking := startProgram(b, benchPolicy+"  plain: {hosts: [plain.test], allow: [GET /ticks], dial: PLAIN}\n"), make(chan struct{})
+	p.handle(func(w http.ResponseWriter, r *http.Request) {
+		_ = http.NewResponseController(w).Flush()
+		<-ticking
+		for time.Sleep(rand.N(tickInterval)); r.Context().Err() == nil; time.Sleep(tickInterval) {
+			fmt.Fprintln(w, time.Now().UnixNano())
+			_ = http.NewResponseController(w).Flush()
+		}
+	})
+	var lastSent, lastArrived, lastClosed atomic.Int64
 	var open atomic.Int32
 	var streams sync.WaitGroup
 	for i := range tasks {
-		s := p.startNumber(i).overHTTP1()
+		s, line := p.startNumber(i).overHTTP1(), "GET https://api.test/ticks"
+		if i%2 == 1 {
+			line, s.transport.DialContext = "GET http://plain.test/ticks", func(ctx context.Context, network, address string) (net.Conn, error) {
+				conn, err := new(net.Dialer).DialContext(ctx, network, address)
+				return lastData{conn, &lastArrived}, err
+			}
+		}
 		for range streamsEach {
-			response := must(s.transport.RoundTrip(request(b.Context(), "GET https://api.test/ticks", nil)))
+			response := must(s.transport.RoundTrip(request(b.Context(), line, nil)))
 			open.Add(1)
 			streams.Go(func() {
 				defer open.Add(-1)
 				defer response.Body.Close()
-				for message := make([]byte, 8); ; raise(&lastByte, time.Now().UnixNano()) {
-					if _, err := io.ReadFull(response.Body, message); err != nil {
-						raise(&lastClose, time.Now().UnixNano())
-						return
-					}
+				for ticks := bufio.NewScanner(response.Body); ticks.Scan(); {
+					sent, _ := strconv.ParseInt(ticks.Text(), 10, 64)
+					raise(&lastSent, sent)
 				}
+				raise(&lastClosed, time.Now().UnixNano())
 			})
 		}
 	}
-	if time.Sleep(2 * time.Second); open.Load() != tasks*streamsEach {
+	close(ticking)
+	if time.Sleep(3 * time.Second); open.Load() != tasks*streamsEach {
 		b.Fatalf("%d streams are open", open.Load())
 	}
 	kill, began := p.command("kill"), time.Now()
@@ -133,28 +164,31 @@ func BenchmarkKill(b *testing.B) {
 	}
 	b.ReportMetric(time.Since(began).Seconds()*1e3, "ms-to-return")
 	streams.Wait()
-	b.ReportMetric(float64(lastByte.Load()-began.UnixNano())/1e6, "ms-to-last-byte")
-	b.ReportMetric(float64(lastClose.Load()-began.UnixNano())/1e6, "ms-to-last-close")
+	for name, when := range map[string]*atomic.Int64{"ms-last-sent": &lastSent, "ms-last-arrived": &lastArrived, "ms-last-closed": &lastClosed} {
+		b.ReportMetric(float64(when.Load()-began.UnixNano())/1e6, name)
+	}
 }
 
-// Each task has a policy of its own, since a parameter differs, and has made a request.
+// Each task has a policy of its own, since a parameter differs. It is measured as it has
+// started, just after a request, and once the runtime has collected what that left, which
+// takes two of the collections that it makes every two minutes.
 func BenchmarkIdleTask(b *testing.B) {
-	for name, more := range map[string]string{"small": "", "presets": "  github: {preset: github}\n  model: {preset: anthropic}\n  pypi: {preset: pypi}\n"} {
-		b.Run(name, func(b *testing.B) {
-			const tasks = 1000
-			p := startProgram(b, benchPolicy+more)
-			var before int
-			for i := range 20 + tasks {
-				if i == 20 {
-					before = p.residentKB()
-				}
-				s := p.startNumber(i).overHTTP1()
-				want(b, s.send(fmt.Sprintf("GET https://api.test/repo%d/x", i), "", "Connection", "close"), "200")
-				s.transport.CloseIdleConnections()
-			}
-			b.ReportMetric(float64(p.residentKB()-before)/tasks, "KB/task")
-		})
+	const tasks, settling = 1000, 5 * time.Minute
+	p := startProgram(b, benchPolicy+"  github: {preset: github}\n  model: {preset: anthropic}\n  pypi: {preset: pypi}\n")
+	before := p.residentKB()
+	report := func(name string) { b.ReportMetric(float64(p.residentKB()-before)/tasks, name) }
+	var all []*sandbox
+	for i := range tasks {
+		all = append(all, p.startNumber(i))
 	}
+	report("KB-started")
+	for i, s := range all {
+		want(b, s.send(fmt.Sprintf("GET https://api.test/repo%d/x", i), ""), "200")
+		s.transport.CloseIdleConnections()
+	}
+	report("KB-used")
+	time.Sleep(settling)
+	report("KB-idle")
 }
 
 const floodTime = 6 * time.Second

@@ -1,0 +1,74 @@
+package proxy
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+
+	"github.com/exeat/exeat/rules"
+)
+
+var errUnopened = errors.New("the connection is not ours to open")
+
+// A helloConn keeps the start of a handshake, so that an origin can have it.
+type helloConn struct {
+	net.Conn
+	hello   []byte
+	decided bool
+	passed  bool
+	turn    chan struct{} // set while it has a place there
+}
+
+// takeTurn waits for one of the task's places, and has it until the next read or write.
+// So a task that floods handshakes queues behind itself, and not ahead of the others.
+func (h *helloConn) takeTurn(places chan struct{}) {
+	places <- struct{}{}
+	h.turn = places
+}
+
+func (h *helloConn) endTurn() {
+	if h.turn != nil {
+		<-h.turn
+		h.turn = nil
+	}
+}
+
+func (h *helloConn) Read(p []byte) (int, error) {
+	h.endTurn()
+	n, err := h.Conn.Read(p)
+	if !h.decided {
+		h.hello = append(h.hello, p[:n]...)
+	}
+	return n, err
+}
+
+func (h *helloConn) Write(p []byte) (int, error) {
+	if h.endTurn(); h.passed {
+		return len(p), nil // our alert, which the client must not see
+	}
+	return h.Conn.Write(p)
+}
+
+// readHello settles the connection's host, and stops our handshake for protocol tls.
+func (c *client) readHello(conn *helloConn, hello *tls.ClientHelloInfo) (shown rules.Host, err error) {
+	if hello.ServerName != "" {
+		if shown, err = rules.ParseHost(hello.ServerName); err != nil {
+			return shown, errServerName
+		}
+	} else if shown = c.host; shown.IsZero() {
+		shown = rules.HostOf(c.address)
+	}
+	if c.host.IsZero() {
+		c.host = shown
+	} else if c.host != shown {
+		c.mismatch = mismatch(fmt.Sprintf("the connection is to %s, but the handshake names %s", c.host, shown))
+	}
+	conn.decided = true
+	if v := c.judge(); v.Allowed() && v.Service.Protocol() == rules.TLS {
+		conn.passed = true
+		return shown, errUnopened
+	}
+	conn.hello = nil
+	return shown, nil
+}
