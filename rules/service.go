@@ -117,13 +117,18 @@ func (s *Service) compile(public []netip.Prefix, books *shelf) {
 	s.reach = slices.Concat(s.networks, public)
 	s.routeKey = unique.Make(s.key())
 	if s.redirects == FollowRedirects {
-		s.anonymous = &Service{name: s.name, rulebook: new(rulebook), budget: s.budget, reach: public, routeKey: unique.Make("")}
+		s.anonymous = &Service{name: s.name, rulebook: new(rulebook), budget: s.budget, reach: public}
 	}
 }
 
 // Route stands for how the service's requests go out: its protocol, credential,
 // networks and dial. It is only to be compared, also between policies.
-func (s *Service) Route() string { return s.routeKey.Value() }
+func (s *Service) Route() string {
+	if s.routeKey == (unique.Handle[string]{}) {
+		return ""
+	}
+	return s.routeKey.Value()
+}
 
 func (r route) key() string {
 	key := fmt.Sprint(sortedStrings(r.networks, netip.Prefix.String), r.dial.HostPort(), r.protocol)

@@ -82,8 +82,11 @@ func TestBytesAreCutAtTheLimit(t *testing.T) {
 	var all sync.WaitGroup
 	for _, m := range meters {
 		all.Go(func() {
-			for n, err := int64(0), error(nil); err == nil; total.Add(n) {
-				n, err = m.Download(7)
+			for {
+				n, err := m.Download(7)
+				if total.Add(n); err != nil {
+					return
+				}
 			}
 		})
 	}

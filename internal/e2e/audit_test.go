@@ -136,7 +136,7 @@ func TestTheLogMayBeStandardOutput(t *testing.T) {
 		server.Finish()
 	}
 	reader.Finish()
-	has(t, l.Sh(0, "exeat audit verify piped direct"), "records   4\n", "0 not covered")
+	has(t, l.Sh(0, "exeat audit verify piped direct"), "records   6\n", "0 not covered")
 }
 
 func TestTailIsColouredOnlyOnATerminal(t *testing.T) {

@@ -95,7 +95,8 @@ func (p program) startNumber(i int) *sandbox {
 const tickInterval = 500 * time.Millisecond
 
 func raise(most *atomic.Int64, to int64) {
-	for old := most.Load(); to > old && !most.CompareAndSwap(old, to); old = most.Load() {
+	for old := most.Load(); to > old && !most.CompareAndSwap(old, to); {
+		old = most.Load()
 	}
 }
 

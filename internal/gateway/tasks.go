@@ -95,12 +95,12 @@ func (g *gateway) enrol(t *task.Task, kill string, p parent) error {
 		return g.admits(now)
 	}
 	g.tasks[t.ID()] = t
-	g.tend(t, p.lasting)
+	g.tend(p.lasting, t)
 	return nil
 }
 
 // tend ends a task with its parent, and forgets it when it is over.
-func (g *gateway) tend(t *task.Task, parent context.Context) {
+func (g *gateway) tend(parent context.Context, t *task.Task) {
 	leaveParent := func() bool { return false }
 	if parent != nil {
 		leaveParent = context.AfterFunc(parent, func() {
