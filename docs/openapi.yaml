@@ -87,7 +87,7 @@ paths:
         default: {$ref: "#/components/responses/Problem"}
     delete:
       operationId: endTask
-      summary: End a task and those below it, and wait until their leases are revoked
+      summary: End a task and those below it, and wait for the revocations in this gateway
       x-role: admin
       x-jobs: true
       x-listeners: [socket, admin]
@@ -362,13 +362,15 @@ components:
               method: {type: string}
               url: {type: string}
               status: {type: integer}
+              open: {type: boolean}
               bytes: {type: integer, format: int64}
 
     Killed:
       type: object
-      required: [tasks]
+      required: [tasks, gateways]
       properties:
         tasks: {type: integer}
+        gateways: {type: integer, description: Those that answered}
         problems: {$ref: "#/components/schemas/Strings"}
     Resumed:
       type: object
@@ -402,6 +404,7 @@ components:
             time: {$ref: "#/components/schemas/Time"}
             by: {type: string}
             reason: {type: string}
+            resumed_by: {type: string}
         listen: {type: string}
         admin: {type: string}
         metrics: {type: string}

@@ -34,6 +34,7 @@ type flow struct {
 	ctx context.Context
 	cut context.CancelCauseFunc
 
+	maxBody  atomic.Int64 // by the latest policy
 	meter    Meter
 	setOut   bool
 	uploaded int64
@@ -44,6 +45,7 @@ func (c *client) openFlow(judgedBy *rules.Policy, e Event) *flow {
 	s := c.session.Load()
 	f := &flow{session: s, client: c, request: e.Request, verdict: e.Verdict}
 	f.ctx, f.cut = context.WithCancelCause(s.ctx)
+	f.maxBody.Store(e.Verdict.MaxBody)
 	s.mu.Lock()
 	s.flows[f] = struct{}{}
 	s.mu.Unlock()
@@ -86,6 +88,7 @@ func (f *flow) rejudge(policy *rules.Policy) rules.Verdict {
 	if f.request.Method != "" {
 		v = policy.Decide(f.request)
 	}
+	f.maxBody.Store(v.MaxBody)
 	changed := func(how string) {
 		f.cut(&rules.Refusal{Reason: rules.OperationNotAllowed, Message: "the policy has changed, and " + how, Hint: "send the request again"})
 	}
@@ -96,7 +99,7 @@ func (f *flow) rejudge(policy *rules.Policy) rules.Verdict {
 		changed("now wants more approval for this")
 	case v.Service.Route() != f.verdict.Service.Route():
 		changed("now has another protocol, credential or address for this")
-	case hop != nil && (v.Service.Redirects() != rules.FollowRedirects || !mayFollow(policy.Decide(*hop))):
+	case hop != nil && (v.Service.Redirects() != rules.FollowRedirects || !mayFollow(v.Service, policy.Decide(*hop))):
 		changed("no longer follows this redirect")
 	}
 	return v
@@ -117,8 +120,9 @@ func (f *flow) admit(ctx context.Context, e Event, first int64) error {
 }
 
 // up meters what the sandbox sends, of which max_body may allow only so much.
-func (f *flow) up(r io.Reader, maxBody int64) io.Reader {
+func (f *flow) up(r io.Reader) io.Reader {
 	return metered{r, f, func(n int64) (int64, error) {
+		maxBody := f.maxBody.Load()
 		if f.uploaded += n; maxBody > 0 && f.uploaded > maxBody {
 			return 0, bodyTooLarge(maxBody)
 		}

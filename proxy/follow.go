@@ -51,17 +51,20 @@ func (x *exchange) checkHop(from, next rules.Request) error {
 	switch {
 	case from.TLS && !next.TLS:
 		v.Message, v.Hint = "that would leave TLS", ""
-	case mayFollow(v):
+	case mayFollow(x.event.Verdict.Service, v):
 		x.flow.hop.Store(&next)
 		return x.session.countWildcard(next.Host)
 	case !v.Denied():
-		v.Message = "that needs approval, or counts against a max_calls"
+		v.Message = "that needs approval, or counts against a limit of its own"
 	}
 	return redirectDenied(from, next, v)
 }
 
-func mayFollow(v rules.Verdict) bool {
-	return v.Allowed() && len(v.Calls) == 0 || v.Reason == rules.HostNotAllowed
+// mayFollow judges a hop that is charged to the service which redirected.
+func mayFollow(charged *rules.Service, v rules.Verdict) bool {
+	ours, _ := charged.Budget()
+	theirs, limits := v.Service.Budget()
+	return v.Allowed() && len(v.Calls) == 0 && (ours == theirs || limits == rules.Limits{}) || v.Reason == rules.HostNotAllowed
 }
 
 // hop makes one request as nobody, and records it.
@@ -90,7 +93,7 @@ func (x *exchange) hop(first *http.Request, e Event) (response *http.Response, e
 	}
 	var origin addressNoter
 	out = out.WithContext(httptrace.WithClientTrace(x.ctx, origin.trace()))
-	if response, err = x.session.send(e.Verdict.Service.Anonymous(), e.Request, out, false); err != nil {
+	if response, err = x.session.send(pool{service: e.Verdict.Service.Anonymous()}, e.Request, out, false); err != nil {
 		return nil, err
 	}
 	e.Address, e.Status = origin.get(), response.StatusCode

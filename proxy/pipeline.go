@@ -159,7 +159,7 @@ func (x *exchange) pass() error {
 	silence := time.AfterFunc(silenceTimeout, func() { cancel(errSilence) })
 	defer silence.Stop()
 	x.upload.silence = silence
-	x.upload.meter(x.flow, verdict.MaxBody)
+	x.upload.meter(x.flow)
 	if err := task.Begin(x.event); err != nil {
 		return err
 	}
@@ -213,7 +213,7 @@ func (x *exchange) respond(out *http.Request) *http.Response {
 // fetch returns the origin's response, fit for the sandbox to see.
 func (x *exchange) fetch(out *http.Request) (*http.Response, error) {
 	request, service := x.event.Request, x.event.Verdict.Service
-	response, err := x.session.send(service, request, out, x.r.ProtoMajor > 1)
+	response, err := x.session.send(pool{service: service, once: x.event.Approval.ID != "" || len(x.event.Verdict.Calls) > 0}, request, out, x.r.ProtoMajor > 1)
 	if err != nil {
 		return nil, err
 	}

@@ -42,7 +42,7 @@ func (f *flow) splice(e *Event, near net.Conn, fromOrigin io.Reader, origin io.W
 	var upErr error
 	up.Go(func() {
 		// After a failed write, what the origin said last is still to be read.
-		if e.Sent, upErr = io.Copy(far, f.up(near, e.Verdict.MaxBody)); upErr == nil {
+		if e.Sent, upErr = io.Copy(far, f.up(near)); upErr == nil {
 			_ = closeWrite(origin)
 		} else if !far.broken.Load() {
 			abort(origin)

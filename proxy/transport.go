@@ -23,6 +23,9 @@ import (
 type pool struct {
 	service *rules.Service
 	style   style
+	// once gives each request a connection of its own. net/http sends some requests
+	// again when a connection that it had used before dies without an answer.
+	once bool
 }
 
 type style int
@@ -37,13 +40,13 @@ const (
 )
 
 // send is the one way in which a request reaches an origin.
-func (s *Session) send(service *rules.Service, to rules.Request, out *http.Request, multiplexed bool) (*http.Response, error) {
-	dialer := s.proxy.dialer
+func (s *Session) send(via pool, to rules.Request, out *http.Request, multiplexed bool) (*http.Response, error) {
+	dialer, service := s.proxy.dialer, via.service
 	switch {
 	case !to.TLS && multiplexed:
-		return s.transport(pool{service, cleartext}).RoundTrip(out)
+		return s.transport(via, cleartext).RoundTrip(out)
 	case to.TLS || to.WebSocket || dialer.ParentFor(service, to.Destination) == nil:
-		return s.transport(pool{service, usual}).RoundTrip(out)
+		return s.transport(via, usual).RoundTrip(out)
 	}
 	if to.Method == http.MethodTrace {
 		return nil, &rules.Refusal{Reason: rules.ProtocolNotAllowed, Message: "TRACE is not sent to the upstream proxy, which would repeat the gateway's password"}
@@ -54,7 +57,7 @@ func (s *Session) send(service *rules.Service, to rules.Request, out *http.Reque
 	if out.URL.Opaque != "" {
 		out.URL.Opaque = "//" + out.Host + out.URL.Opaque
 	}
-	response, err := s.transport(pool{service, absolute}).RoundTrip(out)
+	response, err := s.transport(via, absolute).RoundTrip(out)
 	if err == nil && (response.StatusCode == http.StatusProxyAuthRequired || repeatsPassword(response, s.proxy.config.Upstream.User)) {
 		_ = response.Body.Close()
 		return nil, &dial.ParentError{Status: response.StatusCode}
@@ -80,7 +83,8 @@ func repeatsPassword(response *http.Response, user *url.Userinfo) bool {
 	return err != nil || strings.Contains(fmt.Sprint(response.Header, string(page)), longest)
 }
 
-func (s *Session) transport(p pool) *http.Transport {
+func (s *Session) transport(p pool, st style) *http.Transport {
+	p.style = st
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.transports[p] == nil {
@@ -100,6 +104,7 @@ func (s *Session) newTransport(p pool) *http.Transport {
 		},
 		TLSClientConfig:        &tls.Config{RootCAs: s.proxy.config.Roots, MinVersion: tls.VersionTLS12},
 		TLSHandshakeTimeout:    headerTimeout,
+		DisableKeepAlives:      p.once,
 		ForceAttemptHTTP2:      true,
 		DisableCompression:     true,
 		ExpectContinueTimeout:  time.Second,

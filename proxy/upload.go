@@ -63,11 +63,11 @@ func (u *upload) hold(limit int64) error {
 }
 
 // meter has a body that streams charged as it goes, and its trailers at the end.
-func (u *upload) meter(f *flow, maxBody int64) {
+func (u *upload) meter(f *flow) {
 	if u.whole != nil || u.r.ContentLength == 0 {
 		return
 	}
-	if u.from = f.up(u.from, maxBody); len(u.trailer) > 0 {
+	if u.from = f.up(u.from); len(u.trailer) > 0 {
 		u.from = &finalCheck{u.from, func() error {
 			_, err := f.meter.Upload(sizeOf(u.r.Trailer))
 			return err

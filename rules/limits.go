@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -60,6 +61,30 @@ func (s *Service) Budget() (name string, limits Limits) {
 type budget struct {
 	name   string
 	limits Limits
+}
+
+// countsLike reports whether it makes no difference which of the two is charged.
+func (b budget) countsLike(other budget) bool {
+	return b.name == other.name || b.limits == Limits{} && other.limits == Limits{}
+}
+
+// Charges has the Service and Calls that a request or connection counts against, whether or not the policy
+// would let it pass. That is for a task whose child has a policy of its own.
+func (p *Policy) Charges(r Request) Verdict {
+	var v Verdict
+	services, deciding, _ := p.servicesFor(r.Destination, nil)
+	if deciding == 0 {
+		return v
+	}
+	services = services[:deciding]
+	if decided := p.Decide(r); !decided.Denied() {
+		return decided
+	}
+	v.Service = services[max(0, slices.IndexFunc(services, func(s *Service) bool { return s.budget.limits != Limits{} }))]
+	if methods, paths, err := r.readings(nil, nil); err == nil {
+		eachTermed(services, methods, paths, v.addTerms)
+	}
+	return v
 }
 
 func (d *decoder) limits(n *yaml.Node, of string) Limits {

@@ -86,18 +86,7 @@ func (p *Policy) Decide(r Request) Verdict {
 	var serviceRoom [8]*Service
 	var methodRoom, pathRoom [1]string
 
-	services, deciding := serviceRoom[:0], 0
-	var closest hostSet
-	for c := range p.index.matching(r.Host) {
-		if !c.servesPort(r.Destination) {
-			continue
-		}
-		if deciding == 0 || c.hostSet == closest {
-			closest = c.hostSet
-			deciding++
-		}
-		services = append(services, c.service)
-	}
+	services, deciding, wildcard := p.servicesFor(r.Destination, serviceRoom[:0])
 	if deciding == 0 {
 		return p.refuseHost(r.Destination)
 	}
@@ -119,7 +108,7 @@ func (p *Policy) Decide(r Request) Verdict {
 	if v.Allowed() {
 		v.applyTerms(r, services[:deciding], methods, paths)
 	}
-	v.Wildcard = closest.wildcard()
+	v.Wildcard = wildcard
 	if addr, literal := r.Host.Addr(); literal && !v.Denied() && !v.Service.Reaches(r.Host, addr) {
 		v.Action, v.Refusal = Deny, Refusal{
 			Reason:  PrivateAddress,
@@ -128,6 +117,23 @@ func (p *Policy) Decide(r Request) Verdict {
 		}
 	}
 	return v
+}
+
+// servicesFor appends those that have d. The first so many have it most specifically,
+// and decide.
+func (p *Policy) servicesFor(d Destination, services []*Service) (_ []*Service, deciding int, wildcard bool) {
+	var closest hostSet
+	for c := range p.index.matching(d.Host) {
+		if !c.servesPort(d) {
+			continue
+		}
+		if deciding == 0 || c.hostSet == closest {
+			closest = c.hostSet
+			deciding++
+		}
+		services = append(services, c.service)
+	}
+	return services, deciding, closest.wildcard()
 }
 
 func (r Request) readings(methodRoom, pathRoom []string) (methods, paths []string, err error) {
@@ -171,7 +177,7 @@ func findPermission(r Request, services []*Service, methods, paths []string) Ver
 				return refuseOperation(r, services, method, path)
 			case v.Service == nil:
 				v = Verdict{Action: Allow, Service: s, Rule: rule.text}
-			case s.routeKey != v.Service.routeKey:
+			case s.routeKey != v.Service.routeKey || !s.budget.countsLike(v.Service.budget):
 				return Refuse(AmbiguousRequest,
 					fmt.Sprintf("%s belongs to both service %s and service %s", r.readAs(method, path), v.Service.name, s.name),
 					"send the request in its plain form")

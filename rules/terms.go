@@ -77,9 +77,8 @@ func (r *rule) describe() string {
 	return fmt.Sprint(r.text, r.terms)
 }
 
-// applyTerms adds to a verdict that lets r pass the terms of each rule that
-// matches some reading of it.
-func (v *Verdict) applyTerms(r Request, services []*Service, methods, paths []string) {
+// eachTermed visits each rule with terms that matches some reading of a request.
+func eachTermed(services []*Service, methods, paths []string, visit func(*Service, *rule)) {
 	for _, s := range services {
 		if s.termed == nil {
 			continue
@@ -87,15 +86,25 @@ func (v *Verdict) applyTerms(r Request, services []*Service, methods, paths []st
 		for _, path := range paths {
 			for _, method := range methods {
 				for _, rule := range s.termed.all(nil, loosen(path), query{method: method, denying: true, graphql: true}) {
-					if v.addTerms(s, rule); rule.terms.maxURL > 0 && int64(len(r.Target)) > rule.terms.maxURL {
-						*v = Refuse(LimitExceeded, fmt.Sprintf("the path and query have %d bytes, and %s has max_url: %d", len(r.Target), rule.text, rule.terms.maxURL), "")
-						v.Service, v.Rule = s, rule.text
-						return
-					}
+					visit(s, rule)
 				}
 			}
 		}
 	}
+}
+
+// applyTerms is for a verdict that lets r pass.
+func (v *Verdict) applyTerms(r Request, services []*Service, methods, paths []string) {
+	eachTermed(services, methods, paths, func(s *Service, rule *rule) {
+		switch most := rule.terms.maxURL; {
+		case v.Denied():
+		case most > 0 && int64(len(r.Target)) > most:
+			*v = Refuse(LimitExceeded, fmt.Sprintf("the path and query have %d bytes, and %s has max_url: %d", len(r.Target), rule.text, most), "")
+			v.Service, v.Rule = s, rule.text
+		default:
+			v.addTerms(s, rule)
+		}
+	})
 }
 
 func (v *Verdict) addTerms(s *Service, r *rule) {

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"math"
 	"os"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -52,7 +53,7 @@ func (f *auditFlags) addTo(cmd *cobra.Command) {
 
 func (f *auditFlags) files(named []string) []string {
 	if len(named) == 0 {
-		return []string{f.AuditPath()}
+		return append(audit.Rotated(f.AuditPath()), f.AuditPath())
 	}
 	return named
 }
@@ -102,9 +103,14 @@ func newAuditTail() *cobra.Command {
 			if all || !tail.Since.IsZero() && !cmd.Flags().Changed("lines") {
 				tail.Last = -1
 			}
+			// For the last few of any records, one rotated file is enough.
+			paths := f.files(args)
+			if tail.Last >= 0 && reflect.ValueOf(tail.Filter).IsZero() {
+				paths = paths[max(0, len(paths)-2):]
+			}
 			tail.JSON = f.asJSON
 			tail.Colour = term.IsTerminal(int(os.Stdout.Fd())) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
-			return tail.Print(cmd.Context(), os.Stdout, f.files(args)[0])
+			return tail.Print(cmd.Context(), os.Stdout, paths...)
 		}),
 	}
 	f.addTo(cmd)

@@ -3,6 +3,8 @@ package main
 import (
 	"errors"
 	"fmt"
+	"io/fs"
+	"os"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -65,13 +67,18 @@ gateway running. The exit status is 1 if something is not revoked or confirmed.`
 		if err := comment.Check(); err != nil {
 			return usageError{err}
 		}
+		_, unknown := os.Stat(c.State)
 		killed, err := c.Kill(cmd.Context(), comment)
 		if err != nil && killed.Tasks == 0 {
 			return err
 		}
 		if c.Server == nil {
-			if n := gateway.Unrevoked(c.State); n > 0 {
-				killed.Problems = append(killed.Problems, fmt.Sprintf("a gateway is down, and revokes its leases only when it starts again; not revoked yet: %d", n))
+			killed.Problems = append(killed.Problems, gateway.Unrevoked(c.State)...)
+			// The gateways that were meant may have another one, as under sudo.
+			if none := "no gateway answered in the state directory " + c.State; errors.Is(unknown, fs.ErrNotExist) {
+				killed.Problems = append(killed.Problems, none+", which did not exist; check --state")
+			} else if killed.Gateways == 0 {
+				printNotice(none + "; check --state if one should have")
 			}
 		}
 		for _, problem := range killed.Problems {

@@ -142,6 +142,19 @@ func (f *File) People(atLeast Role) (names []string) {
 	return names
 }
 
+// Withdrawn lists those whose token could approve under f, and cannot under next.
+func (f *File) Withdrawn(next *File) (names []string) {
+	if f == nil {
+		return nil
+	}
+	for digest, c := range f.holders {
+		if c.Role >= Approver && (next == nil || next.holders[digest].Name != c.Name || next.holders[digest].Role < Approver) {
+			names = append(names, c.Name)
+		}
+	}
+	return names
+}
+
 // Policies lists, in order, the policies that jobs may run under.
 func (f *File) Policies() (names []string) {
 	if f == nil {

@@ -166,7 +166,7 @@ func sum(results []result[Killed], err error) (all Killed) {
 	for _, r := range results {
 		all.Tasks, all.Problems = all.Tasks+r.value.Tasks, append(all.Problems, r.value.Problems...)
 	}
-	if err != nil {
+	if all.Gateways = len(results); err != nil {
 		all.Problems = append(all.Problems, strings.Split(err.Error(), "\n")...)
 	}
 	return all

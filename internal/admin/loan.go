@@ -50,35 +50,37 @@ func (c *call) draw(charge budget.Charge) (budget.Answer, error) {
 }
 
 // Borrow makes the caller a child of a task until ctx ends. The context that it
-// returns ends when that happens, the task ends or its gateway dies.
+// returns ends when that happens, the task ends or its gateway dies or stalls.
 func (c Client) Borrow(ctx context.Context, id string) (task.Parent, context.Context, error) {
 	path := "/v1/tasks/" + url.PathEscape(id)
-	holder, _, err := find[TaskDetail](ctx, c, path, noTask(id))
+	holder, detail, err := find[TaskDetail](ctx, c, path, noTask(id))
 	if err != nil {
 		return task.Parent{}, nil, err
 	}
 	holder.transport.DisableKeepAlives = false
-	body, err := holder.send(ctx, http.MethodPost, path+"/loans", nil)
+	lasting, end := context.WithCancel(ctx)
+	body, err := holder.send(lasting, http.MethodPost, path+"/loans", nil)
 	if err != nil {
+		end()
 		return task.Parent{}, nil, err
 	}
 	var l lending
 	if err := json.NewDecoder(body).Decode(&l); err != nil {
-		_ = body.Close()
+		end()
 		return task.Parent{}, nil, err
 	}
-	lasting, end := context.WithCancel(ctx)
 	go func() {
 		defer end()
 		defer holder.transport.CloseIdleConnections()
 		defer body.Close()
 		_, _ = io.Copy(io.Discard, body)
 	}()
-	return task.Parent{Budget: lender{ctx, holder, "/v1/loans/" + l.Loan}, Users: l.Users}, lasting, nil
+	return task.Parent{Budget: lender{lasting, end, holder, "/v1/loans/" + l.Loan}, Users: l.Users, Started: detail.Started}, lasting, nil
 }
 
 type lender struct {
 	ctx     context.Context
+	end     func()
 	gateway endpoint
 	path    string
 }
@@ -87,7 +89,9 @@ type lender struct {
 func (l lender) Draw(charge budget.Charge) budget.Answer {
 	answer, err := exchange[budget.Answer](l.ctx, askTimeout, l.gateway, http.MethodPost, l.path, encode(charge))
 	if err != nil {
-		return budget.Answer{Refusal: &rules.Refusal{Reason: rules.LimitExceeded, Message: "its gateway does not answer"}}
+		// Nothing tells whether the charge was booked, and each further one would wait as long.
+		l.end()
+		return budget.Answer{Refusal: &rules.Refusal{Reason: rules.TaskEnded, Message: "its gateway does not answer"}}
 	}
 	return answer
 }

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -100,9 +101,36 @@ func decode[T any](w http.ResponseWriter, r *http.Request) (value T, err error) 
 		err = errors.New("the JSON ends too soon")
 	case err == nil && decoder.InputOffset() < int64(len(text)):
 		err = errors.New("there is more after the JSON object")
+	case err == nil:
+		err = checkNames([]byte(text), true)
 	}
 	if err != nil {
 		return value, Refuse(http.StatusBadRequest, "the body: %.300s", strings.TrimPrefix(err.Error(), "json: "))
 	}
 	return value, nil
+}
+
+// checkNames refuses what encoding/json lets pass, and another reader would take
+// differently: a name that stands twice, or a field in other letters.
+func checkNames(value json.RawMessage, areFields bool) error {
+	decoder, seen := json.NewDecoder(bytes.NewReader(value)), map[string]bool{}
+	if first, _ := decoder.Token(); first != json.Delim('{') {
+		return nil
+	}
+	for decoder.More() {
+		token, _ := decoder.Token()
+		name, member := fmt.Sprint(token), json.RawMessage{}
+		if areFields && strings.Trim(name, "abcdefghijklmnopqrstuvwxyz_") != "" {
+			return fmt.Errorf("unknown field %q", name)
+		}
+		if seen[name] {
+			return fmt.Errorf("%q stands twice", name)
+		}
+		seen[name] = true
+		_ = decoder.Decode(&member) // All of it has been decoded once.
+		if err := checkNames(member, false); err != nil {
+			return err
+		}
+	}
+	return nil
 }

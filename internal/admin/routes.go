@@ -117,7 +117,7 @@ func (c *call) dispatch(choices []route) error {
 	}
 	// Strangers leave no record: they could fill the disk, and so stop every task.
 	if err != nil && problemOf(err).Status == http.StatusForbidden {
-		c.gateway.Record(audit.Record{Kind: audit.Admin, Operation: "refuse", By: c.caller.Name, Method: route.method, Path: c.r.URL.EscapedPath(), Message: err.Error()})
+		c.gateway.Record(audit.Record{Kind: audit.Admin, Operation: "refuse", Verdict: "deny", By: c.caller.Name, Method: route.method, Path: c.r.URL.EscapedPath(), Message: err.Error()})
 	}
 	return err
 }

@@ -11,8 +11,11 @@ import (
 	"slices"
 
 	"github.com/exeat/exeat/internal/access"
+	"github.com/exeat/exeat/internal/plain"
 	"github.com/exeat/exeat/internal/task"
 )
+
+const maxPath = 4096
 
 func noTask(id string) error {
 	return Refuse(http.StatusNotFound, "task %.300q: no such task is running; exeat task list shows those that are", id)
@@ -71,8 +74,8 @@ func (c *call) endTask(nothing) (task.Info, error) {
 
 func (c *call) startTask(request StartRequest) (Started, error) {
 	starter := Starter{Name: c.by(), Local: c.door == overSocket}
-	if request.Export != "" && !filepath.IsAbs(request.Export) {
-		return Started{}, Refuse(http.StatusUnprocessableEntity, "export must be an absolute path")
+	if dir := request.Export; dir != "" && (!filepath.IsAbs(dir) || plain.Text(dir, maxPath) != dir) {
+		return Started{}, Refuse(http.StatusUnprocessableEntity, "export must be an absolute path of printable text")
 	}
 	if job := c.caller.Job; job != nil {
 		// Even the id is a parameter, which a policy may put into a Vault path.

@@ -81,6 +81,8 @@ type Comment struct {
 // Killed says what a kill did.
 type Killed struct {
 	Tasks int `json:"tasks"`
+	// Gateways counts those that answered.
+	Gateways int `json:"gateways"`
 	// Problems are what was not revoked or stored. The traffic has stopped all the same.
 	Problems []string `json:"problems,omitempty"`
 }

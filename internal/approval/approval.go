@@ -73,16 +73,6 @@ type Detail struct {
 	Before     []Read `json:"before"`
 }
 
-// A Read is an answer that the task got before it asked.
-type Read struct {
-	Time   time.Time `json:"time"`
-	Method string    `json:"method,omitempty"`
-	// URL has no query.
-	URL    string `json:"url"`
-	Status int    `json:"status,omitempty"`
-	Bytes  int64  `json:"bytes"`
-}
-
 // digestOf covers all that would be sent, and the terms on which it was asked: an
 // approval for one credential or by one person is none for another or for two.
 func digestOf(q proxy.Question) string {

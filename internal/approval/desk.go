@@ -18,8 +18,7 @@ const (
 	// DefaultTimeout is how long a request waits for an answer, and an answer for its request.
 	DefaultTimeout = 10 * time.Minute
 	// maxOpen counts those whose client has left too, so that a task cannot flood its approvers.
-	maxOpen  = 32
-	maxReads = 10
+	maxOpen = 32
 )
 
 // Config is what a Desk is made from.
@@ -46,10 +45,10 @@ type Change struct {
 // A Desk has one task's approvals, so no other task can come by them.
 type Desk struct {
 	config Config
+	reads  reads
 
 	mu     sync.Mutex
 	open   []*held
-	reads  []Read
 	closed bool
 }
 
@@ -64,16 +63,6 @@ type held struct {
 
 // New returns a Desk.
 func New(config Config) *Desk { return &Desk{config: config} }
-
-// NoteRead adds to what approvers are shown of the task's past.
-func (d *Desk) NoteRead(r Read) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if len(d.reads) == maxReads {
-		d.reads = slices.Delete(d.reads, 0, 1)
-	}
-	d.reads = append(d.reads, r)
-}
 
 // Ask waits for the answer. A request takes over the approval of an identical one
 // whose client has left.
@@ -139,7 +128,7 @@ func (d *Desk) place(q proxy.Question, digest string) (h *held, isNew bool, err 
 		return nil, false, &rules.Refusal{Reason: rules.LimitExceeded, Message: fmt.Sprintf("the task already has %d requests that wait for approval", maxOpen)}
 	}
 	c, r, now := d.config, q.Request, time.Now()
-	h = &held{question: q, before: append([]Read{}, d.reads...), answered: make(chan struct{}), Summary: Summary{
+	h = &held{question: q, before: d.reads.list(c.Mask), answered: make(chan struct{}), Summary: Summary{
 		ID: audit.NewID(), State: Waiting, Task: c.Task, Agent: c.Agent, User: c.User, Service: q.Verdict.Service.Name(), Rule: q.Verdict.Rule,
 		Method: r.RuleMethod(), URL: c.Mask(r.Scheme() + "://" + r.Authority() + r.Target), Size: len(q.Body), Digest: digest,
 		Needs: q.Verdict.Approvers, Approvers: []string{}, Held: true, Asked: now, Expires: now.Add(c.Timeout),

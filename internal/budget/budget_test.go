@@ -30,7 +30,7 @@ func policy(t *testing.T, task, service, rule string) *rules.Policy {
 
 func admit(t *testing.T, l *Ledger, host string) (*Meter, error) {
 	r, _ := rules.ParseRequest("POST", host)
-	return l.Admit(t.Context(), r, l.policy.Load().Decide(r), 10)
+	return l.Admit(t.Context(), r, l.policy.Load().Decide(r), 10, Patience)
 }
 
 // rush makes many requests at once, spread over the ledgers, and counts those that pass.
@@ -120,7 +120,7 @@ func retryAfter(err error) time.Duration {
 func TestARateDelaysAndThenRefuses(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		began, l := time.Now(), New(Config{Policy: policy(t, "", "rate: 3/4s", "")})
-		if n := rush(t, "a.test", l); n != 3+7 || time.Since(began) > patience {
+		if n := rush(t, "a.test", l); n != 3+7 || time.Since(began) > Patience {
 			t.Errorf("%d passed in %s", n, time.Since(began))
 		}
 		slow := New(Config{Policy: policy(t, "rate: 1/m", "", "")})

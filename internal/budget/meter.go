@@ -8,8 +8,8 @@ import (
 )
 
 const (
-	// patience is the longest that a request is delayed for rate or concurrent.
-	patience = 10 * time.Second
+	// Patience is how long a request is usually delayed for rate or concurrent.
+	Patience = 10 * time.Second
 	// crowdedPause is how soon a request tries again, where no end of another wakes it.
 	crowdedPause = 10 * time.Millisecond
 )
@@ -42,15 +42,21 @@ func (l *Ledger) Peek(r rules.Request, v rules.Verdict, bytes int64) error {
 }
 
 // Admit charges a request under a verdict. Those that must wait do so in order.
-func (l *Ledger) Admit(ctx context.Context, r rules.Request, v rules.Verdict, bytes int64) (*Meter, error) {
+func (l *Ledger) Admit(ctx context.Context, r rules.Request, v rules.Verdict, bytes int64, patience time.Duration) (*Meter, error) {
 	c := l.chargeFor(Admit, r, v, bytes)
 	deadline, turn := time.Now().Add(patience), l.turn(c.Service)
-	// Whoever has the turn came earlier, and so gives it up before our deadline.
 	select {
 	case turn <- struct{}{}:
 		defer func() { <-turn }()
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
+	default:
+		// At the deadline it gets one try out of turn.
+		select {
+		case turn <- struct{}{}:
+			defer func() { <-turn }()
+		case <-time.After(patience):
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		}
 	}
 	for {
 		a := l.draw(c)

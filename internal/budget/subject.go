@@ -16,18 +16,11 @@ func subjectOf(r rules.Request) *Subject {
 	return &Subject{r.RuleMethod(), r.Scheme() + "://" + r.HostPort() + r.Path(), r.OtherMethods(), r.Operation}
 }
 
-// scopeIn names the host's service even where that would not let the request pass.
 func (s *Subject) scopeIn(policy *rules.Policy) Scope {
 	r, err := rules.ParseRequest(s.Method, s.URL)
 	if err != nil {
 		return Scope{}
 	}
-	var v rules.Verdict
-	if r.Overrides, r.Operation = s.Overrides, s.GraphQL; s.Method != "" {
-		v = policy.Decide(r)
-	}
-	if v.Service == nil {
-		v = policy.Connect(r.Host, r.Port)
-	}
-	return scopeOf(v)
+	r.Overrides, r.Operation = s.Overrides, s.GraphQL
+	return scopeOf(policy.Charges(r))
 }

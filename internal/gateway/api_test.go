@@ -115,7 +115,7 @@ func TestEveryCallAnswersAsTheOpenAPIFileSays(t *testing.T) {
 		{"ada", "POST /v1/approvals/" + yes.ID + "/approve", "", `"approvers":["ada"]`},
 		{"ada", "POST /v1/approvals/" + no.ID + "/reject", `{"reason": "no"}`, `"state":"rejected"`},
 		{"boss", "POST /v1/reload", "{}", `"changed":0`},
-		{"boss", "POST /v1/kill", `{"reason": "drill"}`, `{"tasks":1}`},
+		{"boss", "POST /v1/kill", `{"reason": "drill"}`, `{"tasks":1,"gateways":1}`},
 		{"eve", "GET /v1/status", "", `"by":"boss","reason":"drill"`},
 	} {
 		want(t, a.call(c[0], c[1], c[2]), "200 ", c[3])
@@ -168,6 +168,7 @@ func TestAWrongRoleOrABadCallChangesNothing(t *testing.T) {
 		`{"id": 7}`: `the field \"id\" cannot be a JSON number`, `{"ttl": "soon"}`: "ttl must be a duration", `{"ttl": "-1s"}`: "ttl must be a duration",
 		`{"id": "job"}`: `409 {"error":"conflict"`, `{"id": "../x"}`: "422 ", `{"user": "\u001b[2J"}`: "printable", `{"policy": "other"}`: "one of main",
 		`{"parent": "nobody"}`: "422 ", `{"params": {"repo": "x"}}`: "no parameter", `{"export": "here"}`: "absolute",
+		`{"export": "/a\nb"}`: "printable", `{"User": "a"}`: "unknown field", `{"user": "a", "user": "b"}`: "twice", `{"labels": {"A": "1", "A": "2"}}`: "twice",
 	} {
 		want(t, a.call("boss", "POST /v1/tasks", body), why)
 	}

@@ -7,7 +7,9 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -316,4 +318,47 @@ func TestTheWebhookAnnouncesApprovalsAndAlerts(t *testing.T) {
 			t.Errorf("the webhook was told %q", hidden)
 		}
 	}
+}
+
+func TestAnApprovedRequestIsNotSentAgain(t *testing.T) {
+	r := newRig(t, asking)
+	var arrivals atomic.Int32
+	r.handle(func(w http.ResponseWriter, request *http.Request) {
+		if must(io.Copy(io.Discard, request.Body)); request.Method == http.MethodPost {
+			arrivals.Add(1)
+			conn, _, _ := http.NewResponseController(w).Hijack()
+			_ = conn.Close()
+		}
+	})
+	s := r.start(task.Identity{})
+	want(t, s.send("GET http://plain.test/", ""), "200")
+	q := s.asks("POST http://plain.test/refunds", "x", "Idempotency-Key", "1")
+	r.as("", "approve", q.ID)
+	if want(t, <-q.outcome, "502"); arrivals.Load() != 1 {
+		t.Errorf("it arrived %d times", arrivals.Load())
+	}
+}
+
+func TestAnOpenStreamIsAmongWhatWasRead(t *testing.T) {
+	r := newRig(t, asking)
+	s := r.start(task.Identity{})
+	s.stream("https://api.test")
+	want(t, fmt.Sprintf("%+v", must(r.Approval(t.Context(), s.asks(refund, "").ID)).Before), "URL:https://api.test/stream Status:0 Bytes:6 Open:true")
+}
+
+func TestAnApprovalWaitsForARateAndNotForAWithdrawnToken(t *testing.T) {
+	r := newRig(t, "limits: {rate: 1/m}\n"+asking)
+	s := r.start(task.Identity{})
+	want(t, s.send("GET https://api.test/", ""), "200")
+	slow, wire := s.asks(refund, ""), s.asks("POST https://api.test/wire", "")
+	r.as("cy", "approve", slow.ID)
+	r.as("bob", "approve", wire.ID)
+	r.awaitRecord(`"operation":"use"`)
+	r.write("access", strings.Replace(string(must(os.ReadFile(r.options.Access))), "bob: {role: approver", "bob: {role: viewer", 1))
+	must(r.Reload(t.Context()))
+	want(t, <-wire.outcome, "403 approval_rejected", "withdrawn")
+	if must(r.End(t.Context(), s.ID)); !strings.Contains(<-slow.outcome, "task_ended") {
+		t.Error("the approved request did not wait")
+	}
+	r.wantSeen("GET /")
 }

@@ -3,6 +3,7 @@ package gateway
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -10,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/exeat/exeat/broker"
+	"github.com/exeat/exeat/internal/admin"
 	"github.com/exeat/exeat/internal/audit"
 	"github.com/exeat/exeat/internal/store"
 	"github.com/exeat/exeat/rules"
@@ -28,7 +30,7 @@ const (
 func (s *server) collect(ctx context.Context) {
 	var failed sync.Map // the debts whose failure is on record
 	for pause := firstCollectPause; ; {
-		if s.collectOnce(ctx, &failed); s.pending.Load() == 0 {
+		if s.collectOnce(ctx, &failed) == 0 {
 			pause = lastCollectPause
 		}
 		select {
@@ -47,37 +49,39 @@ func (s *server) collect(ctx context.Context) {
 	}
 }
 
-func (s *server) collectOnce(ctx context.Context, failed *sync.Map) {
-	debts, err := s.store.Debts()
-	if err != nil {
-		return
-	}
+// ownerless are the debts that no broker will pay by itself.
+func (s *server) ownerless() []store.Debt {
+	debts, _ := s.store.Debts() // The next round tries again.
 	down := map[string]bool{s.name: true}
-	debts = slices.DeleteFunc(debts, func(d store.Debt) bool {
+	return slices.DeleteFunc(debts, func(d store.Debt) bool {
 		if _, known := down[d.Gateway]; !known {
-			down[d.Gateway] = s.isDown(d.Gateway)
+			down[d.Gateway] = isDown(s.options.State, d.Gateway)
 		}
 		_, held := s.brokers.Load(d.Broker)
 		return held || !down[d.Gateway]
 	})
-	s.pending.Store(int64(len(debts)))
+}
+
+// collectOnce returns how many debts it found.
+func (s *server) collectOnce(ctx context.Context, failed *sync.Map) int {
+	debts := s.ownerless()
 	var collecting errgroup.Group
 	collecting.SetLimit(maxCollecting)
 	for _, d := range debts {
 		collecting.Go(func() error {
 			if ctx.Err() == nil && s.collectDebt(ctx, d, failed) && s.store.Settle(d.ID) == nil {
 				failed.Delete(d.ID)
-				s.pending.Add(-1)
 			}
 			return nil
 		})
 	}
 	_ = collecting.Wait()
+	return len(debts)
 }
 
 // collectDebt reports whether there is no more to do for d.
 func (s *server) collectDebt(ctx context.Context, d store.Debt, failed *sync.Map) bool {
-	if !d.Until.IsZero() && time.Now().After(d.Until) {
+	if hasExpired(d) {
 		return true
 	}
 	once, cancel := context.WithTimeout(ctx, collectTimeout)
@@ -93,4 +97,34 @@ func (s *server) collectDebt(ctx context.Context, d store.Debt, failed *sync.Map
 		s.Record(r)
 	}
 	return over
+}
+
+func hasExpired(d store.Debt) bool { return !d.Until.IsZero() && time.Now().After(d.Until) }
+
+// FollowSwitch implements [admin.Gateway]. A kill also tells of what earlier ones have left.
+func (s *server) FollowSwitch() admin.Killed {
+	killed := s.gateway.FollowSwitch()
+	left := slices.DeleteFunc(s.ownerless(), func(d store.Debt) bool { return d.Gateway != s.name || hasExpired(d) })
+	if len(left) > 0 && len(killed.Problems) == 0 {
+		killed.Problems = []string{fmt.Sprintf("the gateway goes on trying, and its audit log has the cause; not revoked yet: %d", len(left))}
+	}
+	return killed
+}
+
+// Unrevoked tells of the live secrets that gateways which are down have left. A store
+// that cannot be read has none, since kill does not depend on it.
+func Unrevoked(state string) (problems []string) {
+	if !store.Exists(state) {
+		return nil
+	}
+	stored, err := store.Open(state)
+	if err != nil {
+		return nil
+	}
+	defer stored.Close()
+	debts, _ := stored.Debts()
+	if n := len(slices.DeleteFunc(debts, func(d store.Debt) bool { return hasExpired(d) || !isDown(state, d.Gateway) })); n > 0 {
+		return []string{fmt.Sprintf("a gateway is down, and revokes its leases only when it starts again; not revoked yet: %d", n)}
+	}
+	return nil
 }

@@ -107,7 +107,7 @@ type gateway struct {
 	metrics *metrics.Metrics
 	webhook *webhook.Sender
 
-	strays   strays
+	strays   *task.Pacer
 	stopping atomic.Bool
 	tending  sync.WaitGroup
 
@@ -151,7 +151,7 @@ func assemble(o Options, mode string, leaf func(rules.Host) (*tls.Certificate, e
 		return nil, err
 	}
 	g := &gateway{options: o, mode: mode, started: time.Now(), added: added, vault: broker.NewVault(o.Vault), tasks: map[string]*task.Task{}}
-	g.kill.file, g.strays.rate = killswitch.In(o.State).Follow(), task.NewRefusalRate()
+	g.kill.file, g.strays = killswitch.In(o.State).Follow(), task.NewPacer(0, g.Record)
 	g.auditPath, _ = filepath.Abs(o.AuditPath())
 	if g.webhook, err = o.openWebhook(); err != nil {
 		return nil, err
@@ -180,6 +180,6 @@ func (g *gateway) close() error {
 		defer cancel()
 		g.webhook.Close(ctx)
 	}
-	g.flushStrays()
+	g.strays.Flush()
 	return g.log.Close()
 }

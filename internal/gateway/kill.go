@@ -31,20 +31,18 @@ type killState struct {
 // obey acts on a change to the switch, and returns how that stands.
 func (g *gateway) obey() killswitch.Position {
 	g.mu.Lock()
-	var record audit.Record
+	var records []audit.Record
 	if p := g.kill.file.Position(); p != g.kill.stored {
-		g.kill.stored, record = p, g.moveTo(p)
+		g.kill.stored, records = p, g.moveTo(p)
 	}
 	p := g.kill.position
 	g.mu.Unlock()
-	if record.Kind != "" {
-		g.Record(record)
-	}
+	g.recordAll(records)
 	return p
 }
 
 // moveTo needs g.mu. It returns what to record, since nothing may keep a kill waiting.
-func (g *gateway) moveTo(p killswitch.Position) audit.Record {
+func (g *gateway) moveTo(p killswitch.Position) (records []audit.Record) {
 	was := g.kill.position
 	g.kill.position, g.kill.victims = p, nil
 	if p.Killed || p.Kill != was.Kill {
@@ -54,21 +52,37 @@ func (g *gateway) moveTo(p killswitch.Position) audit.Record {
 			t.Stop(task.ErrKilled)
 		}
 	}
-	switch {
-	case p.Killed:
-		return audit.Record{Kind: audit.Admin, Operation: "kill", By: p.By, Message: p.Reason}
-	case was.Killed || len(g.kill.victims) > 0:
-		return audit.Record{Kind: audit.Admin, Operation: "resume", By: p.By}
+	if p.Killed || len(g.kill.victims) > 0 {
+		return recordsOf(p)
 	}
-	return audit.Record{}
+	if was.Killed {
+		return recordsOf(p)[1:]
+	}
+	return nil
+}
+
+// recordsOf are those of the latest kill, and of its end if it is over.
+func recordsOf(p killswitch.Position) []audit.Record {
+	kill := audit.Record{Kind: audit.Admin, Operation: "kill", By: p.By, Message: p.Reason}
+	if p.Killed {
+		return []audit.Record{kill}
+	}
+	kill.Message = p.String()
+	return []audit.Record{kill, {Kind: audit.Admin, Operation: "resume", By: p.ResumedBy}}
+}
+
+func (g *gateway) recordAll(records []audit.Record) {
+	for _, r := range records {
+		g.Record(r)
+	}
 }
 
 // hold moves the switch in memory alone.
 func (g *gateway) hold(p killswitch.Position) {
 	g.mu.Lock()
-	record := g.moveTo(p)
+	records := g.moveTo(p)
 	g.mu.Unlock()
-	g.Record(record)
+	g.recordAll(records)
 }
 
 func (g *gateway) watchSwitch(ctx context.Context) {
@@ -101,7 +115,7 @@ func (g *gateway) FollowSwitch() admin.Killed {
 	g.mu.Lock()
 	victims := g.kill.victims
 	g.mu.Unlock()
-	killed := admin.Killed{Tasks: len(victims)}
+	killed := admin.Killed{Tasks: len(victims), Gateways: 1}
 	if err := awaitAll(victims); err != nil {
 		killed.Problems = strings.Split(err.Error(), "\n")
 	}
@@ -122,6 +136,7 @@ func (g *gateway) Kill(by, reason string) admin.Killed {
 	if err != nil {
 		killed.Problems = append(killed.Problems, err.Error())
 	}
+	killed.Problems = append(killed.Problems, Unrevoked(g.options.State)...)
 	return *killed
 }
 
@@ -133,9 +148,10 @@ func (g *gateway) Resume(by string) (admin.Resumed, error) {
 	}
 	if now := g.obey(); was.Killed && now == was {
 		g.mu.Lock()
-		kill := g.kill.stored.Kill
+		p := g.kill.stored
 		g.mu.Unlock()
-		g.hold(killswitch.Position{Kill: kill, Time: time.Now().UTC(), By: by})
+		p.ResumedBy = by
+		g.hold(p)
 	}
 	return admin.Resumed{WasKilled: was.Killed}, nil
 }

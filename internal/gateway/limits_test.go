@@ -187,3 +187,23 @@ func TestRefusalsAndTimeEndTheTask(t *testing.T) {
 	want(t, s.send("GET http://plain.test/", ""), "403 task_ended", "its time was up")
 	r.awaitStreams(0)
 }
+
+func TestNoSpellingGetsRoundAServicesLimitOrAParents(t *testing.T) {
+	r := newRig(t, `services:
+  free: {hosts: [api.test], dial: ORIGIN, allow: ["POST /free/**", {rule: POST /once, max_calls: 1}]}
+  pay: {hosts: [api.test], dial: ORIGIN, allow: [POST /pay/**, DELETE /free/**], limits: {requests: 5}}
+`)
+	r.write("wide.yaml", `services: {any: {hosts: [api.test], dial: ORIGIN, allow: ["ANY /**"]}}`)
+	must(r.Reload(t.Context()))
+	parent := r.start(task.Identity{ID: "parent"})
+	child := r.startUnder("wide", task.Identity{Parent: "parent"})
+	want(t, parent.send("POST https://api.test/pay/1", "")+child.send("POST https://api.test/once", ""), "200200")
+	r.wantSeen("POST /pay/1", "POST /once")
+	for _, target := range []string{"/free/../pay/2", "/free/x?_method=DELETE"} {
+		want(t, parent.send("POST https://api.test"+target, ""), "403 ambiguous_request")
+	}
+	for _, target := range []string{"/once", "/once/", "/ONCE", "/x/../once", "/once?_method=PUT"} {
+		want(t, child.send("POST https://api.test"+target, ""), "403 limit_exceeded", "a parent task")
+	}
+	r.wantSeen()
+}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/exeat/exeat/internal/access"
 	"github.com/exeat/exeat/internal/admin"
+	"github.com/exeat/exeat/internal/approval"
 	"github.com/exeat/exeat/internal/audit"
 	"github.com/exeat/exeat/internal/mirror"
 	"github.com/exeat/exeat/internal/task"
@@ -78,7 +79,9 @@ func (s *server) Reload(by string) (admin.Reloaded, error) {
 		return admin.Reloaded{}, fmt.Errorf("nothing was reloaded, and the old policies stay in force:\n%w", err)
 	}
 	s.Record(audit.Record{Kind: audit.Admin, Operation: "reload", By: by})
+	withdrawn := s.Access().Withdrawn(next.access)
 	s.take(next)
+	s.rejectApprovalsOf(withdrawn, by)
 	for _, t := range orphans {
 		t.Stop(errors.New("its policy was removed"))
 	}
@@ -86,6 +89,17 @@ func (s *server) Reload(by string) (admin.Reloaded, error) {
 		commit()
 	}
 	return admin.Reloaded{Policies: s.Policies(), Changed: len(commits), Ended: len(orphans), Warnings: next.warnings}, nil
+}
+
+// rejectApprovalsOf keeps the vote of a stolen token from outlasting the token.
+func (s *server) rejectApprovalsOf(names []string, by string) {
+	for _, t := range s.Tasks() {
+		for _, a := range t.Approvals().List() {
+			if slices.ContainsFunc(a.Approvers, func(name string) bool { return slices.Contains(names, name) }) {
+				_, _ = t.Approvals().Reject(a.ID, approval.Approver{Name: by}, "an approver's token was withdrawn; send the request again")
+			}
+		}
+	}
 }
 
 func (s *server) prepare(next *offer) (commits []func(), orphans []*task.Task, err error) {

@@ -2,12 +2,15 @@ package gateway_test
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
 
+	"github.com/exeat/exeat/internal/admin"
+	"github.com/exeat/exeat/internal/gateway"
 	"github.com/exeat/exeat/internal/task"
 )
 
@@ -119,4 +122,44 @@ func TestTasksGoOnAfterAStop(t *testing.T) {
 	want(t, fmt.Sprintf("%+v", must(r.Task(t.Context(), "kept"))), "team:web", "Kind:requests} Used:3 Limit:1000")
 	r.awaitRecord(`"task":"kept"`, `"operation":"suspend"`)
 	r.awaitRecord(`"task":"kept"`, `"operation":"restore"`)
+}
+
+func TestANewMaxBodyBindsAnUploadThatIsUnderWay(t *testing.T) {
+	r := newRig(t, limited("", ""))
+	body, more := io.Pipe()
+	outcome, s := make(chan string), r.start(task.Identity{})
+	go func() { outcome <- s.do(request(t.Context(), "POST https://api.test/", body)) }()
+	r.awaitRecord(`"phase":"attempt"`)
+	r.write("main.yaml", strings.Replace(limited("", ""), `"GET,POST /**"`, "{rule: POST /**, max_body: 10}", 1))
+	must(r.Reload(t.Context()))
+	_, _ = io.WriteString(more, "more than ten bytes")
+	_ = more.Close()
+	want(t, <-outcome, "403 limit_exceeded", "max_body")
+}
+
+func TestWhatHappenedWhileAGatewayWasDownHolds(t *testing.T) {
+	other := newRig(t, brokered)
+	r := newRig(t, brokered, func(o *gateway.ServeOptions) { o.State = other.State })
+	r.State = other.State
+	r.write("second.yaml", brokered)
+	other.write("first.yaml", brokered)
+	must(r.Reload(t.Context()))
+	other.startUnder("first", task.Identity{ID: "parent"})
+	child, lone := r.startUnder("second", task.Identity{Parent: "parent"}), r.startUnder("second", task.Identity{})
+	want(t, child.overHTTP1().send("GET https://api.test/", ""), "200")
+	r.stop()
+	must(r.End(t.Context(), "parent"))
+	other.startUnder("first", task.Identity{ID: "parent"})
+	r.serve()
+	want(t, child.send("GET https://api.test/", "")+lone.send("GET https://api.test/", ""), "407 unknown_task", "200")
+	r.awaitRecord(child.ID, "another task has its id")
+
+	other.stop()
+	r.stop()
+	must(r.Kill(t.Context(), admin.Comment{Reason: "drill"}))
+	must(r.Resume(t.Context()))
+	r.serve()
+	want(t, lone.overHTTP1().send("GET https://api.test/", ""), "407 unknown_task")
+	r.awaitRecord(`"operation":"kill"`, "(drill)")
+	r.awaitRecord(`"operation":"resume"`, `"by":"unix:`)
 }

@@ -25,8 +25,8 @@ func claimGateway(state, name string) (release func(), err error) {
 }
 
 // isDown reports whether no process is the gateway of that name.
-func (s *server) isDown(name string) bool {
-	release, err := admin.Claim(s.options.State, name)
+func isDown(state, name string) bool {
+	release, err := admin.Claim(state, name)
 	if err == nil {
 		release()
 	}
@@ -41,8 +41,11 @@ func (s *server) restore() error {
 		return err
 	}
 	kill, elsewhere, over := s.obey(), map[string]int{}, map[string]bool{}
+	if !kill.Killed && slices.ContainsFunc(rows, func(row store.Task) bool { return row.Gateway == s.name && row.Kill != kill.Kill }) {
+		s.recordAll(recordsOf(kill))
+	}
 	for _, row := range rows {
-		if row.Gateway != s.name && !s.isDown(row.Gateway) {
+		if row.Gateway != s.name && !isDown(s.options.State, row.Gateway) {
 			continue
 		}
 		var why string
@@ -107,26 +110,4 @@ func EndStored(state, id string) (found bool, err error) {
 	}
 	defer release()
 	return true, stored.MarkEnded(id, "it was ended by "+admin.Account()+" while its gateway was down")
-}
-
-// Unrevoked counts the live secrets that gateways which are down have left. A store
-// that cannot be read counts as none, since kill does not depend on it.
-func Unrevoked(state string) (n int) {
-	if !store.Exists(state) {
-		return 0
-	}
-	stored, err := store.Open(state)
-	if err != nil {
-		return 0
-	}
-	defer stored.Close()
-	debts, _ := stored.Debts()
-	for _, d := range debts {
-		if release, err := admin.Claim(state, d.Gateway); err == nil {
-			if release(); d.Until.IsZero() || time.Now().Before(d.Until) {
-				n++
-			}
-		}
-	}
-	return n
 }

@@ -66,7 +66,6 @@ type server struct {
 	// brokers has the id of each that is still there to revoke its own debts.
 	brokers sync.Map
 	owed    chan struct{} // wakes the collector
-	pending atomic.Int64
 }
 
 // Serve runs until ctx ends or a signal stops it. Its tasks then lose their streams and

@@ -89,7 +89,7 @@ func (s *server) Problems() []string {
 func (s *server) Status() admin.Status {
 	status := s.status(s.Problems())
 	status.Listen, status.Admin, status.Metrics = s.listeners.addresses()
-	status.Policies, status.Revocations = s.Policies(), int(s.pending.Load())
+	status.Policies, status.Revocations = s.Policies(), len(s.ownerless())
 	authority, _ := s.exports.stored.Current()
 	if status.CAExpires = authority.Expires(); s.listeners.certificate != nil {
 		status.AdminExpires = s.listeners.certificate.Expires()

@@ -53,6 +53,9 @@ func (g *gateway) start(config task.Config) (t *task.Task, err error) {
 	if err != nil {
 		return nil, fmt.Errorf("--parent: %w", err)
 	}
+	if config.Earlier != nil && parent.Started.After(config.Earlier.Started) {
+		return nil, fmt.Errorf("%w, and another task has its id", errParentEnded)
+	}
 	config.Parent = parent.Parent
 	if t, err = task.Start(config); err != nil {
 		return nil, err

@@ -8,6 +8,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"maps"
+	"net/http"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -72,7 +73,8 @@ func (s *server) StartTask(request admin.StartRequest, by admin.Starter) (admin.
 	setup := t.Setup(export.FilesIn(cmp.Or(request.Export, row.Sandbox.Files)))
 	if maps.Copy(env, setup.Env); request.Export == "" {
 		if err := export.WriteFiles(row.Sandbox.Files, setup.Files); err != nil {
-			return admin.Started{}, errors.Join(err, t.End(errors.New("its files could not be written")))
+			err = errors.Join(err, t.End(errors.New("its files could not be written")))
+			return admin.Started{}, admin.Refuse(http.StatusServiceUnavailable, "%s", err)
 		}
 	}
 	return admin.Started{ID: t.ID(), Env: env, Trust: trust, Files: setup.Files, Notices: s.notices(t)}, nil
@@ -96,6 +98,9 @@ func (s *server) launch(row store.Task, by admin.Starter, earlier *task.Earlier,
 	})
 	if err != nil {
 		return nil, err
+	}
+	if earlier != nil && s.obey().Kill != row.Kill {
+		t.Stop(task.ErrKilled)
 	}
 	s.tokens.Store(row.Token, t.Session())
 	context.AfterFunc(t.Context(), func() {

@@ -16,7 +16,7 @@ import (
 
 const formatVersion = 1
 
-// A Position is how the switch stands, and who put it there.
+// A Position is how the switch stands, and who threw it last.
 type Position struct {
 	Killed bool `json:"killed"`
 	// Kill names the latest kill, and stays after a resume. A task that started under
@@ -25,6 +25,8 @@ type Position struct {
 	Time   time.Time `json:"time,omitzero"`
 	By     string    `json:"by,omitempty"`
 	Reason string    `json:"reason,omitempty"`
+	// ResumedBy is set once that kill is over.
+	ResumedBy string `json:"resumed_by,omitempty"`
 }
 
 // String describes a position that is killed.
@@ -106,7 +108,8 @@ func (s Switch) Resume(by string) (wasKilled bool, err error) {
 	if err != nil || !p.Killed {
 		return false, err
 	}
-	return true, s.write(Position{Kill: p.Kill, Time: time.Now().UTC(), By: by}, func() {})
+	p.Killed, p.ResumedBy = false, by
+	return true, s.write(p, func() {})
 }
 
 func (s Switch) write(p Position, tell func()) (err error) {

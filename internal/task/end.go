@@ -144,6 +144,7 @@ func (t *Task) windUp() {
 	}
 	t.err = errors.Join(revoked, stored)
 	t.flushGuesses()
+	t.refusals.Flush()
 	if limit, ok := errors.AsType[*rules.Refusal](cause); ok {
 		_ = t.write(audit.Record{ID: audit.NewID(), Kind: audit.Alert, Reason: limit.Reason, Message: limit.Message + ", and is ended"})
 	}

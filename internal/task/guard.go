@@ -5,7 +5,9 @@ import (
 	"io"
 	"net/http"
 
+	"github.com/exeat/exeat/internal/approval"
 	"github.com/exeat/exeat/internal/audit"
+	"github.com/exeat/exeat/internal/budget"
 	"github.com/exeat/exeat/proxy"
 	"github.com/exeat/exeat/rules"
 )
@@ -49,11 +51,30 @@ func (t *Task) Ask(ctx context.Context, q proxy.Question) (proxy.Approval, error
 
 // Admit implements [proxy.Task].
 func (t *Task) Admit(ctx context.Context, e proxy.Event, first int64) (proxy.Meter, error) {
-	meter, err := t.ledger.Admit(ctx, e.Request, e.Verdict, first)
+	patience := budget.Patience
+	if e.Approval.Approver != "" {
+		// A 429 would waste what people have agreed to.
+		patience = t.config.ApprovalTimeout
+	}
+	m, err := t.ledger.Admit(ctx, e.Request, e.Verdict, first, patience)
 	if err != nil {
 		return nil, err
 	}
-	return meter, nil
+	return &meter{m, t.desk, e}, nil
+}
+
+// A meter also keeps what approvers are shown up to date with a stream that is open.
+type meter struct {
+	*budget.Meter
+	desk  *approval.Desk
+	event proxy.Event
+}
+
+func (m *meter) Download(n int64) (int64, error) {
+	n, err := m.Meter.Download(n)
+	m.event.Received += n
+	m.desk.NoteRead(&m.event, true)
+	return n, err
 }
 
 // Begin implements [proxy.Task]. A request that can change something is on

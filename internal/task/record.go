@@ -20,27 +20,14 @@ func (t *Task) Record(e proxy.Event) {
 		wanted = e.Redirect
 	}
 	wanted.Target = t.broker.Mask(wanted.Target)
-	r := RecordOf(e)
 	if e.Relayed || e.Address.IsValid() && e.Status != 0 {
-		t.desk.NoteRead(approval.Read{Time: time.Now(), Method: r.Method, URL: t.broker.Mask(urlOf(e)), Status: r.Status, Bytes: r.Received})
+		t.desk.NoteRead(&e, false)
 	}
-	t.report(r, wanted)
+	t.report(RecordOf(e), wanted)
 	// A request that is told to wait has done no wrong.
 	if e.Verdict.RetryAfter == 0 {
 		t.countRefusal(e.Request, e.Verdict)
 	}
-}
-
-func urlOf(e proxy.Event) string {
-	if e.Request.Method == "" {
-		return e.Request.HostPort()
-	}
-	const longest = 512
-	path := e.Request.Path()
-	if len(path) > longest {
-		path = path[:longest] + "..."
-	}
-	return e.Request.Scheme() + "://" + e.Request.Authority() + path
 }
 
 func (t *Task) countRefusal(r rules.Request, v rules.Verdict) {
@@ -145,9 +132,9 @@ func (t *Task) recordLease(e broker.Event) {
 
 // report has nobody to give an error to. The log keeps it, and Begin acts on it.
 func (t *Task) report(r audit.Record, wanted rules.Request) {
-	// The firewall has a rate of its own.
-	if r.Verdict == rules.Deny.String() && r.Kind != audit.Packet {
-		t.pace()
+	// The firewall has a rate of its own, and what reached an origin is never just counted.
+	if r.Verdict == rules.Deny.String() && r.Kind != audit.Packet && (r.Address == "" || r.Host == "" || r.Reason == rules.PrivateAddress) && !t.refusals.Turn(t.ctx, r) {
+		return
 	}
 	if r.Reason == rules.SecretInRequest {
 		r.Host, r.Path = t.broker.MaskLeaks(r.Host), t.broker.MaskLeaks(r.Path)
@@ -158,6 +145,13 @@ func (t *Task) report(r audit.Record, wanted rules.Request) {
 	_ = t.write(r)
 	if (r.Reason != "" || r.Status == http.StatusUnauthorized || r.Kind == audit.DNS) && t.config.Observe != nil {
 		t.config.Observe(t.masked(r).Printable(), wanted)
+	}
+}
+
+// recordCount keeps a flood from hiding an alert.
+func (t *Task) recordCount(r audit.Record) {
+	if _ = t.write(r); r.Reason == rules.SecretInRequest {
+		_ = t.write(audit.Record{Kind: audit.Alert, Reason: r.Reason, Message: r.Message, Count: r.Count})
 	}
 }
 

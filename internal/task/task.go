@@ -17,8 +17,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/time/rate"
-
 	"github.com/exeat/exeat/broker"
 	"github.com/exeat/exeat/internal/approval"
 	"github.com/exeat/exeat/internal/audit"
@@ -63,7 +61,8 @@ type Config struct {
 type Parent struct {
 	Budget budget.Source
 	// Users are those for whom the tasks above act.
-	Users []string
+	Users   []string
+	Started time.Time
 }
 
 // Earlier is what a task had when its gateway stopped.
@@ -103,7 +102,7 @@ type Task struct {
 	session  *proxy.Session
 	standIns standIns
 	guesses  guesses
-	refusals *rate.Limiter
+	refusals *Pacer
 
 	// writing gives a task one place in the queue for the log, however much it floods.
 	writing sync.Mutex
@@ -125,13 +124,15 @@ func Start(config Config) (*Task, error) {
 	if err != nil {
 		return nil, err
 	}
+	config.ApprovalTimeout = cmp.Or(config.ApprovalTimeout, approval.DefaultTimeout)
 	earlier, operation := Earlier{Started: time.Now()}, "start"
 	if config.Earlier != nil {
 		earlier, operation = *config.Earlier, "restore"
 	}
-	t := &Task{config: config, name: config.File.Name(), started: earlier.Started, over: make(chan struct{}), stopAlarm: func() bool { return false }, refusals: NewRefusalRate()}
+	t := &Task{config: config, name: config.File.Name(), started: earlier.Started, over: make(chan struct{}), stopAlarm: func() bool { return false }}
 	t.config.File, t.config.Earlier = nil, nil
 	t.policy.Store(policy)
+	t.refusals = NewPacer(longestPace, t.recordCount)
 	if t.timeIsUp() && config.Earlier != nil {
 		return nil, errTimeUp
 	}
@@ -153,7 +154,7 @@ func Start(config Config) (*Task, error) {
 	t.ledger = budget.New(books)
 	t.desk = approval.New(approval.Config{
 		Task: id.ID, Agent: id.Agent, User: id.User, Users: t.users(), Mask: t.broker.Mask, Note: t.recordApproval,
-		Timeout: cmp.Or(config.ApprovalTimeout, approval.DefaultTimeout),
+		Timeout: config.ApprovalTimeout,
 	})
 	t.session = config.Proxy.Open(t)
 	t.ctx, t.cancel = context.WithCancelCause(context.Background())
@@ -208,7 +209,7 @@ func (t *Task) Budget() *budget.Ledger { return t.ledger }
 func (t *Task) Approvals() *approval.Desk { return t.desk }
 
 // AsParent is what a child of the task gets.
-func (t *Task) AsParent() Parent { return Parent{t.ledger, t.users()} }
+func (t *Task) AsParent() Parent { return Parent{t.ledger, t.users(), t.started} }
 
 func (t *Task) users() []string {
 	users := slices.Clip(t.config.Parent.Users)

@@ -28,6 +28,7 @@ services:
       # These give out tokens on a GET: one uploads to Xet, and one acts as the user.
       - ANY /api/*/*/xet-write-token/**
       - ANY /api/*/*/*/xet-write-token/**
+      - ANY /api/*/*/jwt
       - ANY /api/*/*/*/jwt
       # Login, and the pages that make tokens.
       - ANY /oauth/**
@@ -84,6 +85,7 @@ tests:
   - {request: POST https://huggingface.co/api/repos/create, expect: deny}
   - {request: POST https://cas-server.xethub.hf.co/v1/xorbs/default/0a1b, expect: deny}
   - {request: GET https://huggingface.co/api/models/acme/model/xet-write-token/main, expect: denied_by_rule}
+  - {request: GET https://huggingface.co/api/models/gpt2/jwt, expect: denied_by_rule}
   - {request: GET https://huggingface.co/api/spaces/acme/demo/jwt, expect: denied_by_rule}
   - {request: POST https://huggingface.co/oauth/token, expect: denied_by_rule}
   - {request: POST https://router.huggingface.co/v1/chat/completions, expect: host_not_allowed}

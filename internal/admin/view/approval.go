@@ -64,7 +64,9 @@ func Approval(d approval.Detail, full bool) string {
 	out.WriteString("\nWhat the task got just before:\n")
 	for _, r := range d.Before {
 		line := fmt.Sprintf("%s %s %s, %s", r.Time.UTC().Format(time.TimeOnly), r.Method, r.URL, size(r.Bytes))
-		if r.Status != 0 {
+		if r.Open {
+			line += ", still open"
+		} else if r.Status != 0 {
 			line += fmt.Sprint(", status ", r.Status)
 		}
 		out.WriteString(quote([]string{line}))

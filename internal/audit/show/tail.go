@@ -61,8 +61,9 @@ type Tail struct {
 	Follow, JSON, Colour bool
 }
 
-// Print returns at the end of the log or, with Follow, of ctx.
-func (t Tail) Print(ctx context.Context, w io.Writer, path string) error {
+// Print takes a log's files, oldest first. It returns at the end of the last or, with
+// Follow, of ctx.
+func (t Tail) Print(ctx context.Context, w io.Writer, paths ...string) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	// The buffer keeps the first error of any write, for Flush to return.
@@ -84,9 +85,16 @@ func (t Tail) Print(ctx context.Context, w io.Writer, path string) error {
 			stop()
 		}
 	}
-	lines := read.Lines(path)
-	if t.Follow {
-		lines = read.Follow(ctx, path, caughtUp)
+	lines := read.Lines(paths...)
+	if last := len(paths) - 1; t.Follow {
+		lines = func(yield func(read.Line, error) bool) {
+			for line, err := range read.Lines(paths[:last]...) {
+				if !yield(line, err) {
+					return
+				}
+			}
+			read.Follow(ctx, paths[last], caughtUp)(yield)
+		}
 	}
 	err := t.each(lines, func(r audit.Record) error {
 		if live {

@@ -42,7 +42,7 @@ func (c *checker) checkSeal(line read.Line) *Finding {
 		return nil
 	}
 	if r.Prev == "" && r.After == "" {
-		return found(line.Place, "the record is part of no chain: it was inserted, or written before logs had chains")
+		return found(line.Place, "the record is part of no chain: it was inserted, or written before logs had chains, in which case move the file aside")
 	}
 	if c.MACs && !slices.ContainsFunc(c.options.Keys, func(k audit.Key) bool { return k.Wrote(line.Bytes) }) {
 		return found(line.Place, "the record's MAC is wrong: it was changed or inserted, or written with another state directory, whose key you can pass with --key")

@@ -1,0 +1,73 @@
+package approval
+
+import (
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/exeat/exeat/proxy"
+	"github.com/exeat/exeat/rules"
+)
+
+const (
+	maxReads    = 10
+	maxReadPath = 512
+)
+
+// A Read is an answer that the task got before it asked.
+type Read struct {
+	// Time is that of its latest bytes.
+	Time   time.Time `json:"time"`
+	Method string    `json:"method,omitempty"`
+	// URL has no query.
+	URL    string `json:"url"`
+	Status int    `json:"status,omitempty"`
+	Bytes  int64  `json:"bytes"`
+	// Open says that more may have been on its way.
+	Open bool `json:"open,omitempty"`
+}
+
+// reads are those from which bytes came last, oldest first.
+type reads struct {
+	mu     sync.Mutex
+	latest []read
+}
+
+type read struct {
+	Read
+	id   string
+	from rules.Destination
+	path string
+}
+
+// NoteRead takes an event each time that bytes come, and once more when it is over.
+func (d *Desk) NoteRead(e *proxy.Event, open bool) {
+	r := read{Read{Time: time.Now(), Method: e.Request.Method, Status: e.Status, Bytes: e.Received, Open: open}, e.ID, e.Request.Destination, e.Request.Path()}
+	// A piece of a long target would keep all of it.
+	if len(e.Request.Target) > maxReadPath {
+		r.path = strings.Clone(r.path[:min(len(r.path), maxReadPath)])
+	}
+	d.reads.mu.Lock()
+	defer d.reads.mu.Unlock()
+	latest := slices.DeleteFunc(d.reads.latest, func(other read) bool { return other.id == e.ID })
+	if len(latest) == maxReads {
+		latest = slices.Delete(latest, 0, 1)
+	}
+	d.reads.latest = append(latest, r)
+}
+
+func (r *reads) list(mask func(string) string) []Read {
+	r.mu.Lock()
+	latest := slices.Clone(r.latest)
+	r.mu.Unlock()
+	list := []Read{}
+	for _, one := range latest {
+		if one.URL = one.from.HostPort(); one.Method != "" {
+			one.URL = one.from.Scheme() + "://" + one.from.Authority() + one.path
+		}
+		one.URL = mask(one.URL)
+		list = append(list, one.Read)
+	}
+	return list
+}
