@@ -100,7 +100,8 @@ func traces(value string) []string {
 }
 
 // check finds each secret where it belongs and nowhere else. Beginnings are how
-// secrets start, and may be only where some secret belongs.
+// secrets start, and may be only where some secret belongs. In the sandbox, the
+// webhook and the store, they may be only in a whole secret that belongs there.
 func (g *ledger) check(t *testing.T, beginnings ...string) {
 	t.Helper()
 	g.mu.Lock()
@@ -122,10 +123,22 @@ func (g *ledger) check(t *testing.T, beginnings ...string) {
 				t.Errorf("the secret %q never came to %s", name, place)
 			}
 		}
-		if place == sandbox || !slices.Contains(homes, place) {
-			lacks(t, place+": "+text, beginnings...)
+		if slices.Contains([]string{sandbox, atWebhook, theStore}, place) || !slices.Contains(homes, place) {
+			lacks(t, place+": "+g.withoutItsOwn(place, text), beginnings...)
 		}
 	}
+}
+
+// withoutItsOwn is a place's text less the secrets that belong there. The caller has the lock.
+func (g *ledger) withoutItsOwn(place, text string) string {
+	for name, values := range g.values {
+		if slices.Contains(g.belongs[name], place) {
+			for _, value := range values {
+				text = strings.ReplaceAll(text, value, " ")
+			}
+		}
+	}
+	return text
 }
 
 // excerpt is the text around a trace of any of the values, or empty.
