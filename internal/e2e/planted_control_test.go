@@ -42,13 +42,29 @@ func (p *plot) startAsking(task servedTask) (asker *lab.Process, id string) {
 	return asker, id
 }
 
+// leaveWaiting starts a request that nobody answers.
+func (p *plot) leaveWaiting(task servedTask) (id string) {
+	asker, id := p.startAsking(task)
+	p.waiting[task.variable("EXEAT_TASK")] = asker
+	return id
+}
+
+// noteTheUnanswered notes what the sandboxes of these tasks saw when their wait was ended for them.
+func (p *plot) noteTheUnanswered(want string, tasks ...string) {
+	for _, task := range tasks {
+		asker := p.waiting[task]
+		asker.Finish()
+		has(p.t, p.note(sandbox, asker.Output()), want)
+	}
+}
+
 // passAnApproval leaves a second one waiting, in a task that has read the secret for it.
 func (p *plot) passAnApproval(task servedTask) {
 	asker, id := p.startAsking(task)
 	p.note("commands", p.Sh(0, "exeat approvals approve "+id))
 	asker.Finish()
 	has(p.t, p.note(sandbox, asker.Output()), "asked.test plain: XXXX")
-	_, id = p.startAsking(task)
+	id = p.leaveWaiting(task)
 	has(p.t, p.note("commands", p.Sh(0, "exeat approvals show --full $1 && exeat task show $2 && exeat task show --policy $2", id, task.variable("EXEAT_TASK"))), "POST https://asked.test/echo")
 }
 

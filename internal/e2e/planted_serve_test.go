@@ -110,7 +110,7 @@ func (p *plot) during(fault string, task servedTask) {
 	has(p.t, out, "hello from db.test/"+fault, "db.test plain: XXXX", "hello from other.test/"+fault)
 	late := p.startTask(fault)
 	has(p.t, p.as(late, "ask late echo; ask env "+fault), `"reason":"credential_unavailable"`, "hello from env.test/"+fault)
-	p.startAsking(late)
+	p.leaveWaiting(late)
 }
 
 // endWhileSealed leaves revocations to serve, which has to go on trying.
@@ -121,6 +121,7 @@ func (p *plot) endWhileSealed(task servedTask) {
 	unseal := p.vault.Seal()
 	p.during("sealed", task)
 	has(p.t, p.note("commands", p.Sh(1, "exeat task end served")), "was not revoked", "sealed")
+	p.noteTheUnanswered("the task has ended", "served")
 	has(p.t, p.db.LeasedRoles(), "-app-")
 	p.noteEverywhereElse()
 	unseal()
@@ -141,6 +142,7 @@ func (p *plot) loseVault() {
 	p.noteEverywhereElse()
 	_ = p.server.Process.Signal(syscall.SIGTERM)
 	p.server.Finish()
+	p.noteTheUnanswered("the gateway is stopping", "slow", "sealed", "down")
 	has(p.t, p.server.Output(), "was not revoked")
 	has(p.t, p.Read(p.State+"/audit.jsonl"), "did not answer in time", "is sealed", "cannot be reached", "line break")
 }

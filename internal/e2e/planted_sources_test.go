@@ -81,12 +81,13 @@ type plot struct {
 	appKey    *rsa.PrivateKey
 	bearerKey *ecdsa.PrivateKey
 	server    *lab.Process
+	waiting   map[string]*lab.Process // by task
 }
 
 func newPlot(t *testing.T) *plot {
 	lab.Need(t, "openssl")
 	p := &plot{Lab: site.New(t, lab.Ordinary), ledger: newLedger(), t: t, vault: lab.StartVault(t), db: lab.StartPostgres(t)}
-	p.front = p.vault.Front()
+	p.front, p.waiting = p.vault.Front(), map[string]*lab.Process{}
 	p.Env = append(p.Env, "VAULT_ADDR="+p.front.URL, "VAULT_NAMESPACE="+namespace, "AWS_EC2_METADATA_DISABLED=true", "EXEAT_USER=ada")
 	p.Write("policy.yaml", plantedPolicy())
 	p.plantLocally()
