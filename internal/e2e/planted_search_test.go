@@ -113,8 +113,8 @@ func (g *ledger) check(t *testing.T, beginnings ...string) {
 		}
 	}
 	for place, texts := range g.texts {
-		// PEM breaks its lines anywhere.
-		text := strings.ReplaceAll(strings.Join(texts, " "), "\n", "")
+		// PEM breaks its lines anywhere, and JSON escapes the breaks.
+		text := strings.ReplaceAll(strings.ReplaceAll(strings.Join(texts, " "), "\n", ""), `\n`, "")
 		for name, values := range g.values {
 			switch found, belongs := excerpt(text, values), slices.Contains(g.belongs[name], place); {
 			case found != "" && !belongs:

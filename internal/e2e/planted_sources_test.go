@@ -12,6 +12,7 @@ import (
 	"encoding/json"
 	"encoding/pem"
 	"fmt"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -129,6 +130,9 @@ func (p *plot) plantLocally() {
 func (p *plot) trackKeys(name, text string, places ...string) (numbers []string) {
 	for block, rest := pem.Decode([]byte(text)); block != nil; block, rest = pem.Decode(rest) {
 		parsed, _ := x509.ParsePKCS8PrivateKey(block.Bytes)
+		if block.Type == "EC PRIVATE KEY" {
+			parsed, _ = x509.ParseECPrivateKey(block.Bytes)
+		}
 		switch key := parsed.(type) {
 		case *ecdsa.PrivateKey:
 			number, _ := key.Bytes()
@@ -169,6 +173,12 @@ func (p *plot) trackWhatVaultChose() {
 		if reply.Auth != nil && !strings.HasSuffix(path, "renew-self") {
 			hosts := map[string][]string{"auth/token/create/app": {"child.test"}, "auth/token/create/brief": {"reminted.test"}}[path]
 			p.track(path, reply.Auth.ClientToken, append(hosts, atVault)...)
+		}
+		if key, ok := reply.Data["private_key"].(string); ok {
+			// Finding it here shows that the search reads PEM in JSON.
+			const field = "the private_key in Vault's reply"
+			p.note(field, strconv.Quote(key))
+			p.trackKeys("the key of "+path, key, field)
 		}
 		for _, minted := range []struct{ path, field, host string }{
 			{"pki/issue/short", "serial_number", "pki.test"}, {"identity/oidc/token/api", "token", "identity.test"},

@@ -39,7 +39,7 @@ func TestAPlantedSecretIsFoundAtItsOriginAndNowhereElse(t *testing.T) {
 	p.trackWhatVaultChose()
 	for _, path := range []string{
 		"auth/approle/login", "auth/jwt/login", "auth/kubernetes/login", "auth/token/create", "auth/token/create/task", "auth/token/create/app",
-		"auth/token/create/brief", "pki/issue/short", "identity/oidc/token/api", "database/creds/app", "database/creds/brief",
+		"auth/token/create/brief", "pki/issue/short", "the key of pki/issue/short", "identity/oidc/token/api", "database/creds/app", "database/creds/brief",
 	} {
 		if p.tracked(path) == nil {
 			t.Errorf("nothing came from %s", path)
