@@ -88,6 +88,8 @@ type plot struct {
 func newPlot(t *testing.T) *plot {
 	lab.Need(t, "openssl")
 	p := &plot{Lab: site.New(t, lab.Ordinary), ledger: newLedger(), t: t, vault: lab.StartVault(t), db: lab.StartPostgres(t)}
+	// Serve, and the requests that wait for approval, live for most of the test.
+	p.Patience *= 5
 	p.front, p.waiting = p.vault.Front(), map[string]*lab.Process{}
 	p.Env = append(p.Env, "VAULT_ADDR="+p.front.URL, "VAULT_NAMESPACE="+namespace, "AWS_EC2_METADATA_DISABLED=true", "EXEAT_USER=ada")
 	p.Write("policy.yaml", plantedPolicy())

@@ -17,6 +17,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -43,6 +44,8 @@ type Lab struct {
 	Base, Dir, Home, State string
 	// Env is the environment of every command, and may be added to.
 	Env []string
+	// Patience is how long a command may live before it is killed.
+	Patience time.Duration
 
 	t    testing.TB
 	site *Site
@@ -67,7 +70,7 @@ func (s *Site) New(t testing.TB, user User) *Lab {
 	}
 	Need(t, "curl")
 	base, err := os.MkdirTemp(s.dir, "test-") //nolint:usetesting // Other users cannot enter t.TempDir.
-	l := &Lab{User: user, Base: base, Dir: base + "/work", Home: base + "/home", State: base + "/home/.local/state/exeat", t: t, site: s}
+	l := &Lab{User: user, Base: base, Dir: base + "/work", Home: base + "/home", State: base + "/home/.local/state/exeat", Patience: patience, t: t, site: s}
 	if err = errors.Join(err, os.Mkdir(l.Dir, 0o755), os.Mkdir(l.Home, 0o700)); err != nil {
 		t.Fatal(err)
 	}
@@ -116,7 +119,7 @@ func (l *Lab) path(path string) string {
 // Command is a shell script to be run by the user, on the gateway's side. It has
 // exeat and probe on its PATH, and args in $1 and on.
 func (l *Lab) Command(script string, args ...string) *exec.Cmd {
-	ctx, cancel := context.WithTimeout(l.t.Context(), patience)
+	ctx, cancel := context.WithTimeout(l.t.Context(), l.Patience)
 	l.t.Cleanup(cancel)
 	cmd := exec.CommandContext(ctx, "/bin/sh", append([]string{"-c", script, "sh"}, args...)...)
 	cmd.Dir, cmd.Env, cmd.SysProcAttr, cmd.WaitDelay = l.Dir, l.Env, &syscall.SysProcAttr{Setsid: true}, patience
