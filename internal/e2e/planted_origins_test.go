@@ -3,6 +3,8 @@
 package e2e
 
 import (
+	"bytes"
+	"cmp"
 	"compress/gzip"
 	"compress/zlib"
 	"crypto"
@@ -12,6 +14,7 @@ import (
 	"fmt"
 	"html"
 	"io"
+	"maps"
 	"net/http"
 	"net/http/httputil"
 	"net/url"
@@ -40,6 +43,9 @@ func (p *plot) origins() http.Handler {
 			fmt.Fprintf(w, `{"access_token": %q, "expires_in": 3600 %s}`, p.plant(name+" token", append(places, name+".test")...), more)
 		}
 		bearer := strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")
+		_, password, _ := r.BasicAuth()
+		body, _ := io.ReadAll(r.Body)
+		r.Body = io.NopCloser(bytes.NewReader(body))
 		switch call := r.Method + " " + r.Host + r.URL.Path; {
 		case call == "POST client-login.test/":
 			grant("client", "", r.Host)
@@ -53,23 +59,65 @@ func (p *plot) origins() http.Handler {
 			grant("bearer", "")
 		case call == "GET hub.test/repos/a/b/installation" && p.signedBy(p.appKey, bearer, r.Host):
 			fmt.Fprint(w, `{"id": 7}`)
-		case call == "POST hub.test/app/installations/7/access_tokens" && p.signedBy(p.appKey, bearer, r.Host):
+		case call == "POST hub.test/app/installations/7/access_tokens" && p.signedBy(p.appKey, bearer, r.Host) && isNarrowed(body):
 			// GitHub is shown its own token once more, to revoke it.
 			fmt.Fprintf(w, `{"token": %q, "permissions": {"contents": "read"}}`, p.plant("app token", "app.test", r.Host))
 		case call == "DELETE hub.test/installation/token":
 			w.WriteHeader(http.StatusNoContent)
 		case call == "GET registry.test/token":
 			fmt.Fprintf(w, `{"token": %q}`, p.plant("issued token", r.Host))
+		case call == "POST exchange.test/oauth/token" && password == p.newest("exchange") && r.PostFormValue("grant_type") == "client_credentials":
+			grant("exchange", fmt.Sprintf(`, "refresh_token": %q`, p.plant("a refresh token for the sandbox")))
+		case call == "GET env.test/set-cookie":
+			http.SetCookie(w, &http.Cookie{Name: "id", Value: "set-by-the-host"})
+		case call == "GET env.test/cookie":
+			fmt.Fprintln(w, "the cookie is", r.Header.Get("Cookie"))
+		case call == "GET env.test/clean":
+			_, _ = w.Write(cleanBody(""))
+		case call == "GET env.test/clean.gzip":
+			w.Header().Set("Content-Encoding", "gzip")
+			_, _ = w.Write(cleanBody("gzip"))
 		case r.Host == "hub.test" || strings.HasSuffix(r.Host, "-login.test"):
 			refuse(http.StatusBadRequest)
 		case r.Host != "aws.test" && r.Host != "sts.test":
-			blab(w, r, bearer+r.URL.Query().Get("key"))
-		case p.signedForAWS(r):
-			blab(w, r, r.Header.Get("X-Amz-Security-Token"))
-		default:
+			blab(w, r, cmp.Or(password, bearer, r.Header.Get("X-Named"), r.URL.Query().Get("key")))
+		case !p.signedForAWS(r, body):
 			refuse(http.StatusForbidden)
+		case r.Method == http.MethodPut:
+			fmt.Fprintf(w, "%s stored %q\n", r.Host, body)
+		default:
+			blab(w, r, r.Header.Get("X-Amz-Security-Token"))
 		}
 	})
+}
+
+// isNarrowed is whether GitHub is asked for just what the policy names.
+func isNarrowed(body []byte) bool {
+	var asked struct {
+		Repositories []string
+		Permissions  map[string]string
+	}
+	return json.Unmarshal(body, &asked) == nil && slices.Equal(asked.Repositories, []string{"b"}) && maps.Equal(asked.Permissions, map[string]string{"contents": "read"})
+}
+
+// cleanBody has every byte and no secret, in a coding or none. It ends as a secret
+// begins, so the gateway has to let go of what it held back.
+func cleanBody(coding string) []byte {
+	var plain []byte
+	for i := range 1 << 16 {
+		plain = append(plain, byte(i))
+		if i%1024 == 1023 {
+			plain = append(plain, planted...)
+		}
+	}
+	if coding == "" {
+		return plain
+	}
+	var packed bytes.Buffer
+	packer := packers[coding](&packed)
+	_, _ = packer.Write(plain)
+	_ = packer.Close()
+	return packed.Bytes()
 }
 
 // newest is the last value of the last name that has any.
@@ -91,10 +139,10 @@ func (p *plot) signedBy(key crypto.Signer, assertion, host string) bool {
 	return err == nil
 }
 
-func (p *plot) signedForAWS(r *http.Request) bool {
+func (p *plot) signedForAWS(r *http.Request, body []byte) bool {
 	name := strings.TrimSuffix(r.Host, ".test")
 	keys := aws.Credentials{AccessKeyID: p.newest(name + " id"), SecretAccessKey: p.newest(name + " key"), SessionToken: p.newest(name + " session")}
-	return awscheck.Verify(r, keys, fmt.Sprintf("%x", sha256.Sum256(nil))) == nil
+	return awscheck.Verify(r, keys, fmt.Sprintf("%x", sha256.Sum256(body))) == nil
 }
 
 func percentEncoded(text string) string {
@@ -151,6 +199,7 @@ func blab(w http.ResponseWriter, r *http.Request, key string) {
 	case way == "echo":
 		w.WriteHeader(http.StatusEarlyHints)
 		w.Header().Set(http.TrailerPrefix+"Echo", r.Host+" trailer: "+key)
+		fmt.Fprintf(w, "%s has %d bytes: <%s>\n", r.Host, len(key), key)
 		for label, form := range spellings(key) {
 			for half := range slices.Chunk(fmt.Appendf(nil, "%s %s: %s\n", r.Host, label, form), len(form)/2+20) {
 				_, _ = w.Write(half)

@@ -93,15 +93,22 @@ func (p *plot) rotateTheCA(task servedTask) {
 	}
 }
 
-// rotate checks that a running task verifies by the new root alone.
+// rotate checks that a running task verifies by the new root alone, and that the
+// roots which it has between the two commands verify both before and after.
 func (p *plot) rotate(task servedTask, stage string) {
 	var status ca.Status
 	p.note("commands", p.Sh(0, stage))
+	exported := task.variable("EXEAT_TASK") + "/ca.pem"
+	p.Write("both.pem", p.Read(exported))
+	has(p.t, p.as(task, "ask kv staged --cacert both.pem"), "hello from kv.test/staged")
 	if err := json.Unmarshal([]byte(p.note("commands", p.Sh(0, "exeat ca rotate --json"))), &status); err != nil {
 		p.t.Fatal(err)
 	}
 	p.Write("root.pem", status.Active.Chain)
-	has(p.t, p.as(task, "ask kv echo --cacert root.pem"), "kv.test plain: XXXX")
+	has(p.t, p.as(task, "ask kv echo --cacert root.pem; ask kv rotated --cacert both.pem"), "kv.test plain: XXXX", "hello from kv.test/rotated")
+	if between, after := strings.Count(p.Read("both.pem"), "BEGIN"), strings.Count(p.Read(exported), "BEGIN"); between != 2 || after != 1 {
+		p.t.Errorf("the task had %d roots before the rotation, and has %d", between, after)
+	}
 }
 
 // during is for while Vault has a fault. A task with live leases goes on, and one without is refused.

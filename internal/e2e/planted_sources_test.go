@@ -33,6 +33,9 @@ services:
   strict: {hosts: [strict.test], allow: *all, refuse_keys: true}
   lax: {hosts: [lax.test], allow: *all, foreign_credentials: allow, credential: {placeholder: T_lax, from: {env: KEY_unused}}}
   query: {hosts: [query.test, untrusted.test, "query.test:81", private.test], allow: *all, credential: {placeholder: T_query, from: {env: KEY_query}, as: {query: key}}}
+  basic: {hosts: [basic.test], allow: *all, credential: {placeholder: T_basic, from: {env: KEY_basic}, as: basic}}
+  named: {hosts: [named.test], allow: *all, credential: {placeholder: T_named, from: {env: KEY_named}, as: {header: X-Named}}}
+  exchange: {hosts: [exchange.test], allow: *all, credential: {placeholder: T_exchange, from: {env: KEY_exchange}, as: basic}}
   aws: {hosts: [aws.test], allow: *all, credential: {placeholder: T_aws, from: {env: REAL_SECRET_ACCESS_KEY}, as: sigv4}}
   sts: {hosts: [sts.test], allow: *all, credential: {placeholder: T_sts, from: {vault: aws/sts/app, field: secret_key, write: {ttl: 15m}}, as: sigv4}}
 `
@@ -82,6 +85,7 @@ type plot struct {
 	appKey    *rsa.PrivateKey
 	bearerKey *ecdsa.PrivateKey
 	server    *lab.Process
+	neighbour servedTask              // lives throughout, and sends nothing
 	waiting   map[string]*lab.Process // by task
 }
 
@@ -113,7 +117,7 @@ func (p *plot) plantLocally() {
 	keys := p.plantAWSKeys("aws")
 	p.Env = append(p.Env, "REAL_ACCESS_KEY_ID="+keys.ID, "REAL_SECRET_ACCESS_KEY="+keys.Secret, "REAL_SESSION_TOKEN="+keys.Session,
 		"KEY_unused="+p.plant("unused"), "KEY_refused="+p.plant("refused", "refused-login.test"), "KEY_refresh="+p.plant("first refresh token", "refresh-login.test"))
-	for _, name := range []string{"env", "registry", "query", "asked"} {
+	for _, name := range []string{"env", "registry", "query", "asked", "basic", "named", "exchange"} {
 		p.Env = append(p.Env, "KEY_"+name+"="+p.plant(name, name+".test"))
 	}
 	p.Write("../keys/file", p.plant("file", "keys/file", "file.test"))
