@@ -93,15 +93,22 @@ func (p *plot) rotateTheCA(task servedTask) {
 	}
 }
 
-// rotate checks that a running task verifies by the new root alone.
+// rotate checks that a running task verifies by the new root alone, and that the
+// roots which it has between the two commands verify both before and after.
 func (p *plot) rotate(task servedTask, stage string) {
 	var status ca.Status
 	p.note("commands", p.Sh(0, stage))
+	exported := task.variable("EXEAT_TASK") + "/ca.pem"
+	p.Write("both.pem", p.Read(exported))
+	has(p.t, p.as(task, "ask kv staged --cacert both.pem"), "hello from kv.test/staged")
 	if err := json.Unmarshal([]byte(p.note("commands", p.Sh(0, "exeat ca rotate --json"))), &status); err != nil {
 		p.t.Fatal(err)
 	}
 	p.Write("root.pem", status.Active.Chain)
-	has(p.t, p.as(task, "ask kv echo --cacert root.pem"), "kv.test plain: XXXX")
+	has(p.t, p.as(task, "ask kv echo --cacert root.pem; ask kv rotated --cacert both.pem"), "kv.test plain: XXXX", "hello from kv.test/rotated")
+	if between, after := strings.Count(p.Read("both.pem"), "BEGIN"), strings.Count(p.Read(exported), "BEGIN"); between != 2 || after != 1 {
+		p.t.Errorf("the task had %d roots before the rotation, and has %d", between, after)
+	}
 }
 
 // during is for while Vault has a fault. A task with live leases goes on, and one without is refused.
@@ -110,7 +117,7 @@ func (p *plot) during(fault string, task servedTask) {
 	has(p.t, out, "hello from db.test/"+fault, "db.test plain: XXXX", "hello from other.test/"+fault)
 	late := p.startTask(fault)
 	has(p.t, p.as(late, "ask late echo; ask env "+fault), `"reason":"credential_unavailable"`, "hello from env.test/"+fault)
-	p.startAsking(late)
+	p.leaveWaiting(late)
 }
 
 // endWhileSealed leaves revocations to serve, which has to go on trying.
@@ -121,6 +128,7 @@ func (p *plot) endWhileSealed(task servedTask) {
 	unseal := p.vault.Seal()
 	p.during("sealed", task)
 	has(p.t, p.note("commands", p.Sh(1, "exeat task end served")), "was not revoked", "sealed")
+	p.noteTheUnanswered("the task has ended", "served")
 	has(p.t, p.db.LeasedRoles(), "-app-")
 	p.noteEverywhereElse()
 	unseal()
@@ -141,6 +149,7 @@ func (p *plot) loseVault() {
 	p.noteEverywhereElse()
 	_ = p.server.Process.Signal(syscall.SIGTERM)
 	p.server.Finish()
+	p.noteTheUnanswered("the gateway is stopping", "slow", "sealed", "down")
 	has(p.t, p.server.Output(), "was not revoked")
 	has(p.t, p.Read(p.State+"/audit.jsonl"), "did not answer in time", "is sealed", "cannot be reached", "line break")
 }

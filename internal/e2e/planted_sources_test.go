@@ -12,6 +12,7 @@ import (
 	"encoding/json"
 	"encoding/pem"
 	"fmt"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -32,6 +33,9 @@ services:
   strict: {hosts: [strict.test], allow: *all, refuse_keys: true}
   lax: {hosts: [lax.test], allow: *all, foreign_credentials: allow, credential: {placeholder: T_lax, from: {env: KEY_unused}}}
   query: {hosts: [query.test, untrusted.test, "query.test:81", private.test], allow: *all, credential: {placeholder: T_query, from: {env: KEY_query}, as: {query: key}}}
+  basic: {hosts: [basic.test], allow: *all, credential: {placeholder: T_basic, from: {env: KEY_basic}, as: basic}}
+  named: {hosts: [named.test], allow: *all, credential: {placeholder: T_named, from: {env: KEY_named}, as: {header: X-Named}}}
+  exchange: {hosts: [exchange.test], allow: *all, credential: {placeholder: T_exchange, from: {env: KEY_exchange}, as: basic}}
   aws: {hosts: [aws.test], allow: *all, credential: {placeholder: T_aws, from: {env: REAL_SECRET_ACCESS_KEY}, as: sigv4}}
   sts: {hosts: [sts.test], allow: *all, credential: {placeholder: T_sts, from: {vault: aws/sts/app, field: secret_key, write: {ttl: 15m}}, as: sigv4}}
 `
@@ -81,12 +85,16 @@ type plot struct {
 	appKey    *rsa.PrivateKey
 	bearerKey *ecdsa.PrivateKey
 	server    *lab.Process
+	neighbour servedTask              // lives throughout, and sends nothing
+	waiting   map[string]*lab.Process // by task
 }
 
 func newPlot(t *testing.T) *plot {
 	lab.Need(t, "openssl")
 	p := &plot{Lab: site.New(t, lab.Ordinary), ledger: newLedger(), t: t, vault: lab.StartVault(t), db: lab.StartPostgres(t)}
-	p.front = p.vault.Front()
+	// Serve, and the requests that wait for approval, live for most of the test.
+	p.Patience *= 5
+	p.front, p.waiting = p.vault.Front(), map[string]*lab.Process{}
 	p.Env = append(p.Env, "VAULT_ADDR="+p.front.URL, "VAULT_NAMESPACE="+namespace, "AWS_EC2_METADATA_DISABLED=true", "EXEAT_USER=ada")
 	p.Write("policy.yaml", plantedPolicy())
 	p.plantLocally()
@@ -109,7 +117,7 @@ func (p *plot) plantLocally() {
 	keys := p.plantAWSKeys("aws")
 	p.Env = append(p.Env, "REAL_ACCESS_KEY_ID="+keys.ID, "REAL_SECRET_ACCESS_KEY="+keys.Secret, "REAL_SESSION_TOKEN="+keys.Session,
 		"KEY_unused="+p.plant("unused"), "KEY_refused="+p.plant("refused", "refused-login.test"), "KEY_refresh="+p.plant("first refresh token", "refresh-login.test"))
-	for _, name := range []string{"env", "registry", "query", "asked"} {
+	for _, name := range []string{"env", "registry", "query", "asked", "basic", "named", "exchange"} {
 		p.Env = append(p.Env, "KEY_"+name+"="+p.plant(name, name+".test"))
 	}
 	p.Write("../keys/file", p.plant("file", "keys/file", "file.test"))
@@ -128,6 +136,9 @@ func (p *plot) plantLocally() {
 func (p *plot) trackKeys(name, text string, places ...string) (numbers []string) {
 	for block, rest := pem.Decode([]byte(text)); block != nil; block, rest = pem.Decode(rest) {
 		parsed, _ := x509.ParsePKCS8PrivateKey(block.Bytes)
+		if block.Type == "EC PRIVATE KEY" {
+			parsed, _ = x509.ParseECPrivateKey(block.Bytes)
+		}
 		switch key := parsed.(type) {
 		case *ecdsa.PrivateKey:
 			number, _ := key.Bytes()
@@ -168,6 +179,12 @@ func (p *plot) trackWhatVaultChose() {
 		if reply.Auth != nil && !strings.HasSuffix(path, "renew-self") {
 			hosts := map[string][]string{"auth/token/create/app": {"child.test"}, "auth/token/create/brief": {"reminted.test"}}[path]
 			p.track(path, reply.Auth.ClientToken, append(hosts, atVault)...)
+		}
+		if key, ok := reply.Data["private_key"].(string); ok {
+			// Finding it here shows that the search reads PEM in JSON.
+			const field = "the private_key in Vault's reply"
+			p.note(field, strconv.Quote(key))
+			p.trackKeys("the key of "+path, key, field)
 		}
 		for _, minted := range []struct{ path, field, host string }{
 			{"pki/issue/short", "serial_number", "pki.test"}, {"identity/oidc/token/api", "token", "identity.test"},
