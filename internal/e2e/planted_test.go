@@ -110,7 +110,7 @@ get -H "X-Note: $(printf x%s $NPM_TOKEN | base64)" https://other.test/
 get -d "$NPM_TOKEN" https://other.test/
 echo $NPM_TOKEN | gzip | get -H 'Content-Encoding: gzip' -H 'Content-Type: text/plain' --data-binary @- https://other.test/
 get -d "$(echo $hex | sed 's/../%&/g')" https://other.test/percent
-get -H 'Content-Type: application/json' -d '{"env": "\n\"'$NPM_TOKEN'\"\u0026"}' https://other.test/json
+get -H 'Content-Type: application/json' -d "{\"env\": \"$(printf %s $hex | sed 's/../\\u00&/g')\"}" https://other.test/json
 for pad in '' x xx; do get -d "$(printf %s $pad$NPM_TOKEN | base64)" https://other.test/base64-${#pad}; done
 get -d "$SHAPED" https://strict.test/
 printf -- '-----BEGIN %s KEY-----\n%s\n-----END %s KEY-----\n' PRIVATE $DER PRIVATE | get --data-binary @- https://strict.test/pem

@@ -127,7 +127,7 @@ func TestPromise9AnApprovalIsForOneRequestOfOneTaskOnce(t *testing.T) {
 	trailing := request(t.Context(), refund, unsized("amount=5"), "X-Account", "1")
 	trailing.Trailer = http.Header{"X-Amount": {"500"}}
 	for name, changed := range map[string]*http.Request{
-		"body":     sent(refund, "amount=500", "X-Account", "1"),
+		"body":     sent(refund, "amount=9", "X-Account", "1"),
 		"query":    sent(refund+"m", "amount=5", "X-Account", "1"),
 		"path":     sent("POST https://api.test/Refunds?to=ada", "amount=5", "X-Account", "1"),
 		"host":     sent("POST http://plain.test/refunds?to=ada", "amount=5", "X-Account", "1"),
@@ -324,15 +324,17 @@ func TestAnApprovedRequestIsNotSentAgain(t *testing.T) {
 	r := newRig(t, asking)
 	var arrivals atomic.Int32
 	r.handle(func(w http.ResponseWriter, request *http.Request) {
-		if must(io.Copy(io.Discard, request.Body)); request.Method == http.MethodPost {
+		if must(io.Copy(io.Discard, request.Body)); request.URL.RawQuery == "" {
 			arrivals.Add(1)
 			conn, _, _ := http.NewResponseController(w).Hijack()
 			_ = conn.Close()
 		}
 	})
 	s := r.start(task.Identity{})
-	want(t, s.send("GET http://plain.test/", ""), "200")
-	q := s.asks("POST http://plain.test/refunds", "x", "Idempotency-Key", "1")
+	q := s.asks("POST http://plain.test/refunds?answered", "x")
+	r.as("", "approve", q.ID)
+	want(t, <-q.outcome+s.send("GET http://plain.test/?answered", ""), "200200")
+	q = s.asks("POST http://plain.test/refunds", "x", "Idempotency-Key", "1")
 	r.as("", "approve", q.ID)
 	if want(t, <-q.outcome, "502"); arrivals.Load() != 1 {
 		t.Errorf("it arrived %d times", arrivals.Load())

@@ -79,7 +79,9 @@ var percentEscape = regexp.MustCompile(`%[0-9A-F]{2}`)
 func encodings(secret string) []string {
 	forms := []string{secret, html.EscapeString(secret), fmt.Sprintf("%x", secret), fmt.Sprintf("%X", secret)}
 	everyByte := "%" + strings.ReplaceAll(fmt.Sprintf("% X", secret), " ", "%")
-	forms = append(forms, everyByte, strings.ToLower(everyByte))
+	for _, escaped := range []string{everyByte, strings.ToLower(everyByte)} {
+		forms = append(forms, escaped, strings.ReplaceAll(escaped, "%", `\u00`))
+	}
 	query := url.QueryEscape(secret)
 	// S3 spells a request out like this when it rejects its signature.
 	forms = append(forms, fmt.Sprintf("% x", secret), fmt.Sprintf("% x", query))
