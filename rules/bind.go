@@ -75,8 +75,9 @@ func (f *File) bind(r *report, o Options) *Policy {
 	slices.SortFunc(services, byName)
 	services = b.addExtras(services, extras)
 	slices.SortStableFunc(services, byName)
-	for _, s := range services {
-		s.compile(o.PublicNets, f.books)
+	shared := cmp.Or(f.shared, new(shelves))
+	for i, s := range services {
+		services[i] = s.compiled(o.PublicNets, shared)
 	}
 	meaning := f.limits.describe() + strings.Join(sortedStrings(services, (*Service).describe), "") + strings.Join(sortedStrings(f.canaries, func(t text) string { return t.value }), " ")
 	p := &Policy{services: services, index: newHostIndex(services), digest: fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(meaning)))}

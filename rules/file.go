@@ -27,7 +27,7 @@ type File struct {
 	canaries []text
 	limits   Limits
 	warnings Problems
-	books    *shelf // nil for the zero File
+	shared   *shelves // nil for the zero File
 }
 
 // Load reads and checks the policy file at path. Faults in its content come as
@@ -109,7 +109,7 @@ func (d *decoder) policy(root *yaml.Node) *File {
 	if v, ok := d.text(d.require(o, "version", "the policy", `"version: 1"`), "version"); ok && v.value != "1" {
 		d.fail(v.at, fmt.Sprintf(`version %q is not one that this Exeat reads; write "version: 1", or upgrade`, clip(v.value)))
 	}
-	f := &File{path: d.file, books: new(shelf), params: d.params(o.fields["params"]), tests: d.tests(o.fields["tests"]), canaries: d.canaries(o)}
+	f := &File{path: d.file, shared: new(shelves), params: d.params(o.fields["params"]), tests: d.tests(o.fields["tests"]), canaries: d.canaries(o)}
 	f.limits = d.limits(o.fields["limits"], "the policy")
 	count := 0
 	for _, entry := range d.entries(o.fields["services"], "services") {

@@ -46,3 +46,22 @@ func TestTermsAndLimitsArePartOfTheDigest(t *testing.T) {
 		digests[digest] = true
 	}
 }
+
+func TestTasksShareAServiceOnlyWhereNothingDiffers(t *testing.T) {
+	f, err := Parse("policy.yaml", []byte(`{version: 1, services: {
+	  a: {hosts: a.test, allow: GET /**},
+	  b: {hosts: b.test, allow: "GET /${user}"},
+	  c: {hosts: "${user}.test", allow: GET /**},
+	  d: {hosts: d.test, allow: GET /**, env: {WHO: "${user}"}},
+	  e: {hosts: e.test, allow: GET /**, credential: {placeholder: T, from: {vault: "kv/${user}", field: key}}}}}`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	ada, _ := f.Bind(Options{Params: map[string]string{"user": "ada"}})
+	bob, _ := f.Bind(Options{Params: map[string]string{"user": "bob"}})
+	for i, s := range ada.Services() {
+		if shared := s == bob.Services()[i]; shared != (s.Name() == "a") {
+			t.Errorf("service %s: shared is %v", s.Name(), shared)
+		}
+	}
+}

@@ -2,12 +2,9 @@ package rules
 
 import (
 	"cmp"
-	"crypto/sha256"
 	"fmt"
-	"runtime"
 	"slices"
-	"sync"
-	"weak"
+	"strings"
 )
 
 // A rulebook is a service's rules. Once it has its indexes it never changes.
@@ -20,7 +17,7 @@ type rulebook struct {
 
 // index sorts first, which makes the order of lines in the file irrelevant, even to
 // which of two matching rules a verdict names.
-func (b *rulebook) index() {
+func (b *rulebook) index() *rulebook {
 	build := func(rules []*rule, spell func(string) string) *trie {
 		return newTrie(slices.SortedFunc(slices.Values(rules), func(a, b *rule) int { return cmp.Compare(a.text, b.text) }), spell)
 	}
@@ -31,6 +28,7 @@ func (b *rulebook) index() {
 	if termed := slices.DeleteFunc(slices.Concat(b.allow, b.ask), func(r *rule) bool { return r.terms == terms{} }); len(termed) > 0 {
 		b.termed = build(termed, loosen)
 	}
+	return b
 }
 
 // overlaps reports whether one request could pass by either.
@@ -41,31 +39,12 @@ func (b *rulebook) overlaps(other *rulebook) bool {
 	return newTrie(slices.Concat(b.allow, b.ask), loosen).overlaps(newTrie(slices.Concat(other.allow, other.ask), loosen))
 }
 
-// A shelf lets the policies that are bound from one file share equal rulebooks, which
-// are most of what a task holds. It keeps none that no policy uses.
-type shelf struct{ books sync.Map }
-
-// indexed returns a rulebook with the rules of b, and with indexes.
-func (s *shelf) indexed(b *rulebook) *rulebook {
-	if s == nil {
-		b.index()
-		return b
-	}
-	h := sha256.New()
+func (b *rulebook) describe() string {
+	var text strings.Builder
 	for list, rules := range [][]*rule{b.allow, b.ask, b.deny} {
 		for _, r := range rules {
-			fmt.Fprintln(h, list, r.describe())
+			fmt.Fprintln(&text, list, r.describe())
 		}
 	}
-	key := string(h.Sum(nil))
-	if shelved, ok := s.books.Load(key); ok {
-		if equal := shelved.(weak.Pointer[rulebook]).Value(); equal != nil {
-			return equal
-		}
-	}
-	b.index()
-	pointer := weak.Make(b)
-	s.books.Store(key, pointer)
-	runtime.AddCleanup(b, func(key string) { s.books.CompareAndDelete(key, pointer) }, key)
-	return b
+	return text.String()
 }

@@ -108,14 +108,23 @@ func (s *Service) Reaches(host Host, addr netip.Addr) bool {
 	})
 }
 
-// compile builds the indexes.
-func (s *Service) compile(public []netip.Prefix, books *shelf) {
-	s.rulebook = books.indexed(s.rulebook)
+// compiled returns s with its indexes, or an equal service that has them.
+func (s *Service) compiled(public []netip.Prefix, shared *shelves) *Service {
+	s.routeKey = unique.Make(s.key())
+	// Whatever a parameter or the machine can change in a service must be in here.
+	description := fmt.Sprintf("%s %v %q %#v %#v %v", s.describe(), s.at, s.budget.name, s.absence, s.settings, public)
+	return shared.services.share(description, func() *Service {
+		s.rulebook = shared.books.share(s.rulebook.describe(), s.index)
+		s.compile(public)
+		return s
+	})
+}
+
+func (s *Service) compile(public []netip.Prefix) {
 	if len(s.guards.tokenPaths) > 0 {
 		s.tokenPaths = newTrie(s.guards.tokenPaths, loosen)
 	}
 	s.reach = slices.Concat(s.networks, public)
-	s.routeKey = unique.Make(s.key())
 	if s.redirects == FollowRedirects {
 		s.anonymous = &Service{name: s.name, rulebook: new(rulebook), budget: s.budget, reach: public}
 	}
