@@ -139,7 +139,7 @@ func (g *gate) run(coding string) error {
 func (g *gate) decoder(coding string) (io.Reader, error) {
 	switch coding {
 	case "br":
-		return brotli.NewReader(g), nil
+		return &brotliReader{from: brotli.NewReader(g)}, nil
 	case "zstd":
 		return zstd.NewReader(g, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxWindow), zstd.WithDecoderLowmem(true))
 	case "deflate":
@@ -150,6 +150,22 @@ func (g *gate) decoder(coding string) (io.Reader, error) {
 		return zlib.NewReader(g)
 	}
 	return gzip.NewReader(g)
+}
+
+// A brotliReader asks again after the library's first complaint of excessive input,
+// which it also makes when a sound stream's last bytes come in separate reads. It
+// repeats the complaint if there is more input than its few bytes of look-ahead.
+type brotliReader struct {
+	from    io.Reader
+	retried bool
+}
+
+func (b *brotliReader) Read(p []byte) (int, error) {
+	n, err := b.from.Read(p)
+	if err != nil && !b.retried && err.Error() == "brotli: excessive input" {
+		b.retried, err = true, nil
+	}
+	return n, err
 }
 
 func (g *gate) release() {

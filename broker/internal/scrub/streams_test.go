@@ -221,3 +221,19 @@ func BenchmarkSearch(b *testing.B) {
 		})
 	}
 }
+
+func TestBrotliEndsWhereItsStreamDoesHoweverThatIsSplit(t *testing.T) {
+	var wire bytes.Buffer
+	p := brotli.NewWriter(&wire)
+	_, _ = io.WriteString(p, secret[:9]+strings.Repeat("long ", 20_000)+secret[:9])
+	_ = p.Close()
+	for size := 1; size < 50; size++ {
+		for more, want := range map[string]error{"": nil, "and then some more": ErrDoubt} {
+			stream := Compressed(pieces{strings.NewReader(wire.String() + more), size}, "br", theSet())
+			if got, err := io.ReadAll(stream); !errors.Is(err, want) || err == nil && len(got) != wire.Len() {
+				t.Errorf("in reads of %d, with %q after it: %d bytes, %v", size, more, len(got), err)
+			}
+			_ = stream.Close()
+		}
+	}
+}
