@@ -74,13 +74,21 @@ func (p *Policy) Charges(r Request) Verdict {
 	var v Verdict
 	services, deciding, _ := p.servicesFor(r.Destination, nil)
 	if deciding == 0 {
-		return v
+		// Nothing tells what a connection of protocol tcp will speak.
+		r.TLS = r.Port != defaultPort(false)
+		if services, deciding, _ = p.servicesFor(r.Destination, nil); deciding == 0 {
+			return v
+		}
 	}
 	services = services[:deciding]
-	if decided := p.Decide(r); !decided.Denied() {
+	decided := p.Decide(r)
+	if !decided.Denied() {
 		return decided
 	}
-	v.Service = services[max(0, slices.IndexFunc(services, func(s *Service) bool { return s.budget.limits != Limits{} }))]
+	limited := func(s *Service) bool { return s != nil && s.budget.limits != Limits{} }
+	if v.Service = decided.Service; !limited(v.Service) {
+		v.Service = services[max(0, slices.IndexFunc(services, limited))]
+	}
 	if methods, paths, err := r.readings(nil, nil); err == nil {
 		eachTermed(services, methods, paths, v.addTerms)
 	}

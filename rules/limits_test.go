@@ -65,3 +65,12 @@ func TestTasksShareAServiceOnlyWhereNothingDiffers(t *testing.T) {
 		}
 	}
 }
+
+func TestAChildsConnectionCountsAgainstItsParentsService(t *testing.T) {
+	p := mustBind(t, `{version: 1, services: {a: {hosts: api.test, allow: GET /**, limits: {requests: 1}}}}`, Options{})
+	for address, want := range map[string]string{"http://api.test:443": "a", "https://api.test": "a", "http://api.test:22": ""} {
+		if got := p.Charges(request(t, " "+address)).Service.Name(); got != want {
+			t.Errorf("%s counts against %q", address, got)
+		}
+	}
+}

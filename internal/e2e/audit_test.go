@@ -108,7 +108,8 @@ func TestTheChainGoesOnAcrossRotation(t *testing.T) {
 	out := l.Sh(0, `test $(ls "$LOG".2* | wc -l) -ge 3 && exeat audit key >key && exeat audit verify --key key "$LOG"*`)
 	has(t, out, "writers   2\n")
 	lacks(t, out, "note", "not closed")
-	has(t, l.Sh(0, "exeat audit verify"), "in a file that was not given")
+	lacks(t, l.Sh(0, "exeat audit verify"), "note")
+	has(t, l.Sh(0, `exeat audit verify "$LOG"`), "in a file that was not given")
 	has(t, l.Sh(0, `exeat audit summary --kind http "$LOG"*`), "81 events: 81 allowed")
 }
 

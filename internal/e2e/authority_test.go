@@ -144,7 +144,7 @@ func TestAKillReachesAGatewayThatIsDownOrAsleep(t *testing.T) {
 	s.policy("api", reading)
 	const fetch = "curl -sS http://api.test/page"
 
-	has(t, s.Sh(0, "exeat kill --reason early"), "tasks ended: 0")
+	has(t, s.Sh(1, "exeat kill --reason early"), "tasks ended: 0", "which did not exist")
 	has(t, s.Sh(125, "exeat run -- true")+s.Sh(1, "exeat status"), "early", "no gateway is running")
 	s.serve("")
 	has(t, s.server.Output(), "kill switch", "early")

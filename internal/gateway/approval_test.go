@@ -349,7 +349,7 @@ func TestAnOpenStreamIsAmongWhatWasRead(t *testing.T) {
 }
 
 func TestAnApprovalWaitsForARateAndNotForAWithdrawnToken(t *testing.T) {
-	r := newRig(t, "limits: {rate: 1/m}\n"+asking)
+	r := newRig(t, "limits: {rate: 1/55s}\n"+asking)
 	s := r.start(task.Identity{})
 	want(t, s.send("GET https://api.test/", ""), "200")
 	slow, wire := s.asks(refund, ""), s.asks("POST https://api.test/wire", "")

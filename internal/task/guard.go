@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"net/http"
+	"time"
 
 	"github.com/exeat/exeat/internal/approval"
 	"github.com/exeat/exeat/internal/audit"
@@ -49,12 +50,15 @@ func (t *Task) Ask(ctx context.Context, q proxy.Question) (proxy.Approval, error
 	return a, err
 }
 
+// approvedPatience is longer, since a 429 would waste what people have agreed to. It is
+// short, since the approval can no longer be taken back.
+const approvedPatience = time.Minute
+
 // Admit implements [proxy.Task].
 func (t *Task) Admit(ctx context.Context, e proxy.Event, first int64) (proxy.Meter, error) {
 	patience := budget.Patience
 	if e.Approval.Approver != "" {
-		// A 429 would waste what people have agreed to.
-		patience = t.config.ApprovalTimeout
+		patience = approvedPatience
 	}
 	m, err := t.ledger.Admit(ctx, e.Request, e.Verdict, first, patience)
 	if err != nil {

@@ -29,11 +29,11 @@ func (t *Task) RecordLookup(l dns.Lookup) {
 	r := audit.Record{Kind: audit.DNS, Host: l.Name, Operation: l.Type}
 	r.SetVerdict(l.Verdict)
 	guess := r.Reason == rules.HostNotAllowed && t.extendsAllowedName(l.Name)
-	if !guess || !t.fold(r) {
-		t.report(r, rules.Request{})
-	}
 	if !guess {
 		t.countRefusal(rules.Request{}, l.Verdict)
+	}
+	if !guess || !t.fold(r) {
+		t.report(r, rules.Request{})
 	}
 }
 

@@ -23,11 +23,11 @@ func (t *Task) Record(e proxy.Event) {
 	if e.Relayed || e.Address.IsValid() && e.Status != 0 {
 		t.desk.NoteRead(&e, false)
 	}
-	t.report(RecordOf(e), wanted)
-	// A request that is told to wait has done no wrong.
+	// A request that is told to wait has done no wrong. The count comes first, since a record may be paced.
 	if e.Verdict.RetryAfter == 0 {
 		t.countRefusal(e.Request, e.Verdict)
 	}
+	t.report(RecordOf(e), wanted)
 }
 
 func (t *Task) countRefusal(r rules.Request, v rules.Verdict) {
