@@ -54,7 +54,8 @@ func (d *Desk) NoteRead(e *proxy.Event, open bool) {
 	if len(latest) == maxReads {
 		latest = slices.Delete(latest, 0, 1)
 	}
-	d.reads.latest = append(latest, r)
+	latest = append(latest, r)
+	d.reads.latest = latest
 }
 
 func (r *reads) list(mask func(string) string) []Read {
