@@ -3,6 +3,7 @@ package approval
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -15,14 +16,14 @@ import (
 
 type rig struct {
 	*Desk
-	bodies  int
-	logFull bool
+	bodies  atomic.Int32
+	logFull atomic.Bool
 }
 
 func newRig() *rig {
 	r := new(rig)
 	r.Desk = New(Config{Timeout: time.Minute, Mask: func(s string) string { return s }, Note: func(Change) error {
-		if r.logFull {
+		if r.logFull.Load() {
 			return errors.New("the log is full")
 		}
 		return nil
@@ -34,8 +35,8 @@ func newRig() *rig {
 func (r *rig) try(t *testing.T) (proxy.Approval, error) {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 	defer cancel()
-	r.bodies++
-	return r.Ask(ctx, proxy.Question{Event: proxy.Event{Verdict: rules.Verdict{Approvers: 1, Service: new(rules.Service)}}, Release: func() { r.bodies-- }})
+	r.bodies.Add(1)
+	return r.Ask(ctx, proxy.Question{Event: proxy.Event{Verdict: rules.Verdict{Approvers: 1, Service: new(rules.Service)}}, Release: func() { r.bodies.Add(-1) }})
 }
 
 func TestAnApprovalExpiresUnused(t *testing.T) {
@@ -51,8 +52,8 @@ func TestAnApprovalExpiresUnused(t *testing.T) {
 			if again, err := r.try(t); (err == nil) != passes || (again.ID == first.ID) != passes {
 				t.Errorf("after %s: %+v, %v", wait, again, err)
 			}
-			if r.Close(); r.bodies != 0 {
-				t.Errorf("%d bodies are still counted", r.bodies)
+			if r.Close(); r.bodies.Load() != 0 {
+				t.Errorf("%d bodies are still counted", r.bodies.Load())
 			}
 		}
 	})
@@ -63,7 +64,7 @@ func TestWhatCannotBeRecordedIsNotApproved(t *testing.T) {
 		r := newRig()
 		defer r.Close()
 		first, _ := r.try(t)
-		r.logFull = true
+		r.logFull.Store(true)
 		if _, err := r.Approve(first.ID, Approver{Name: "ada"}, ""); err == nil || r.List()[0].State != Waiting {
 			t.Errorf("got %v, and %+v", err, r.List())
 		}
