@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -84,19 +85,17 @@ func checkAdmin(o *gateway.ServeOptions, acmeRoots string) (err error) {
 	return err
 }
 
+// printReady makes one write, so that whoever has read the address may use it.
 func printReady(s admin.Status) {
-	printNotice(fmt.Sprintf("listening on %s, recording to %s", s.Listen, s.Audit))
+	notices := []string{fmt.Sprintf("listening on %s, recording to %s", s.Listen, s.Audit)}
 	if s.Admin != "" {
-		printNotice("the admin API is on " + s.Admin)
+		notices = append(notices, "the admin API is on "+s.Admin)
 	}
 	if s.Metrics != "" {
-		printNotice("metrics are on " + s.Metrics)
+		notices = append(notices, "metrics are on "+s.Metrics)
 	}
 	if s.Tasks > 0 {
-		printNotice(fmt.Sprintf("tasks restored: %d", s.Tasks))
+		notices = append(notices, fmt.Sprintf("tasks restored: %d", s.Tasks))
 	}
-	for _, problem := range s.Problems {
-		printNotice(problem)
-	}
-	fmt.Fprintln(os.Stderr, "ready")
+	printNotice(strings.Join(append(notices, s.Problems...), "\nexeat: ") + "\nready")
 }
