@@ -68,6 +68,13 @@ func TestCompressedDataPassesWholeOrNotAsFarAsASecret(t *testing.T) {
 		defer stream.Close()
 		got, err := io.ReadAll(stream)
 		before, _, holds := strings.Cut(strings.Join(parts, ""), secret)
+		// zstd keeps literals together, so two halves that lie apart can meet on the wire.
+		if !holds && bytes.Contains(wire.Bytes(), []byte(secret)) {
+			if !errors.Is(err, ErrFound) || bytes.Contains(got, []byte(secret)) {
+				t.Fatalf("the secret is in the compressed bytes, and %d of them came: %v", len(got), err)
+			}
+			return
+		}
 		if !holds {
 			if err != nil || !bytes.Equal(got, wire.Bytes()) {
 				t.Fatalf("%d of %d bytes came, %v", len(got), wire.Len(), err)
