@@ -21,6 +21,10 @@ type checked struct {
 	Warnings rules.Problems `json:"warnings"`
 }
 
+func policyCommands() []*cobra.Command {
+	return []*cobra.Command{newCheck(), newExplain(), newInit(), newPresets()}
+}
+
 func newCheck() *cobra.Command {
 	config := task.Config{FindMirror: mirror.Finder(".")}
 	var asJSON bool

@@ -64,9 +64,20 @@ A flag that shows a variable in brackets can be set by that variable too.`,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return applyVariables(cmd.Flags()) },
 	}
 	root.SetVersionTemplate("exeat {{.Version}}\n")
-	root.AddCommand(newRun(), newServe(), newTask(), newApprovals(), newStatus(), newReload(), newKill(), newResume(), newToken(),
-		newCA(), newFirewall(), newAudit(), newCheck(), newExplain(), newInit(), newPresets(), newDemo(), newVersion())
+	addGroup(root, "Confine", newRun(), newServe(), newFirewall(), newDemo())
+	addGroup(root, "Write a policy", policyCommands()...)
+	addGroup(root, "Operate", operatorCommands()...)
+	addGroup(root, "Show what happened", newAudit())
+	root.AddCommand(newVersion())
 	return root
+}
+
+func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
+	root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
+	for _, cmd := range commands {
+		cmd.GroupID = title
+		root.AddCommand(cmd)
+	}
 }
 
 // action sets a command's own errors apart from those that cobra finds in its use.
