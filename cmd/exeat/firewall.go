@@ -2,6 +2,10 @@ package main
 
 import (
 	"errors"
+	"fmt"
+	"net/netip"
+	"os/signal"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -9,7 +13,8 @@ import (
 )
 
 func newFirewall() *cobra.Command {
-	cmd := group("firewall", "Close interfaces ahead of a router, or remove what one has left", newFirewallClose(), newFirewallRemove())
+	cmd := group("firewall", "Close interfaces ahead of a router, fence its sandboxes, or remove what it has left",
+		newFirewallClose(), newFirewallFence(), newFirewallRemove())
 	cmd.Long = "The rules of a sidecar or a router stay when it stops, so that nothing leaves without it."
 	return cmd
 }
@@ -34,6 +39,37 @@ func newFirewallClose() *cobra.Command {
 	}
 	addInterfaces(cmd, &names)
 	withVariables(cmd)
+	return cmd
+}
+
+func newFirewallFence() *cobra.Command {
+	var stay, check bool
+	cmd := &cobra.Command{
+		Use:   "fence ROUTER_ADDRESS",
+		Short: "Let this network namespace reach its router and nothing else",
+		Long: `Run it with NET_ADMIN in a sandbox's network namespace, before the sandbox starts.
+It closes the neighbours on a shared bridge and the bridge's host, which a router cannot.`,
+		Args: cobra.ExactArgs(1),
+		RunE: action(func(cmd *cobra.Command, args []string) error {
+			router, err := netip.ParseAddr(args[0])
+			if err != nil || !router.Is4() {
+				return usageError{fmt.Errorf("%q is not an IPv4 address; give the router's, such as 172.30.253.2", args[0])}
+			}
+			if check {
+				return gateway.CheckFence(router)
+			}
+			stopped, release := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM)
+			defer release()
+			if err := gateway.Fence(router); err != nil || !stay {
+				return err
+			}
+			<-stopped.Done()
+			return nil
+		}),
+	}
+	cmd.Flags().BoolVar(&stay, "stay", false, "then wait for a signal, as the container that holds the namespace must")
+	cmd.Flags().BoolVar(&check, "check", false, "change nothing, and fail unless the fence is there")
+	cmd.MarkFlagsMutuallyExclusive("stay", "check")
 	return cmd
 }
 

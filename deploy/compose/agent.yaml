@@ -1,11 +1,8 @@
 # What encloses an agent. A service extends this, and adds its image and command.
 services:
   agent:
-    # Any other network, or a published port, would be a way round the gateway.
-    networks: [inside]
-    # Docker's resolver then relays names to the gateway, and to nothing else.
-    dns: ["${EXEAT_NET:-172.30.253}.2"]
-    # With NET_RAW or NET_ADMIN it could pass for another agent.
+    network_mode: service:fence
+    # With NET_RAW or NET_ADMIN it could get past the fence.
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
     volumes: ["export:/run/exeat:ro"]
@@ -14,3 +11,18 @@ services:
     init: true
     depends_on:
       gateway: {condition: service_healthy}
+      fence: {condition: service_healthy}
+
+  # Holds the network of one task, and lets it reach the gateway alone: not the host, and no other task.
+  fence:
+    image: exeat
+    pull_policy: never
+    command: [firewall, fence, --stay, &gateway "${EXEAT_NET:-172.30.253}.2"]
+    healthcheck: {test: [CMD, /exeat, firewall, fence, --check, *gateway], interval: 5s}
+    networks: [inside]
+    # Docker's resolver then relays names to the gateway, and to nothing else.
+    dns: [*gateway]
+    cap_drop: [ALL]
+    cap_add: [NET_ADMIN]
+    security_opt: ["no-new-privileges:true"]
+    read_only: true

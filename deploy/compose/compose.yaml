@@ -16,6 +16,9 @@ services:
         echo "For a shell here: docker compose exec agent /run/exeat/enter sh"
         exec sleep 2147483647
 
+  fence:
+    extends: {file: agent.yaml, service: fence}
+
   gateway:
     build: ../..
     image: exeat

@@ -54,6 +54,12 @@ func CloseInterfaces(names []string) error {
 // RemoveFirewall opens what a sidecar or a router has closed in this network namespace.
 func RemoveFirewall() error { return firewall.Remove() }
 
+// Fence lets this network namespace reach a router and nothing else.
+func Fence(router netip.Addr) error { return firewall.Fence(router) }
+
+// CheckFence fails unless this network namespace is fenced.
+func CheckFence(router netip.Addr) error { return firewall.CheckFence(router) }
+
 // A wall is what a sidecar and a router have in common.
 type wall struct {
 	server     *server

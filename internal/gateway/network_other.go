@@ -4,6 +4,7 @@ package gateway
 
 import (
 	"errors"
+	"net/netip"
 
 	"github.com/exeat/exeat/internal/store"
 	"github.com/exeat/exeat/internal/task"
@@ -27,3 +28,9 @@ func CloseInterfaces([]string) error { return errNotLinux }
 
 // RemoveFirewall needs Linux.
 func RemoveFirewall() error { return errNotLinux }
+
+// Fence needs Linux.
+func Fence(netip.Addr) error { return errNotLinux }
+
+// CheckFence needs Linux.
+func CheckFence(netip.Addr) error { return errNotLinux }

@@ -46,23 +46,25 @@ func (h *host) agentsDoNotReachTheHost() {
 		h.t.Errorf("the agent has IPv6: %s", out)
 	}
 
-	// The host is still a port of the bridge. Its filter on sources decides whether it takes datagrams there.
-	for filter, want := range map[string]bool{"0": true, "2": false} {
-		h.Write("/proc/sys/net/ipv4/conf/all/rp_filter", filter)
-		h.Write("/proc/sys/net/ipv4/conf/"+bridge+"/rp_filter", filter)
-		if got := h.hostHearsDatagrams(); got != want {
-			h.t.Errorf("with rp_filter=%s, the host hears datagrams: %v", filter, got)
-		}
-	}
+	// The host is still a port of the bridge, and with no filter on sources it takes datagrams there.
 	h.Write("/proc/sys/net/ipv4/conf/all/rp_filter", "0")
+	h.Write("/proc/sys/net/ipv4/conf/"+bridge+"/rp_filter", "0")
+	h.Sh(0, "docker run -d --name unfenced --network exeat_inside "+agentImage+" sleep 600")
+	if !h.hostHearsDatagrams("unfenced") {
+		h.t.Error("the host hears nothing even from a container with no fence")
+	}
+	h.Sh(0, "docker rm -f unfenced")
+	if h.hostHearsDatagrams("exeat-agent-1") {
+		h.t.Error("the host hears the agent")
+	}
 }
 
-// hostHearsDatagrams sends from the agent's network, in ways that need no capability.
-func (h *host) hostHearsDatagrams() bool {
+// hostHearsDatagrams sends from a container's network, in ways that need no capability.
+func (h *host) hostHearsDatagrams(container string) bool {
 	packets, err := net.ListenPacket("udp", ":7000")
 	h.check(err)
 	defer packets.Close()
-	pid, _ := strconv.Atoi(strings.TrimSpace(h.Sh(0, "docker inspect -f '{{.State.Pid}}' exeat-agent-1")))
+	pid, _ := strconv.Atoi(strings.TrimSpace(h.Sh(0, "docker inspect -f '{{.State.Pid}}' "+container)))
 	network, err := netns.GetFromPid(pid)
 	h.check(err)
 	defer network.Close()

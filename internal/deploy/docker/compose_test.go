@@ -30,6 +30,10 @@ func newProject(t *testing.T, engine string) *host {
     extends: {file: agent.yaml, service: agent}
     image: %s
     command: [probe, "serve :8080"]
+    network_mode: service:second-fence
+    depends_on: {second-fence: {condition: service_healthy}}
+  second-fence:
+    extends: {file: agent.yaml, service: fence}
 `, lab.PublicNets, h.Roots(), h.Dir, agentImage))
 	h.Write("access.yaml", "version: 1\npeople:\n  ada: {role: admin, token: 'sha256:"+strings.Repeat("ab", 32)+"'}\n")
 	h.Env = append(h.Env, "EXAMPLE_KEY="+secret, "COMPOSE_FILE="+lab.Root()+"/deploy/compose/compose.yaml:"+h.Dir+"/lab.yaml")
@@ -100,15 +104,18 @@ func (h *host) taskAt(address string) string {
 // tasksGoByAddress holds docs/compose.md to what it says of neighbours and of new containers.
 func (h *host) tasksGoByAddress() {
 	h.works(h.in("docker exec exeat-second-1 /run/exeat/enter"))
-	has(h.t, h.agent()("probe 'talk second:8080'"), "heard probe")
-	address := h.addressOf("agent", "inside")
+	neighbour := h.addressOf("second-fence", "inside")
+	talk := "probe 'talk " + neighbour + ":8080'"
+	has(h.t, h.in("docker exec exeat-second-1")(talk), "heard probe")
+	has(h.t, h.agent()(talk), "connection refused")
+	address := h.addressOf("fence", "inside")
 	first := h.taskAt(address)
-	if second := h.taskAt(h.addressOf("second", "inside")); first == "" || second == "" || first == second {
+	if second := h.taskAt(neighbour); first == "" || second == "" || first == second {
 		h.t.Fatalf("the agents have the tasks %q and %q", first, second)
 	}
-	h.Sh(0, "docker-compose up -d --force-recreate --no-deps agent")
+	h.Sh(0, "docker-compose up -d --force-recreate --no-deps fence agent")
 	h.await("docker-compose logs agent", "For a shell here")
-	if again := h.addressOf("agent", "inside"); again != address || h.taskAt(again) != first {
+	if again := h.addressOf("fence", "inside"); again != address || h.taskAt(again) != first {
 		h.t.Errorf("the new container, at %s, does not have the task of %s", again, address)
 	}
 	h.Sh(0, exeat+"task end "+first)
@@ -120,7 +127,7 @@ func (h *host) tasksGoByAddress() {
 
 func (h *host) survivesFaults() {
 	const enter = `nsenter -n -t "$(docker inspect -f '{{.State.Pid}}' exeat-gateway-1)" `
-	before := h.taskAt(h.addressOf("agent", "inside"))
+	before := h.taskAt(h.addressOf("fence", "inside"))
 	h.Sh(0, enter+"nft flush ruleset")
 	h.isClosed(h.agent())
 	h.await(enter+"nft list ruleset", "chain refuse")
@@ -142,11 +149,15 @@ func (h *host) survivesFaults() {
 	h.Sh(0, "docker rm -f early && docker-compose up -d --wait gateway")
 	h.await("docker-compose logs agent | grep -c 'For a shell here'", "2")
 	h.works(h.agent())
-	if after := h.taskAt(h.addressOf("agent", "inside")); after != before {
+	if after := h.taskAt(h.addressOf("fence", "inside")); after != before {
 		h.t.Errorf("the task %s has become %q", before, after)
 	}
 
 	// Without Docker's own rules on the host.
 	h.Sh(0, "nft flush ruleset")
 	h.isClosed(h.agent())
+
+	h.Sh(0, "docker-compose kill fence")
+	h.isClosed(h.agent())
+	lacks(h.t, h.agent()("cat /proc/net/dev"), "eth0")
 }
