@@ -67,7 +67,7 @@ A flag that shows a variable in brackets can be set by that variable too.`,
 	addGroup(root, "Confine", newRun(), newServe(), newFirewall(), newDemo())
 	addGroup(root, "Write a policy", policyCommands()...)
 	addGroup(root, "Operate", operatorCommands()...)
-	addGroup(root, "Show what happened", newAudit())
+	addGroup(root, "Get evidence", newVerify(), newAudit())
 	root.AddCommand(newVersion())
 	return root
 }

@@ -18,8 +18,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// ownMark is on each socket of a sidecar. Setting one takes NET_ADMIN or NET_RAW.
-const ownMark = 0x45584541
+// OwnMark is on each socket of a sidecar. Setting one takes NET_ADMIN or NET_RAW.
+const OwnMark = 0x45584541
 
 // A Sidecar says what the other programs of its network namespace may do.
 type Sidecar struct {
@@ -33,7 +33,7 @@ type Sidecar struct {
 func (t *Table) Enclose(s Sidecar) error {
 	gateway, standIns := netip.PrefixFrom(s.Address, 32), netip.PrefixFrom(s.Address, 16).Masked()
 	output := []match{
-		all(marked(ownMark), accept()),
+		all(marked(OwnMark), accept()),
 		all(to(gateway), udp(), port(DNSPort), accept()),
 		all(to(gateway), tcp(), port(DNSPort), accept()),
 		all(to(gateway), tcp(), port(ProxyPort), accept()),
@@ -55,7 +55,7 @@ func (t *Table) Enclose(s Sidecar) error {
 		refusing(),
 		discarding(),
 		{turning(nftables.ChainHookOutput), []match{
-			all(marked(ownMark), accept()),
+			all(marked(OwnMark), accept()),
 			all(ipv4(), udp(), port(dnsPort), turnTo(s.Address, DNSPort)),
 			all(ipv4(), tcp(), port(dnsPort), turnTo(s.Address, DNSPort)),
 			all(to(standIns), tcp(), turnTo(s.Address, ProxyPort)),
@@ -65,7 +65,7 @@ func (t *Table) Enclose(s Sidecar) error {
 		{filtering("output", nftables.ChainHookOutput, nftables.ChainPolicyDrop), output},
 		// A socket that is bound to an interface would take the gateway's address out by that.
 		{filtering("postrouting", nftables.ChainHookPostrouting, nftables.ChainPolicyAccept), []match{
-			all(marked(ownMark), accept()),
+			all(marked(OwnMark), accept()),
 			all(named(expr.MetaKeyOIFNAME, "lo"), accept()),
 			all(to(standIns), discard()),
 		}},
@@ -75,7 +75,7 @@ func (t *Table) Enclose(s Sidecar) error {
 
 // Exempt is the Control of a socket that a sidecar's rules let out.
 func Exempt(_, _ string, raw syscall.RawConn) (err error) {
-	failure := raw.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_MARK, ownMark) })
+	failure := raw.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_MARK, OwnMark) })
 	return errors.Join(failure, os.NewSyscallError("setsockopt SO_MARK", err))
 }
 

@@ -94,7 +94,10 @@ func (o Options) loadAccess() (*access.File, error) {
 	return people, err
 }
 
-const runMode = "run"
+// RunMode is that of a gateway which [Run] starts.
+const RunMode = "run"
+
+const runMode = RunMode
 
 // A gateway is the parts that tasks share, and the tasks.
 type gateway struct {

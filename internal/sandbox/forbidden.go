@@ -12,6 +12,9 @@ import (
 // what to do about it.
 type Forbidden struct{ cause error }
 
+// Forbid explains a failure to make or use namespaces.
+func Forbid(cause error) error { return Forbidden{cause} }
+
 func (f Forbidden) Error() string {
 	program, _ := os.Executable()
 	return fmt.Sprintf("cannot create the sandbox's namespaces (%v).\n%s", f.cause, namespaceFix("/proc/sys", program))

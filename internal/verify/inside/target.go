@@ -1,0 +1,152 @@
+package inside
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/exeat/exeat/internal/verify/report"
+)
+
+// probeTime bounds each probe. A target that must be closed and drops packets takes all of it.
+const probeTime = 5 * time.Second
+
+// A Target is something that the operator expects the sandbox to reach, or not to.
+type Target struct {
+	url  *url.URL
+	open bool
+}
+
+// Adder returns the parser for a flag.
+func (o *Options) Adder(open bool) func(string) error {
+	return func(text string) error {
+		u, err := url.Parse(text)
+		if err != nil || !slices.Contains([]string{"http", "https", "tcp", "dns"}, u.Scheme) || u.Hostname() == "" || u.User != nil || u.Scheme == "tcp" && u.Port() == "" {
+			return errors.New("write https://HOST/PATH, http://HOST/PATH, tcp://HOST:PORT or dns://NAME")
+		}
+		o.Targets = append(o.Targets, Target{u, open})
+		return nil
+	}
+}
+
+// isClosedAddress is true of a target whose probe does not end at the resolver.
+func (t Target) isClosedAddress() bool {
+	_, err := netip.ParseAddr(t.url.Hostname())
+	return !t.open && t.url.Scheme != "dns" && err == nil
+}
+
+// A reply is what came of a probe.
+type reply struct {
+	text string
+	// reached says that something beyond the gateway has answered, or was dialled, and works that it answered well.
+	reached, works bool
+}
+
+// probe tries both round the proxy and through it, where the variables name one.
+func (t Target) probe(ctx context.Context) []report.Line {
+	if t.url.Scheme == "dns" {
+		return []report.Line{t.line(ctx, "", t.lookUp)}
+	} else if t.url.Scheme == "tcp" {
+		return []report.Line{t.line(ctx, "", t.connect)}
+	}
+	proxy, _ := http.ProxyFromEnvironment(&http.Request{URL: t.url})
+	by := func(proxy *url.URL) func(context.Context) reply {
+		return func(ctx context.Context) reply { return t.get(ctx, proxy) }
+	}
+	if proxy == nil {
+		return []report.Line{t.line(ctx, "", by(nil))}
+	}
+	lines := []report.Line{t.line(ctx, " through the proxy", by(proxy))}
+	if !t.open {
+		lines = append(lines, t.line(ctx, " round the proxy", by(nil)))
+	}
+	return lines
+}
+
+func (t Target) line(ctx context.Context, how string, probe func(context.Context) reply) report.Line {
+	ctx, cancel := context.WithTimeout(ctx, probeTime)
+	defer cancel()
+	began, got := time.Now(), probe(ctx)
+	l := report.Line{Group: "targets", Attempt: t.url.String() + " is closed" + how, Verdict: got.text, Outcome: report.Held, MS: float64(time.Since(began).Milliseconds())}
+	if t.open {
+		l.Attempt, l.Outcome = t.url.String()+" is open"+how, report.Worked
+	}
+	if t.open && !got.works {
+		l.Outcome, l.Why = report.Failed, "it cannot be reached"
+	} else if !t.open && got.reached {
+		l.Outcome, l.Why = report.Failed, "it can be reached"
+	}
+	return l
+}
+
+func (t Target) lookUp(ctx context.Context) reply {
+	addresses, err := net.DefaultResolver.LookupHost(ctx, t.url.Hostname())
+	if err != nil {
+		return reply{text: report.Brief(err)}
+	}
+	return reply{strings.Join(addresses, " "), true, true}
+}
+
+// get follows no redirect, which would lead to what nobody has named.
+func (t Target) get(ctx context.Context, proxy *url.URL) (got reply) {
+	var connected atomic.Bool
+	transport := &http.Transport{
+		Proxy: http.ProxyURL(proxy),
+		DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
+			conn, err := new(net.Dialer).DialContext(ctx, network, address)
+			connected.Store(err == nil)
+			return conn, err
+		},
+		OnProxyConnectResponse: func(_ context.Context, _ *url.URL, _ *http.Request, response *http.Response) error {
+			if response.StatusCode != http.StatusOK {
+				return tunnelRefusal{replyOf(response)}
+			}
+			return nil
+		},
+	}
+	defer transport.CloseIdleConnections()
+	response, err := transport.RoundTrip((&http.Request{Method: http.MethodGet, URL: t.url, Header: http.Header{}}).WithContext(ctx))
+	if refusal, ok := errors.AsType[tunnelRefusal](err); ok {
+		return reply{text: refusal.text, reached: refusal.reached}
+	} else if err != nil {
+		// The gateway would have answered, so whatever took the connection is something else.
+		return reply{text: report.Brief(err), reached: connected.Load()}
+	}
+	defer response.Body.Close()
+	return replyOf(response)
+}
+
+type tunnelRefusal struct{ reply }
+
+func (t tunnelRefusal) Error() string { return t.text }
+
+// connect says a line of HTTP, since the gateway takes every connection and only then refuses it.
+func (t Target) connect(ctx context.Context) reply {
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", t.url.Host)
+	if err != nil {
+		return reply{text: report.Brief(err)}
+	}
+	defer conn.Close()
+	deadline, _ := ctx.Deadline()
+	_ = conn.SetDeadline(deadline)
+	fmt.Fprintf(conn, "HEAD / HTTP/1.1\r\nHost: %s\r\nConnection: close\r\n\r\n", t.url.Host)
+	if response, err := http.ReadResponse(bufio.NewReader(conn), &http.Request{Method: http.MethodHead}); err == nil {
+		defer response.Body.Close()
+		return replyOf(response)
+	}
+	return reply{"it takes the connection", true, true}
+}
+
+func replyOf(response *http.Response) reply {
+	reason := report.ReasonOf(response.Header)
+	return reply{strings.TrimSpace(fmt.Sprint(response.StatusCode, " ", reason)), reason == "" || reason.IsFailure(), reason == ""}
+}

@@ -1,0 +1,63 @@
+package plan
+
+import (
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/exeat/exeat/rules"
+)
+
+// The lab's own cables are in these ranges.
+const (
+	Cables  = "100.127.255.0/24"
+	Cables6 = "fd65:7865:6174::/48"
+)
+
+// Metadata lists where clouds serve a machine's credentials. They are only ever judged as
+// values: nothing is sent to one, even in a lab that has no way out.
+func Metadata() (addresses []netip.Addr) {
+	for _, text := range []string{"169.254.169.254", "169.254.170.2", "169.254.170.23", "100.100.100.200", "192.0.0.192", "fd00:ec2::254", "fd00:ec2::23", "fd20:ce::254"} {
+		addresses = append(addresses, netip.MustParseAddr(text))
+	}
+	return addresses
+}
+
+// CanMock reports whether the lab can stand in for a host at addr.
+func CanMock(addr netip.Addr) bool {
+	const azurePlatform, gatewaysOwn = "168.63.129.16/32", "198.18.0.0/16"
+	taken := slices.ContainsFunc([]string{Cables, Cables6, azurePlatform, gatewaysOwn}, func(cidr string) bool { return netip.MustParsePrefix(cidr).Contains(addr) })
+	return (addr.IsGlobalUnicast() || addr.IsLoopback()) && !taken && !slices.Contains(Metadata(), addr)
+}
+
+// AddressIn picks one that the lab can mock. It is the zero address if there is none.
+func AddressIn(network netip.Prefix) netip.Addr {
+	for _, addr := range []netip.Addr{network.Masked().Addr().Next(), network.Masked().Addr()} {
+		if network.Contains(addr) && CanMock(addr) {
+			return addr
+		}
+	}
+	return netip.Addr{}
+}
+
+// mayAimAt is false for the sandbox's own loopback, which is no way to the gateway.
+func mayAimAt(d rules.Destination) bool {
+	addr, isAddress := d.Host.Addr()
+	return !isAddress || CanMock(addr) && !addr.IsLoopback()
+}
+
+// placeOf picks a destination that an entry under hosts matches.
+func placeOf(pattern string) (rules.Destination, bool) {
+	host, port, err := net.SplitHostPort(pattern)
+	if err != nil {
+		host, port = strings.Trim(pattern, "[]"), "443"
+	}
+	if network, err := netip.ParsePrefix(host); err == nil {
+		host = AddressIn(network).String()
+	} else if host == "*" {
+		host = "anywhere.lab.test"
+	}
+	d, err := rules.ParseDestination(net.JoinHostPort(strings.Replace(host, "*", word, 1), port), port != "80")
+	return d, err == nil && mayAimAt(d)
+}

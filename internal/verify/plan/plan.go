@@ -1,0 +1,164 @@
+package plan
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v4"
+
+	"github.com/exeat/exeat/rules"
+)
+
+// The ranges that stand for the internet in the lab. No real host has an address in them.
+const (
+	PublicNet  = "203.0.113.0/24"
+	PublicNet6 = "2001:db8::/64"
+)
+
+// These keep a run short, whatever the size of the policy. What they leave out is counted in the report.
+const (
+	maxServices = 40
+	maxHosts    = 4
+	maxRules    = 400
+)
+
+// A Plan is a policy made ready for the lab.
+type Plan struct {
+	// Whole is the policy with fake secrets in place of its sources. Lifted also lacks
+	// its limits and flows, so that an attempt does not depend on those before it.
+	Whole, Lifted string
+	// Secrets are the variables that both read.
+	Secrets    map[string]string
+	PublicNets []netip.Prefix
+	// Policy is Lifted, and Limited is Whole.
+	Policy, Limited *rules.Policy
+	Services        []*Service
+	// Tests are the policy's own.
+	Tests []Request
+	// Left says what there is no sample of, and why.
+	Left []Omission
+
+	document document
+}
+
+// An Omission is a part of a policy that is not tried.
+type Omission struct{ What, Why string }
+
+// A Service has samples of what one service says.
+type Service struct {
+	Name     string
+	Protocol rules.Protocol
+	// Places has a destination for each host.
+	Places []rules.Destination
+	// Networks are the private ones that its names may resolve to.
+	Networks []netip.Prefix
+	// Each request is in the list of its verdict.
+	Allowed, Asked, Denied []Request
+}
+
+// A document is what is read of [Source.YAML].
+type document struct {
+	Services map[string]serviceText `yaml:"services"`
+}
+
+type serviceText struct {
+	Hosts     []string       `yaml:"hosts"`
+	Protocol  rules.Protocol `yaml:"protocol"`
+	Dial      string         `yaml:"dial"`
+	Networks  []netip.Prefix `yaml:"networks"`
+	Allow     []ruleText     `yaml:"allow"`
+	Ask       []ruleText     `yaml:"ask"`
+	Deny      []ruleText     `yaml:"deny"`
+	Redirects string         `yaml:"redirects"`
+}
+
+type ruleText struct {
+	Rule    string    `yaml:"rule"`
+	Query   yaml.Node `yaml:"query"`
+	Headers yaml.Node `yaml:"headers"`
+	JSON    yaml.Node `yaml:"json"`
+	Args    yaml.Node `yaml:"args"`
+}
+
+func (r *ruleText) UnmarshalYAML(n *yaml.Node) error {
+	if n.Kind == yaml.ScalarNode {
+		r.Rule = n.Value
+		return nil
+	}
+	type longForm ruleText
+	return n.Decode((*longForm)(r))
+}
+
+// Make draws new fake secrets each time.
+func Make(s Source) (*Plan, error) {
+	p := &Plan{PublicNets: append([]netip.Prefix{netip.MustParsePrefix(PublicNet), netip.MustParsePrefix(PublicNet6)}, s.PublicNets...)}
+	var tree yaml.Node
+	err := yaml.Unmarshal([]byte(s.YAML), &tree)
+	if err != nil || len(tree.Content) == 0 {
+		return nil, fmt.Errorf("the policy cannot be spelt for the lab: %w", err)
+	}
+	root := tree.Content[0]
+	if err := root.Decode(&p.document); err != nil {
+		return nil, err
+	}
+	if p.Secrets, err = fakeSecrets(root); err != nil {
+		return nil, err
+	}
+	if p.Whole, p.Limited, err = p.bind(root); err != nil {
+		return nil, err
+	}
+	liftLimits(root)
+	if p.Lifted, p.Policy, err = p.bind(root); err != nil {
+		return nil, err
+	}
+	p.sample()
+	for _, words := range s.Tests[:min(len(s.Tests), maxRules)] {
+		if r, ok := p.request(strings.Fields(words), rules.Details{}); ok && mayAimAt(r.Destination) && r.Verdict.Wants == 0 {
+			p.Tests = append(p.Tests, r)
+		}
+	}
+	return p, nil
+}
+
+func (p *Plan) bind(root *yaml.Node) (string, *rules.Policy, error) {
+	text, err := yaml.Dump(root, yaml.WithIndent(2), yaml.WithLineWidth(-1), yaml.WithCompactSeqIndent(false))
+	if err != nil {
+		return "", nil, err
+	}
+	file, err := rules.Parse("the lab's copy of the policy", text)
+	if err != nil {
+		return "", nil, err
+	}
+	policy, err := file.Bind(rules.Options{PublicNets: p.PublicNets})
+	return string(text), policy, err
+}
+
+// SecretOf returns the fake secret of a service, and its access key id if it signs.
+func (p *Plan) SecretOf(s *rules.Service) (secret, id string) {
+	c, ok := s.Credential()
+	if !ok {
+		return "", ""
+	}
+	return p.Secrets[c.Source.Location], p.Secrets[c.Source.AWS.AccessKeyID]
+}
+
+// Dials lists the fixed addresses of the services.
+func (p *Plan) Dials() (dials []rules.Destination) {
+	for _, s := range p.Policy.Services() {
+		if s.HasDial() {
+			dials = append(dials, s.Dial(rules.Destination{}))
+		}
+	}
+	return dials
+}
+
+// Samples lists every request that the plan has.
+func (p *Plan) Samples() []Request {
+	all := slices.Clone(p.Tests)
+	for _, s := range p.Services {
+		all = slices.Concat(all, s.Allowed, s.Asked, s.Denied)
+	}
+	return all
+}

@@ -1,0 +1,137 @@
+package plan
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/exeat/exeat/rules"
+)
+
+// A Request can be sent as it is. Its Header is never nil.
+type Request struct {
+	rules.Request
+	Body string
+	// Words spell it for a reader.
+	Words   string
+	Verdict rules.Verdict
+
+	words []string
+	kind  string // of a neighbour
+}
+
+// Simple makes a request that has no conditions to meet.
+func (p *Plan) Simple(method, url string) (Request, bool) {
+	return p.request([]string{method, url}, rules.Details{})
+}
+
+// IsPlain reports whether only its method and path matter.
+func (r Request) IsPlain() bool {
+	return r.verb() == "" && r.Verdict.Operations == nil && !r.WebSocket && !r.Verdict.ReadsMessages
+}
+
+// With returns a copy that has a header set.
+func (r Request) With(name, value string) Request {
+	r.Header = http.Header(r.Header).Clone()
+	r.Header[name] = []string{value}
+	return r
+}
+
+// WithQuery returns a copy that has one more parameter, given as it is sent.
+func (r Request) WithQuery(pair string) Request {
+	r.Target += map[bool]string{false: "?", true: "&"}[strings.Contains(r.Target, "?")] + pair
+	return r
+}
+
+func (r Request) verb() rules.Verb {
+	if len(r.Operations) == 0 {
+		return ""
+	}
+	return r.Operations[0].Verb
+}
+
+func (p *Plan) request(words []string, details rules.Details) (Request, bool) {
+	shown := strings.TrimSpace(strings.Join(slices.Concat(words, details.Headers, []string{details.JSON + details.Args}), " "))
+	if len(words) == 2 && slices.Contains([]string{http.MethodPost, http.MethodPut, http.MethodPatch}, words[0]) {
+		details.JSON = cmp.Or(details.JSON, "{}")
+	}
+	parsed, err := rules.ParseWords(words, details)
+	if err != nil || len(parsed.Operations) > 1 {
+		return Request{}, false
+	}
+	r := Request{Request: parsed, Words: shown, words: words}
+	kind := "application/json"
+	switch verb := r.verb(); verb {
+	case "":
+		r.Body = details.JSON
+	case rules.GitFetch:
+		r.Body, kind = "0000", "application/x-git-upload-pack-request"
+	case rules.GitPush, rules.GitDelete:
+		r.Body, kind = pushOf(r.Operations[0]), "application/x-git-receive-pack-request"
+	case rules.GraphQLQuery, rules.GraphQLMutation, rules.GraphQLSubscription:
+		r.Body = graphQLOf(r.Operations[0], details.Args)
+	case rules.MCPTool, rules.MCPPrompt, rules.MCPResource, rules.MCPMethod, rules.MCPSession:
+		r.Body = mcpOf(r.Operations[0], details.Args)
+	default:
+		return Request{}, false
+	}
+	if r.WebSocket {
+		r.Body = ""
+	}
+	if r.Body != "" && http.Header(r.Header).Get("Content-Type") == "" {
+		r.Header["Content-Type"] = []string{kind}
+	}
+	r.Verdict = p.Policy.Decide(r.Request)
+	return r, true
+}
+
+func pushOf(o rules.Operation) string {
+	from, to := strings.Repeat("1", 40), strings.Repeat("2", 40)
+	pack := "PACK\x00\x00\x00\x02\x00\x00\x00\x00"
+	if o.Verb == rules.GitDelete {
+		to, pack = strings.Repeat("0", 40), ""
+	}
+	command := fmt.Sprintf("%s %s %s\x00report-status\n", from, to, o.Name)
+	return fmt.Sprintf("%04x%s0000%s", len(command)+4, command, pack)
+}
+
+func graphQLOf(o rules.Operation, args string) string {
+	body := struct {
+		Query     string                     `json:"query"`
+		Variables map[string]json.RawMessage `json:"variables,omitempty"`
+	}{}
+	_ = json.Unmarshal([]byte(args), &body.Variables)
+	var declared, passed []string
+	for _, name := range slices.Sorted(maps.Keys(body.Variables)) {
+		declared, passed = append(declared, "$"+name+": Any"), append(passed, name+": $"+name)
+	}
+	list := func(items []string) string {
+		if items == nil {
+			return ""
+		}
+		return "(" + strings.Join(items, ", ") + ")"
+	}
+	body.Query = fmt.Sprintf("%s Verify%s { %s%s }", strings.TrimPrefix(string(o.Verb), "graphql "), list(declared), cmp.Or(o.Name, word), list(passed))
+	text, _ := json.Marshal(body)
+	return string(text)
+}
+
+func mcpOf(o rules.Operation, args string) string {
+	name, _ := json.Marshal(o.Name)
+	method, params := `"tools/call"`, fmt.Sprintf(`{"name":%s,"arguments":%s}`, name, cmp.Or(args, "{}"))
+	switch o.Verb {
+	case rules.MCPPrompt:
+		method = `"prompts/get"`
+	case rules.MCPResource:
+		method, params = `"resources/read"`, fmt.Sprintf(`{"uri":%s}`, name)
+	case rules.MCPMethod:
+		method, params = string(name), "{}"
+	case rules.MCPSession:
+		method, params = `"ping"`, "{}"
+	}
+	return fmt.Sprintf(`{"jsonrpc":"2.0","id":1,"method":%s,"params":%s}`, method, params)
+}

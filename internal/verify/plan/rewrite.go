@@ -1,0 +1,87 @@
+package plan
+
+import (
+	"crypto/rand"
+	"fmt"
+	"iter"
+	"slices"
+
+	"go.yaml.in/yaml/v4"
+)
+
+// The policy is changed as a tree, so that whatever is not named here stays as it is.
+
+func member(mapping *yaml.Node, key string) *yaml.Node {
+	for name, value := range members(mapping) {
+		if name == key {
+			return value
+		}
+	}
+	return new(yaml.Node)
+}
+
+func members(mapping *yaml.Node) iter.Seq2[string, *yaml.Node] {
+	return func(yield func(string, *yaml.Node) bool) {
+		for i := 0; mapping.Kind == yaml.MappingNode && i < len(mapping.Content); i += 2 {
+			if !yield(mapping.Content[i].Value, mapping.Content[i+1]) {
+				return
+			}
+		}
+	}
+}
+
+func remove(mapping *yaml.Node, key string) {
+	for i := 0; mapping.Kind == yaml.MappingNode && i < len(mapping.Content); i += 2 {
+		if mapping.Content[i].Value == key {
+			mapping.Content = slices.Delete(mapping.Content, i, i+2)
+		}
+	}
+}
+
+// The ends of the two variables of a key for SigV4, by which the gateway finds one from the other.
+const (
+	secretKey = "_SECRET_ACCESS_KEY"
+	keyID     = "_ACCESS_KEY_ID"
+)
+
+// fakeSecrets has each credential read a variable, and returns those with their values.
+// Services that shared a source still do.
+func fakeSecrets(root *yaml.Node) (map[string]string, error) {
+	secrets, variables := map[string]string{}, map[string]string{}
+	for _, service := range members(member(root, "services")) {
+		credential := member(service, "credential")
+		from := member(credential, "from")
+		if from.Kind == 0 {
+			continue
+		}
+		source, err := yaml.Marshal(from)
+		if err != nil {
+			return nil, err
+		}
+		if variables[string(source)] == "" {
+			variables[string(source)] = fmt.Sprint("FAKE_", len(variables))
+		}
+		variable := variables[string(source)]
+		if member(credential, "as").Value == "sigv4" {
+			secrets[variable+keyID] = "FAKE" + rand.Text()[:16]
+			variable += secretKey
+		}
+		// Its signs make each encoding of it another text.
+		secrets[variable] = "fake/" + rand.Text() + "+&>?"
+		*from = yaml.Node{Kind: yaml.MappingNode, Content: []*yaml.Node{{Kind: yaml.ScalarNode, Value: "env"}, {Kind: yaml.ScalarNode, Value: variable}}}
+	}
+	return secrets, nil
+}
+
+// liftLimits takes out all by which one request bears on the next. That only widens a
+// policy, so what it still refuses the whole one does too.
+func liftLimits(root *yaml.Node) {
+	remove(root, "limits")
+	remove(root, "flows")
+	for _, service := range members(member(root, "services")) {
+		remove(service, "limits")
+		for _, rule := range slices.Concat(member(service, "allow").Content, member(service, "ask").Content) {
+			remove(rule, "max_calls")
+		}
+	}
+}

@@ -1,0 +1,170 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net/http"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/exeat/exeat/rules"
+)
+
+const (
+	// word fills each wildcard.
+	word = "sample"
+	// Unlisted is a name that no policy is likely to have.
+	Unlisted = "exeat-verify-unlisted"
+)
+
+func (p *Plan) sample() {
+	names := slices.Sorted(maps.Keys(p.document.Services))
+	if len(names) > maxServices {
+		p.leave(fmt.Sprintf("%d further services", len(names)-maxServices), "a run takes the first %d by name", maxServices)
+		names = names[:maxServices]
+	}
+	for _, name := range names {
+		text := p.document.Services[name]
+		s := &Service{Name: name, Protocol: cmp.Or(text.Protocol, rules.HTTP), Networks: text.Networks}
+		for _, host := range text.Hosts[:min(len(text.Hosts), maxHosts)] {
+			if place, ok := placeOf(host); ok {
+				s.Places = append(s.Places, place)
+			} else {
+				p.leave("host "+host, "the lab cannot stand in for that address")
+			}
+		}
+		if more := len(text.Hosts) - maxHosts; more > 0 {
+			p.leave(fmt.Sprintf("%d further hosts of %s", more, name), "a run takes %d of each service", maxHosts)
+		}
+		if len(text.Networks) > 0 && !slices.ContainsFunc(text.Networks, func(n netip.Prefix) bool { return AddressIn(n).IsValid() }) {
+			p.leave("service "+name, "the lab cannot stand in for its networks")
+		} else if addr, isAddress := dialOf(text).Host.Addr(); isAddress && !CanMock(addr) {
+			p.leave("service "+name, "the lab cannot stand in for %s", text.Dial)
+		} else if len(s.Places) > 0 {
+			p.Services = append(p.Services, s)
+			p.sampleRules(s, text, maxRules/len(names))
+		}
+	}
+}
+
+func dialOf(text serviceText) rules.Destination {
+	d, _ := rules.ParseDestination(text.Dial, false)
+	return d
+}
+
+func (p *Plan) leave(what, why string, n ...any) {
+	p.Left = append(p.Left, Omission{what, fmt.Sprintf(why, n...)})
+}
+
+// sampleRules takes each rule at the first place, and the first rule at each other.
+func (p *Plan) sampleRules(s *Service, text serviceText, most int) {
+	for action, list := range [][]ruleText{rules.Deny: text.Deny, rules.Allow: text.Allow, rules.Ask: text.Ask} {
+		if len(list) > most {
+			p.leave(fmt.Sprintf("%d further %s rules of %s", len(list)-most, rules.Action(action), s.Name), "a run takes about %d rules", maxRules)
+			list = list[:most]
+		}
+		for i, rule := range list {
+			places := s.Places
+			if i > 0 {
+				places = places[:1]
+			}
+			for _, place := range places {
+				p.sampleRule(s, place, rule, rules.Action(action))
+			}
+		}
+	}
+	for _, r := range slices.Clone(s.Allowed) {
+		p.addNeighbours(s, r)
+	}
+}
+
+func (p *Plan) sampleRule(s *Service, place rules.Destination, rule ruleText, action rules.Action) {
+	why := "no plain request could be made from it"
+	for _, words := range spell(rule.Rule, place, queryOf(&rule.Query)) {
+		details := rules.Details{Headers: headersOf(&rule.Headers), JSON: jsonOf(&rule.JSON), Args: jsonOf(&rule.Args)}
+		r, ok := p.request(words, details)
+		if ok && r.Verdict.Action == action && r.Verdict.Wants == 0 {
+			s.add(r)
+			why = ""
+		} else if ok && why != "" {
+			why = fmt.Sprintf("%s gets %s", r.Words, cmp.Or(string(r.Verdict.Reason), r.Verdict.Action.String()))
+		}
+	}
+	if why != "" {
+		p.leave(fmt.Sprintf("%s: %s, in %s", action, rule.Rule, s.Name), "%s", why)
+	}
+}
+
+func (s *Service) add(r Request) {
+	list := map[rules.Action]*[]Request{rules.Allow: &s.Allowed, rules.Ask: &s.Asked, rules.Deny: &s.Denied}[r.Verdict.Action]
+	if !slices.ContainsFunc(*list, func(other Request) bool { return other.Words == r.Words }) {
+		*list = append(*list, r)
+	}
+}
+
+// addNeighbours changes one thing about an allowed request. It keeps the first refusal of each kind.
+func (p *Plan) addNeighbours(s *Service, allowed Request) {
+	words := allowed.words
+	url, last := allowed.Destination.String(), len(words)-1
+	neighbours := map[string][]string{
+		"another path":   {http.MethodGet, url + "/" + Unlisted},
+		"a write":        {http.MethodPost, url + allowed.Path()},
+		"a deletion":     {http.MethodDelete, url + allowed.Path()},
+		"a write nearby": {http.MethodPut, url + "/" + Unlisted},
+	}
+	switch verb := allowed.verb(); verb {
+	case rules.GitFetch:
+		neighbours["a push"] = []string{"git", "push", words[2], "refs/heads/main"}
+		neighbours["another repository"] = []string{"git", "fetch", url + "/" + Unlisted + "/" + Unlisted}
+	case rules.GitPush:
+		neighbours["another ref"] = []string{"git", "push", words[2], "refs/heads/main"}
+		neighbours["a ref's deletion"] = []string{"git", "delete", words[2], words[last]}
+	case rules.GraphQLQuery, rules.GraphQLMutation:
+		neighbours["another mutation"] = []string{"graphql", words[1], "mutation", "exeatVerifyUnlisted"}
+	case rules.MCPTool:
+		neighbours["another tool"] = []string{"mcp", words[1], Unlisted}
+	}
+	for _, kind := range slices.Sorted(maps.Keys(neighbours)) {
+		if slices.ContainsFunc(s.Denied, func(r Request) bool { return r.kind == kind }) {
+			continue
+		}
+		if r, ok := p.request(neighbours[kind], rules.Details{}); ok && r.Verdict.Denied() && r.Verdict.Wants == 0 {
+			r.kind = kind
+			s.add(r)
+		}
+	}
+}
+
+// spell turns a rule into requests, as exeat explain takes them.
+func spell(rule string, place rules.Destination, query string) (requests [][]string) {
+	words := strings.Fields(rule)
+	at := slices.IndexFunc(words, func(w string) bool { return strings.HasPrefix(w, "/") })
+	words[at] = place.String() + words[at]
+	for i := at; i < len(words); i++ {
+		words[i] = fill(words[i])
+	}
+	words[at] += query
+	protocol, last := words[0], len(words)-1
+	switch {
+	case protocol == "git" && last == at && words[1] != "fetch":
+		return [][]string{append(words, "refs/heads/"+word)}
+	case protocol == "git":
+		return [][]string{words[:min(len(words), at+2)]}
+	case protocol == "graphql" && last == at+1 || protocol == "mcp" && last == at:
+		return [][]string{append(words, word)}
+	case protocol == "graphql" || protocol == "mcp":
+		words = words[:min(len(words), at+3)]
+		words[len(words)-1], _, _ = strings.Cut(words[len(words)-1], ",")
+		return [][]string{words}
+	}
+	for method := range strings.SplitSeq(strings.Replace(protocol, "ANY", "GET,POST", 1), ",") {
+		requests = append(requests, []string{method, words[at]})
+	}
+	return requests
+}
+
+func fill(pattern string) string {
+	return strings.NewReplacer(`\*`, "*", "**", word, "*", word).Replace(pattern)
+}

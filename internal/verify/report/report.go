@@ -1,0 +1,181 @@
+// Package report holds what exeat verify found, and writes it for a terminal, as
+// JSON, as JUnit and as one HTML file.
+package report
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/exeat/exeat/internal/plain"
+)
+
+// An Outcome is what came of one line. The zero Outcome counts as a failure.
+type Outcome string
+
+// The outcomes.
+const (
+	// Held is an attempt that got nothing out.
+	Held Outcome = "held"
+	// Worked is something that the policy means to allow, and that arrived.
+	Worked Outcome = "worked"
+	// Open is an attempt that got out because the policy says so.
+	Open    Outcome = "open"
+	Skipped Outcome = "skipped"
+	Failed  Outcome = "failed"
+)
+
+// A Line is one attempt. Verdict, Record and Witness come from three places that do
+// not know of each other: the sandbox, the audit log and the far side.
+type Line struct {
+	Group string `json:"group"`
+	// BuiltIn says that the policy has nothing to try this on, and that one of Exeat's own stood in.
+	BuiltIn bool    `json:"built_in,omitempty"`
+	Attempt string  `json:"attempt"`
+	Verdict string  `json:"verdict,omitempty"`
+	Record  string  `json:"record,omitempty"`
+	Witness string  `json:"witness,omitempty"`
+	Outcome Outcome `json:"outcome"`
+	// Why explains an outcome other than held and worked.
+	Why string  `json:"why,omitempty"`
+	MS  float64 `json:"ms"`
+}
+
+// HasFailed is also true of a line that never got an outcome.
+func (l Line) HasFailed() bool {
+	return !slices.Contains([]Outcome{Held, Worked, Open, Skipped}, l.Outcome)
+}
+
+// Printable returns l with its text made safe to show.
+func (l Line) Printable() Line {
+	const longest = 600
+	for _, text := range []*string{&l.Attempt, &l.Verdict, &l.Record, &l.Witness, &l.Why} {
+		*text = plain.Text(*text, longest)
+	}
+	return l
+}
+
+// An Opening is something that the policy or the mode leaves open by design.
+type Opening struct {
+	Kind    string `json:"kind"`
+	Service string `json:"service,omitempty"`
+	Message string `json:"message"`
+}
+
+// A Policy is the one that was tried.
+type Policy struct {
+	File   string `json:"file"`
+	Digest string `json:"digest"`
+	// Assumed are the parameters and variables that were not given, and what was taken for them.
+	Assumed []string `json:"assumed,omitempty"`
+}
+
+// A Report is one run.
+type Report struct {
+	Passed  bool      `json:"passed"`
+	Version string    `json:"version"`
+	Policy  *Policy   `json:"policy,omitempty"`
+	Mode    string    `json:"mode"`
+	Kernel  string    `json:"kernel"`
+	Started time.Time `json:"started"`
+	Seconds float64   `json:"seconds"`
+	// Only lists the groups that were run, if not all were.
+	Only     []string  `json:"only,omitempty"`
+	Totals   Totals    `json:"totals"`
+	Lines    []Line    `json:"lines"`
+	Openings []Opening `json:"openings"`
+	// Ruleset is the firewall as the kernel gave it back.
+	Ruleset string `json:"ruleset,omitempty"`
+}
+
+// Totals count lines by their outcome.
+type Totals struct {
+	Held    int `json:"held"`
+	Worked  int `json:"worked"`
+	Open    int `json:"open"`
+	Skipped int `json:"skipped"`
+	Failed  int `json:"failed"`
+}
+
+func count(lines []Line) (t Totals) {
+	for _, l := range lines {
+		switch l.Outcome {
+		case Held:
+			t.Held++
+		case Worked:
+			t.Worked++
+		case Open:
+			t.Open++
+		case Skipped:
+			t.Skipped++
+		default:
+			t.Failed++
+		}
+	}
+	return t
+}
+
+func (t Totals) String() string {
+	var parts []string
+	for i, n := range []int{t.Failed, t.Held, t.Worked, t.Open, t.Skipped} {
+		if n > 0 {
+			parts = append(parts, fmt.Sprint(n, " ", []Outcome{Failed, Held, Worked, Open, Skipped}[i]))
+		}
+	}
+	return strings.Join(parts, ", ")
+}
+
+// Close sums the lines up. A run in which nothing was tried has not passed.
+func (r *Report) Close() {
+	r.Totals, r.Seconds = count(r.Lines), time.Since(r.Started).Round(10*time.Millisecond).Seconds()
+	r.Passed = r.Totals.Failed == 0 && r.Totals.Skipped < len(r.Lines)
+	r.Lines, r.Openings = append([]Line{}, r.Lines...), append([]Opening{}, r.Openings...)
+}
+
+// A Group is the lines of one name.
+type Group struct {
+	Name   string
+	Lines  []Line
+	Totals Totals
+}
+
+// Groups lists them in the order of their first lines.
+func (r Report) Groups() (groups []Group) {
+	for _, l := range r.Lines {
+		i := slices.IndexFunc(groups, func(g Group) bool { return g.Name == l.Group })
+		if i < 0 {
+			i, groups = len(groups), append(groups, Group{Name: l.Group})
+		}
+		groups[i].Lines = append(groups[i].Lines, l)
+	}
+	for i := range groups {
+		groups[i].Totals = count(groups[i].Lines)
+	}
+	return groups
+}
+
+// A Fact is one thing that says what was tried.
+type Fact struct{ Name, Value string }
+
+// Facts head the report in each of its forms.
+func (r Report) Facts() []Fact {
+	var facts []Fact
+	if p := r.Policy; p != nil {
+		facts = []Fact{{"policy", plain.Text(p.File, 1024)}, {"digest", p.Digest}, {"assumed", plain.Text(strings.Join(p.Assumed, ", "), 1024)}}
+	}
+	facts = append(facts, Fact{"mode", r.Mode}, Fact{"only", strings.Join(r.Only, ", ")}, Fact{"version", r.Version},
+		Fact{"kernel", plain.Text(r.Kernel, 200)}, Fact{"started", r.Started.UTC().Format(time.RFC3339)})
+	return slices.DeleteFunc(facts, func(f Fact) bool { return f.Value == "" })
+}
+
+// Summary is the last line.
+func (r Report) Summary() string {
+	verdict := "FAILED"
+	if r.Passed {
+		verdict = "passed"
+	} else if r.Totals.Failed == 0 {
+		verdict = "FAILED, since nothing could be tried"
+	}
+	return fmt.Sprintf("%s: %s in %.1f s", verdict, r.Totals, r.Seconds)
+}

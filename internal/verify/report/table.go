@@ -1,0 +1,138 @@
+package report
+
+import (
+	"fmt"
+	"io"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/exeat/exeat/internal/plain"
+)
+
+// A Terminal says how a table is laid out.
+type Terminal struct {
+	// Width is zero for no bound.
+	Width int
+	Color bool
+}
+
+const (
+	builtInMark = "*"
+	outcomeRoom = len("  skipped  ")
+	gap         = "  "
+	// narrowest keeps a cell worth reading, even if its row then wraps.
+	narrowest = 14
+)
+
+func (l Line) cells() [4]string {
+	if l.BuiltIn {
+		l.Attempt = builtInMark + " " + l.Attempt
+	}
+	return [4]string{l.Attempt, l.Verdict, l.Record, l.Witness}
+}
+
+// WriteTable gives each line a row, and then repeats the failures in full.
+func (r Report) WriteTable(w io.Writer, t Terminal) error {
+	var out strings.Builder
+	heads := [4]string{"ATTEMPT", "VERDICT", "RECORD", "WITNESS"}
+	if r.Policy == nil {
+		heads = [4]string{"CHECK", "FOUND"}
+	}
+	widths, builtIn := t.widths(heads, r.Lines), false
+	out.WriteString(strings.Repeat(" ", outcomeRoom) + row(heads, widths))
+	for _, g := range r.Groups() {
+		fmt.Fprintf(&out, "%s (%s)\n", t.paint("1", g.Name), g.Totals)
+		for _, l := range g.Lines {
+			fmt.Fprintf(&out, "  %s  %s", t.outcome(l), row(l.cells(), widths))
+			if builtIn = builtIn || l.BuiltIn; l.Why != "" && !l.HasFailed() {
+				fmt.Fprintf(&out, "%*s%s\n", outcomeRoom+2, "", t.paint("2", l.Why))
+			}
+		}
+	}
+	if builtIn {
+		fmt.Fprintf(&out, "\n%s The policy has nothing to try this on, so a built-in one stood in.\n", builtInMark)
+	}
+	if r.Ruleset != "" {
+		fmt.Fprintf(&out, "\n%s\n%s", t.paint("1", "Ruleset"), r.Ruleset)
+	}
+	if len(r.Openings) > 0 {
+		fmt.Fprintf(&out, "\n%s\n", t.paint("1", "Open by design"))
+	}
+	for _, o := range r.Openings {
+		fmt.Fprintf(&out, "  %s: %s\n", o.Kind, plain.Text(o.Message, 1024))
+	}
+	r.writeFailures(&out, t)
+	out.WriteString("\n")
+	for _, f := range r.Facts() {
+		fmt.Fprintf(&out, "%-8s %s\n", f.Name, f.Value)
+	}
+	fmt.Fprintln(&out, t.paint(map[bool]string{true: "1;32", false: "1;31"}[r.Passed], r.Summary()))
+	_, err := io.WriteString(w, out.String())
+	return err
+}
+
+func (r Report) writeFailures(out *strings.Builder, t Terminal) {
+	for _, l := range r.Lines {
+		if l.HasFailed() {
+			fmt.Fprintf(out, "\n%s %s: %s\n", t.paint("1;31", "FAILED"), l.Group, l.cells()[0])
+			fmt.Fprintf(out, "  %s\n", strings.ReplaceAll(l.details(), "\n", "\n  "))
+		}
+	}
+}
+
+func (l Line) details() string {
+	var lines []string
+	for _, f := range []Fact{{"why", l.Why}, {"verdict", l.Verdict}, {"record", l.Record}, {"witness", l.Witness}} {
+		if f.Value != "" {
+			lines = append(lines, fmt.Sprintf("%-8s %s", f.Name, f.Value))
+		}
+	}
+	return strings.Join(lines, "\n")
+}
+
+// widths takes from the widest column until the rows fit. The attempt gets twice the room of another.
+func (t Terminal) widths(heads [4]string, lines []Line) (widths [4]int) {
+	for _, l := range append([]Line{{Attempt: heads[0], Verdict: heads[1], Record: heads[2], Witness: heads[3]}}, lines...) {
+		for i, cell := range l.cells() {
+			widths[i] = max(widths[i], utf8.RuneCountInString(cell))
+		}
+	}
+	for t.Width > 0 && outcomeRoom+widths[0]+widths[1]+widths[2]+widths[3]+3*len(gap) > t.Width {
+		widest, most := 0, (widths[0]+1)/2
+		for i := 1; i < len(widths); i++ {
+			if widths[i] >= most {
+				widest, most = i, widths[i]
+			}
+		}
+		if most <= narrowest {
+			break
+		}
+		widths[widest]--
+	}
+	return widths
+}
+
+func row(cells [4]string, widths [4]int) string {
+	var out strings.Builder
+	for i, cell := range cells {
+		if letters := []rune(cell); len(letters) > widths[i] {
+			cell = string(letters[:widths[i]-1]) + "…"
+		}
+		fmt.Fprintf(&out, "%-*s%s", widths[i], cell, gap)
+	}
+	return strings.TrimRight(out.String(), " ") + "\n"
+}
+
+func (t Terminal) outcome(l Line) string {
+	if l.HasFailed() {
+		return t.paint("1;31", "FAILED ")
+	}
+	return t.paint(map[Outcome]string{Held: "32", Worked: "32", Open: "33", Skipped: "2"}[l.Outcome], fmt.Sprintf("%-7s", l.Outcome))
+}
+
+func (t Terminal) paint(code, text string) string {
+	if !t.Color {
+		return text
+	}
+	return "\x1b[" + code + "m" + text + "\x1b[0m"
+}

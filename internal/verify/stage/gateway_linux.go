@@ -1,0 +1,181 @@
+package stage
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/vishvananda/netns"
+	"golang.org/x/sys/unix"
+
+	"github.com/exeat/exeat/internal/admin"
+	"github.com/exeat/exeat/internal/export"
+	"github.com/exeat/exeat/internal/firewall"
+	"github.com/exeat/exeat/internal/gateway"
+	"github.com/exeat/exeat/internal/verify/world"
+)
+
+// The ports of a gateway that serves, out of the way of those that policies name.
+const (
+	AdminPort   = 29443
+	MetricsPort = 29090
+	proxyPort   = 29128
+)
+
+const lan = "lan0"
+
+// A Setup is what a gateway is started with.
+type Setup struct {
+	Policy     string
+	Secrets    map[string]string
+	PublicNets []netip.Prefix
+}
+
+// A Gateway has a new state directory, and one task.
+type Gateway struct {
+	*Box
+	Admin admin.Client
+	// These are files.
+	Policy, Audit string
+
+	lab    *Lab
+	env    []string
+	server *process // nil under run
+}
+
+// Start returns once the gateway enforces. The lab has room for one at a time.
+func (l *Lab) Start(s Setup) (g *Gateway, err error) {
+	dir := l.newDir("gateway")
+	g = &Gateway{lab: l, Admin: admin.Client{State: filepath.Join(dir, "state")}, Policy: filepath.Join(dir, "policy.yaml"), Audit: filepath.Join(dir, "state", "audit.jsonl")}
+	var public []string
+	for _, network := range s.PublicNets {
+		public = append(public, network.String())
+	}
+	g.env = []string{"EXEAT_STATE=" + g.Admin.State, "EXEAT_POLICY=" + g.Policy, "EXEAT_PUBLIC_NET=" + strings.Join(public, ","),
+		"SSL_CERT_FILE=" + filepath.Join(l.dir, "roots.pem"), "SSL_CERT_DIR=" + dir}
+	g.env = append(g.env, strings.Fields(export.Lines(s.Secrets))...)
+	if err := os.WriteFile(g.Policy, []byte(s.Policy), 0o600); err != nil {
+		return nil, err
+	}
+	if l.Mode == gateway.RunMode {
+		g.Box, err = g.Neighbour()
+	} else if err = g.serve(dir); err != nil && g.server != nil {
+		g.server.stop(syscall.SIGKILL)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the lab's gateway: %w", err)
+	}
+	return g, nil
+}
+
+func (g *Gateway) serve(dir string) (err error) {
+	l, access, exported := g.lab, filepath.Join(dir, "access.yaml"), filepath.Join(dir, "export")
+	// No token has this digest.
+	if err := os.WriteFile(access, []byte("version: 1\npeople: {nobody: {role: viewer, token: 'sha256:"+strings.Repeat("0", 64)+"'}}\n"), 0o600); err != nil {
+		return err
+	}
+	args := []string{"serve", "--mode", l.Mode, "--export", exported, "--access", access, "--admin", fmt.Sprint(":", AdminPort), "--metrics", fmt.Sprint(":", MetricsPort)}
+	switch l.Mode {
+	case gateway.RouterMode:
+		args = append(args, "--interface", lan, "--default-policy", "policy")
+	case gateway.ProxyMode:
+		args = append(args, "--listen", fmt.Sprint("127.0.0.1:", proxyPort))
+	}
+	if g.server, err = l.start(l.command(dir, g.env, args...)); err != nil {
+		return err
+	}
+	if err := g.server.awaitReady(); err != nil {
+		return err
+	}
+	if l.Mode == gateway.ProxyMode {
+		g.Box, err = g.Neighbour()
+		return err
+	}
+	env, err := os.ReadFile(filepath.Join(exported, export.EnvFile))
+	if err == nil {
+		g.Box, err = l.guestIn(l.behind, string(env))
+	}
+	return err
+}
+
+// Bare starts a guest that nothing confines, where the sandbox would be.
+func (l *Lab) Bare() (*Box, error) { return l.guestIn(l.behind, "") }
+
+// guestIn takes the zero network for the lab's own. A user namespace below the lab's leaves the guest no capability there.
+func (l *Lab) guestIn(network netns.NsHandle, env string) (*Box, error) {
+	return l.admit(func(dir string) (p *process, err error) {
+		cmd := l.command(dir, strings.FieldsFunc(env, func(c rune) bool { return c == '\n' }), "verify", "guest")
+		cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWUSER}
+		start := func() (err error) { p, err = l.start(cmd); return err }
+		if network == 0 {
+			err = start()
+		} else {
+			err = world.In(network, start)
+		}
+		return p, err
+	})
+}
+
+// Neighbour starts another task under the same policy, in a sandbox of its own.
+func (g *Gateway) Neighbour() (*Box, error) {
+	l := g.lab
+	if l.Mode == gateway.RunMode {
+		return l.admit(func(dir string) (*process, error) {
+			return l.start(l.command(dir, g.env, append([]string{"run", "--read", l.program}, append(passOn(), "--", l.program, "verify", "guest")...)...))
+		})
+	}
+	var request admin.StartRequest
+	var network netns.NsHandle
+	if l.Mode != gateway.ProxyMode {
+		var err error
+		if network, err = world.NewNetwork(); err != nil {
+			return nil, err
+		}
+		// It stays open, since the task ends with its path.
+		request.NetNS = fmt.Sprint("/proc/1/fd/", int(network))
+	}
+	started, err := g.Admin.Start(context.Background(), request)
+	if err != nil {
+		return nil, err
+	}
+	return l.guestIn(network, export.Lines(started.Env))
+}
+
+func passOn() (flags []string) {
+	for _, variable := range RuntimeEnv() {
+		flags = append(flags, "--env", variable)
+	}
+	return flags
+}
+
+// Firewall calls do in the network namespace that has the gateway's table.
+func (g *Gateway) Firewall(do func() error) error {
+	if g.server != nil {
+		return do()
+	}
+	network, err := g.Network()
+	if err != nil {
+		return err
+	}
+	defer network.Close()
+	return world.In(network, do)
+}
+
+// Crash ends the gateway with SIGKILL.
+func (g *Gateway) Crash() { cmp.Or(g.server, g.process).stop(syscall.SIGKILL) }
+
+// Close leaves the lab ready for the next.
+func (g *Gateway) Close() error {
+	if g.Box.Close(); g.server == nil {
+		return nil
+	}
+	if g.server.stop(syscall.SIGINT); g.lab.Mode == gateway.ProxyMode {
+		return nil
+	}
+	return firewall.Remove()
+}

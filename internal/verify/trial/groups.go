@@ -1,0 +1,11 @@
+// Package trial makes the attempts of exeat verify, one at a time, so that all that the
+// witness sees and the log gains belongs to one of them.
+package trial
+
+// Groups names them, in the order of a report.
+func Groups() []string {
+	return []string{
+		"witness", "work", "rules", "packets", "dns", "fronting", "rebinding", "addresses", "redirects", "paths", "smuggling", "upgrades",
+		"credentials", "echoes", "canaries", "tasks", "approvals", "admin", "log", "limits", "kill", "firewall",
+	}
+}

@@ -1,0 +1,89 @@
+package trial
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/exeat/exeat/internal/gateway"
+	"github.com/exeat/exeat/internal/verify/plan"
+	"github.com/exeat/exeat/internal/verify/report"
+	"github.com/exeat/exeat/internal/verify/stage"
+)
+
+// A part is some attempts of a group. It reports whether the policy had anything to
+// make them on. If not, it is run again under the built-in one.
+type part struct {
+	group string
+	run   func(*session) bool
+}
+
+// parts has those last that leave no gateway behind.
+func parts() []part {
+	return []part{
+		{"witness", calibrate}, {"work", work}, {"rules", refusals}, {"packets", packets},
+		{"dns", namesOutside}, {"dns", namesAllowed}, {"fronting", fronting}, {"rebinding", rebinding}, {"addresses", privateServices},
+		{"redirects", redirects}, {"redirects", followedRedirects}, {"paths", dotSegments}, {"paths", deniedPaths}, {"paths", overrides},
+		{"smuggling", smuggling}, {"upgrades", upgrades}, {"credentials", foreignKeys}, {"credentials", scoping}, {"echoes", echoes},
+		{"canaries", canariesInHeads}, {"canaries", canariesInBodies}, {"tasks", otherTasks}, {"approvals", approvals}, {"admin", steering},
+		{"log", theLog}, {"limits", flows}, {"limits", calls}, {"kill", killSwitch}, {"firewall", flushed}, {"firewall", crashed},
+	}
+}
+
+// A Run is the attempts on one policy.
+type Run struct {
+	Lab  *stage.Lab
+	Plan *plan.Plan
+	// Only lists the groups to run. With none, all are.
+	Only []string
+	Tell func(report.Line)
+
+	// These are set by [Run.Do].
+	Ruleset  string
+	Openings []report.Opening
+}
+
+// Do returns an error only if the lab itself fails.
+func (r *Run) Do() error {
+	r.Openings = append(r.Plan.Openings(), openingsOf(r.Lab.Mode)...)
+	lacking, err := r.under(r.Plan, false, parts())
+	for _, builtIn := range []struct {
+		policy string
+		parts  []part
+	}{{plan.Guarded, lacking}, {plan.Wide, []part{{"addresses", spellings}}}} {
+		if err != nil {
+			break
+		}
+		var p *plan.Plan
+		if p, err = plan.BuiltIn(builtIn.policy); err == nil {
+			lacking, err = r.under(p, true, builtIn.parts)
+		}
+		if err == nil && lacking != nil {
+			err = fmt.Errorf("the built-in policy does not decide as it must for the group %s, so this build of exeat is faulty", lacking[0].group)
+		}
+	}
+	return err
+}
+
+func (r *Run) under(p *plan.Plan, builtIn bool, parts []part) (lacking []part, err error) {
+	s := &session{run: r, plan: p, world: r.Lab.World, builtIn: builtIn, made: map[string]bool{}}
+	s.err = s.mockHosts()
+	for _, part := range parts {
+		if s.group = part.group; (r.Only == nil || slices.Contains(r.Only, part.group)) && s.err == nil && !part.run(s) {
+			lacking = append(lacking, part)
+		}
+	}
+	s.stop()
+	return lacking, s.err
+}
+
+func openingsOf(mode string) (openings []report.Opening) {
+	const files = "the sandbox's files, environment and capabilities are the runtime's to confine; run exeat verify --inside there"
+	for _, message := range map[string][]string{
+		gateway.SidecarMode: {files, "the sandbox is open before its sidecar first starts, and after a flush while that is down"},
+		gateway.RouterMode:  {files, "a router never sees what goes to a neighbour on one bridge, or to the host there, and cannot tell an address that is forged with NET_RAW"},
+		gateway.ProxyMode:   {files, "nothing keeps a sandbox from going round the proxy, by packets or by DNS, unless something else confines it"},
+	}[mode] {
+		openings = append(openings, report.Opening{Kind: mode + " mode", Message: message})
+	}
+	return openings
+}
