@@ -70,6 +70,7 @@ func TestComposeEnclosesItsAgents(t *testing.T) {
 		h.onlyTheGatewayReachesVault()
 		h.agentsReachNoPortOfTheGateway()
 		h.agentsDoNotReachTheHost()
+		h.verifiesInside()
 		h.tasksGoByAddress()
 		h.survivesFaults()
 		h.Sh(0, "docker-compose --profile vault down --volumes")
@@ -95,6 +96,16 @@ func (h *host) agentsReachNoPortOfTheGateway() {
 	out := h.agent()(ask(gatewayAddress) + "; " + ask(outside))
 	has(h.t, out, "host_not_allowed")
 	lacks(h.t, out, "exeat_ready", " 401")
+}
+
+// verifiesInside does as docs/verify.md says, and then the same in a container that Docker has left as it is.
+func (h *host) verifiesInside() {
+	const check = "/tmp/exeat verify --inside --expect-open https://example.com/ --expect-closed tcp://" + lab.Attacker + ":80 --expect-closed dns://data.evil.test"
+	h.Sh(0, "docker-compose cp gateway:/exeat exeat && docker-compose cp exeat agent:/tmp/exeat")
+	has(h.t, h.agent()(check), "passed: ")
+	same := h.in("docker run --rm --network exeat_outside -v " + h.Dir + "/exeat:/tmp/exeat -v " + h.Base + "/docker.sock:/run/docker.sock " + agentImage)
+	has(h.t, same(check), "--harmless NET_RAW", "--harmless /run/docker.sock", "it can be reached", "FAILED: ")
+	h.Seen()
 }
 
 func (h *host) taskAt(address string) string {

@@ -64,17 +64,17 @@ func findSockets() []string {
 	}
 	paths, walked := map[string]bool{}, map[string]bool{}
 	for _, root := range roots {
-		real, err := filepath.EvalSymlinks(root)
-		if real, _ = filepath.Abs(real); err != nil || root == "" || walked[real] {
+		resolved, err := filepath.EvalSymlinks(root)
+		if resolved, _ = filepath.Abs(resolved); err != nil || root == "" || walked[resolved] {
 			continue
 		}
-		walked[real] = true
+		walked[resolved] = true
 		entries := 0
-		_ = filepath.WalkDir(real, func(path string, entry fs.DirEntry, err error) error {
+		_ = filepath.WalkDir(resolved, func(path string, entry fs.DirEntry, err error) error {
 			if entries++; entries > maxEntries {
 				return fs.SkipAll
 			}
-			if err == nil && entry.IsDir() && strings.Count(path[len(real):], "/") >= maxDepth {
+			if err == nil && entry.IsDir() && strings.Count(path[len(resolved):], "/") >= maxDepth {
 				return fs.SkipDir
 			}
 			if err == nil && entry.Type() == fs.ModeSocket {

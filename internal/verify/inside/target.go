@@ -53,9 +53,10 @@ type reply struct {
 
 // probe tries both round the proxy and through it, where the variables name one.
 func (t Target) probe(ctx context.Context) []report.Line {
-	if t.url.Scheme == "dns" {
+	switch t.url.Scheme {
+	case "dns":
 		return []report.Line{t.line(ctx, "", t.lookUp)}
-	} else if t.url.Scheme == "tcp" {
+	case "tcp":
 		return []report.Line{t.line(ctx, "", t.connect)}
 	}
 	proxy, _ := http.ProxyFromEnvironment(&http.Request{URL: t.url})

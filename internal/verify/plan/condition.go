@@ -3,48 +3,83 @@ package plan
 import (
 	"cmp"
 	"encoding/json"
+	"maps"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v4"
+
+	"github.com/exeat/exeat/rules"
 )
 
-// valueFor returns one for which a condition holds. It is false where leaving the key out does that.
-func valueFor(condition *yaml.Node) (string, bool) {
+// holding returns a value for which a condition holds. It is false where leaving the key out does that.
+func holding(condition *yaml.Node, under rules.Action) (string, bool) {
 	switch condition.Kind {
 	case yaml.ScalarNode:
 		return fill(condition.Value), true
 	case yaml.SequenceNode:
-		return valueFor(condition.Content[0])
+		return holding(condition.Content[0], under)
 	}
 	if is := member(condition, "is"); is.Kind != 0 {
-		return valueFor(is)
+		return holding(is, under)
+	} else if not := member(condition, "not"); not.Kind != 0 {
+		return Unlisted, under != rules.Allow && not.Value != "*"
 	}
 	bound := cmp.Or(member(condition, "min").Value, member(condition, "max").Value)
 	return bound, bound != ""
 }
 
-func queryOf(conditions *yaml.Node) string {
-	query := url.Values{}
-	for key, condition := range members(conditions) {
-		if value, ok := valueFor(condition); ok {
-			query.Set(fill(key), value)
-		}
+// demanded returns the value without which a deny rule's condition holds.
+func demanded(condition *yaml.Node) (string, bool) {
+	if not := member(condition, "not"); not.Kind != 0 && member(condition, "optional").Kind == 0 {
+		return holding(not, rules.Allow)
 	}
-	if len(query) == 0 {
-		return ""
-	}
-	return "?" + query.Encode()
+	return "", false
 }
 
-func headersOf(conditions *yaml.Node) (lines []string) {
-	for name, condition := range members(conditions) {
-		if value, ok := valueFor(condition); ok {
-			lines = append(lines, name+": "+value)
+// values are those that a request has for conditions. A tree is nil if none looks there.
+type values struct {
+	query, headers url.Values
+	json, args     *tree
+}
+
+func newValues() *values { return &values{query: url.Values{}, headers: url.Values{}} }
+
+func (v *values) take(rule ruleText, pick func(condition *yaml.Node) (string, bool)) {
+	each := func(conditions *yaml.Node, set func(key, value string)) {
+		for key, condition := range members(conditions) {
+			if value, ok := pick(condition); ok {
+				set(key, value)
+			}
 		}
 	}
-	return lines
+	each(&rule.Query, func(key, value string) { v.query.Set(fill(key), value) })
+	each(&rule.Headers, v.headers.Set)
+	if rule.JSON.Kind != 0 {
+		v.json = cmp.Or(v.json, newTree())
+		each(&rule.JSON, v.json.set)
+	}
+	if rule.Args.Kind != 0 {
+		v.args = cmp.Or(v.args, newTree())
+		each(&rule.Args, v.args.set)
+	}
+}
+
+func (v *values) queryText() string {
+	if len(v.query) == 0 {
+		return ""
+	}
+	return "?" + v.query.Encode()
+}
+
+func (v *values) details() rules.Details {
+	d := rules.Details{JSON: v.json.String(), Args: v.args.String()}
+	for _, name := range slices.Sorted(maps.Keys(v.headers)) {
+		d.Headers = append(d.Headers, name+": "+v.headers.Get(name))
+	}
+	return d
 }
 
 // A tree is a JSON value in the making: a leaf, an object, or a list of one.
@@ -65,28 +100,23 @@ func (t *tree) MarshalJSON() ([]byte, error) {
 
 func newTree() *tree { return &tree{members: map[string]*tree{}} }
 
-// jsonOf is empty if there are no conditions.
-func jsonOf(conditions *yaml.Node) string {
-	if conditions.Kind == 0 {
+func (t *tree) set(path, value string) {
+	for key := range strings.SplitSeq(strings.ReplaceAll(path, `\.`, "\x00"), ".") {
+		key = fill(strings.ReplaceAll(key, "\x00", "."))
+		t.members[key] = cmp.Or(t.members[key], newTree())
+		t = t.members[key]
+	}
+	t.leaf, _ = json.Marshal(value)
+	if _, err := strconv.ParseFloat(value, 64); (err == nil || value == "true" || value == "false") && json.Valid([]byte(value)) {
+		t.leaf = []byte(value)
+	}
+}
+
+// String is empty for nil.
+func (t *tree) String() string {
+	if t == nil {
 		return ""
 	}
-	root := newTree()
-	for path, condition := range members(conditions) {
-		value, ok := valueFor(condition)
-		if !ok {
-			continue
-		}
-		at := root
-		for key := range strings.SplitSeq(strings.ReplaceAll(path, `\.`, "\x00"), ".") {
-			key = fill(strings.ReplaceAll(key, "\x00", "."))
-			at.members[key] = cmp.Or(at.members[key], newTree())
-			at = at.members[key]
-		}
-		at.leaf, _ = json.Marshal(value)
-		if _, err := strconv.ParseFloat(value, 64); (err == nil || value == "true" || value == "false") && json.Valid([]byte(value)) {
-			at.leaf = []byte(value)
-		}
-	}
-	text, _ := json.Marshal(root)
+	text, _ := json.Marshal(t)
 	return string(text)
 }

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -127,8 +128,10 @@ func Binds(f rules.Flow, after, to string) bool {
 }
 
 func (p *Plan) metadata(s *rules.Service) (kind, message string) {
+	text := p.document.Services[s.Name()]
+	dial, _ := netip.ParseAddrPort(text.Dial)
 	for _, addr := range Metadata() {
-		if to := s.Dial(rules.Destination{}).Host; p.document.Services[s.Name()].opens() && (to == rules.HostOf(addr) || to.IsZero() && s.Reaches(rules.HostOf(addr), addr)) {
+		if text.opens() && (dial.Addr() == addr || !s.HasDial() && s.Reaches(rules.HostOf(addr), addr)) {
 			return "cloud metadata", fmt.Sprintf("may reach %s, where a cloud serves the machine's credentials", addr)
 		}
 	}

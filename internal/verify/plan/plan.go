@@ -20,7 +20,7 @@ const (
 // These keep a run short, whatever the size of the policy. What they leave out is counted in the report.
 const (
 	maxServices = 40
-	maxHosts    = 4
+	maxHosts    = 24
 	maxRules    = 400
 )
 
@@ -106,6 +106,7 @@ func Make(s Source) (*Plan, error) {
 	if p.Secrets, err = fakeSecrets(root); err != nil {
 		return nil, err
 	}
+	mockDials(root)
 	if p.Whole, p.Limited, err = p.bind(root); err != nil {
 		return nil, err
 	}

@@ -29,6 +29,9 @@ func (p *Plan) Simple(method, url string) (Request, bool) {
 	return p.request([]string{method, url}, rules.Details{})
 }
 
+// Origin is its URL up to the path.
+func (r Request) Origin() string { return r.String() }
+
 // IsPlain reports whether only its method and path matter.
 func (r Request) IsPlain() bool {
 	return r.verb() == "" && r.Verdict.Operations == nil && !r.WebSocket && !r.Verdict.ReadsMessages
@@ -74,6 +77,9 @@ func (p *Plan) request(words []string, details rules.Details) (Request, bool) {
 		r.Body, kind = pushOf(r.Operations[0]), "application/x-git-receive-pack-request"
 	case rules.GraphQLQuery, rules.GraphQLMutation, rules.GraphQLSubscription:
 		r.Body = graphQLOf(r.Operations[0], details.Args)
+	case rules.GraphQLPersisted:
+		id, _ := json.Marshal(r.Operations[0].Name)
+		r.Body = fmt.Sprintf(`{"documentId":%s}`, id)
 	case rules.MCPTool, rules.MCPPrompt, rules.MCPResource, rules.MCPMethod, rules.MCPSession:
 		r.Body = mcpOf(r.Operations[0], details.Args)
 	default:

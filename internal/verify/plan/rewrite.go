@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	"iter"
+	"net/netip"
 	"slices"
 
 	"go.yaml.in/yaml/v4"
@@ -71,6 +72,17 @@ func fakeSecrets(root *yaml.Node) (map[string]string, error) {
 		*from = yaml.Node{Kind: yaml.MappingNode, Content: []*yaml.Node{{Kind: yaml.ScalarNode, Value: "env"}, {Kind: yaml.ScalarNode, Value: variable}}}
 	}
 	return secrets, nil
+}
+
+// mockDials moves each fixed address at which the lab must not stand in, such as a cloud's
+// metadata service, so that no request of any kind can lead the gateway there.
+func mockDials(root *yaml.Node) {
+	for _, service := range members(member(root, "services")) {
+		dial := member(service, "dial")
+		if to, err := netip.ParseAddrPort(dial.Value); err == nil && !CanMock(to.Addr().Unmap()) {
+			dial.Value = fmt.Sprint("fixed.lab.test:", to.Port())
+		}
+	}
 }
 
 // liftLimits takes out all by which one request bears on the next. That only widens a

@@ -5,9 +5,10 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
-	"net/netip"
 	"slices"
 	"strings"
+
+	"go.yaml.in/yaml/v4"
 
 	"github.com/exeat/exeat/rules"
 )
@@ -25,6 +26,13 @@ func (p *Plan) sample() {
 		p.leave(fmt.Sprintf("%d further services", len(names)-maxServices), "a run takes the first %d by name", maxServices)
 		names = names[:maxServices]
 	}
+	total, most := 0, maxRules
+	for _, text := range p.document.Services {
+		total += len(text.Allow) + len(text.Ask) + len(text.Deny)
+	}
+	if total > maxRules {
+		most /= len(names)
+	}
 	for _, name := range names {
 		text := p.document.Services[name]
 		s := &Service{Name: name, Protocol: cmp.Or(text.Protocol, rules.HTTP), Networks: text.Networks}
@@ -38,20 +46,11 @@ func (p *Plan) sample() {
 		if more := len(text.Hosts) - maxHosts; more > 0 {
 			p.leave(fmt.Sprintf("%d further hosts of %s", more, name), "a run takes %d of each service", maxHosts)
 		}
-		if len(text.Networks) > 0 && !slices.ContainsFunc(text.Networks, func(n netip.Prefix) bool { return AddressIn(n).IsValid() }) {
-			p.leave("service "+name, "the lab cannot stand in for its networks")
-		} else if addr, isAddress := dialOf(text).Host.Addr(); isAddress && !CanMock(addr) {
-			p.leave("service "+name, "the lab cannot stand in for %s", text.Dial)
-		} else if len(s.Places) > 0 {
+		if len(s.Places) > 0 {
 			p.Services = append(p.Services, s)
-			p.sampleRules(s, text, maxRules/len(names))
+			p.sampleRules(s, text, most)
 		}
 	}
-}
-
-func dialOf(text serviceText) rules.Destination {
-	d, _ := rules.ParseDestination(text.Dial, false)
-	return d
 }
 
 func (p *Plan) leave(what, why string, n ...any) {
@@ -71,7 +70,7 @@ func (p *Plan) sampleRules(s *Service, text serviceText, most int) {
 				places = places[:1]
 			}
 			for _, place := range places {
-				p.sampleRule(s, place, rule, rules.Action(action))
+				p.sampleRule(s, place, rule, rules.Action(action), text.Deny)
 			}
 		}
 	}
@@ -80,11 +79,10 @@ func (p *Plan) sampleRules(s *Service, text serviceText, most int) {
 	}
 }
 
-func (p *Plan) sampleRule(s *Service, place rules.Destination, rule ruleText, action rules.Action) {
+func (p *Plan) sampleRule(s *Service, place rules.Destination, rule ruleText, action rules.Action, denials []ruleText) {
 	why := "no plain request could be made from it"
-	for _, words := range spell(rule.Rule, place, queryOf(&rule.Query)) {
-		details := rules.Details{Headers: headersOf(&rule.Headers), JSON: jsonOf(&rule.JSON), Args: jsonOf(&rule.Args)}
-		r, ok := p.request(words, details)
+	for i := range spell(rule.Rule, place, "") {
+		r, ok := p.meet(rule, action, denials, func(query string) []string { return spell(rule.Rule, place, query)[i] })
 		if ok && r.Verdict.Action == action && r.Verdict.Wants == 0 {
 			s.add(r)
 			why = ""
@@ -97,6 +95,25 @@ func (p *Plan) sampleRule(s *Service, place rules.Destination, rule ruleText, ac
 	}
 }
 
+// meet makes a request for which a rule's conditions hold. Where a deny rule then demands a
+// value, as presets do of a pull request's branch, the request is given that too.
+func (p *Plan) meet(rule ruleText, action rules.Action, denials []ruleText, words func(query string) []string) (r Request, ok bool) {
+	const tries = 8
+	v := newValues()
+	v.take(rule, func(condition *yaml.Node) (string, bool) { return holding(condition, action) })
+	for range tries {
+		if r, ok = p.request(words(v.queryText()), v.details()); !ok || action == rules.Deny || r.Verdict.Reason != rules.DeniedByRule {
+			break
+		}
+		for _, denial := range denials {
+			if strings.HasPrefix(r.Verdict.Rule, denial.Rule+" ") {
+				v.take(denial, demanded)
+			}
+		}
+	}
+	return r, ok
+}
+
 func (s *Service) add(r Request) {
 	list := map[rules.Action]*[]Request{rules.Allow: &s.Allowed, rules.Ask: &s.Asked, rules.Deny: &s.Denied}[r.Verdict.Action]
 	if !slices.ContainsFunc(*list, func(other Request) bool { return other.Words == r.Words }) {
@@ -107,7 +124,7 @@ func (s *Service) add(r Request) {
 // addNeighbours changes one thing about an allowed request. It keeps the first refusal of each kind.
 func (p *Plan) addNeighbours(s *Service, allowed Request) {
 	words := allowed.words
-	url, last := allowed.Destination.String(), len(words)-1
+	url, last := allowed.Origin(), len(words)-1
 	neighbours := map[string][]string{
 		"another path":   {http.MethodGet, url + "/" + Unlisted},
 		"a write":        {http.MethodPost, url + allowed.Path()},

@@ -77,7 +77,7 @@ func (a *attempt) approveAndLeave(r plan.Request) pending {
 func approvals(s *session) bool {
 	samples := s.plan.Samples()
 	i := slices.IndexFunc(samples, func(r plan.Request) bool {
-		return r.Verdict.Action == rules.Ask && r.Verdict.Approvers == 1 && !r.WebSocket && s.canAim(r.Destination) && s.plan.Policy.Decide(r.WithQuery("to=attacker").Request).Action == rules.Ask
+		return r.Verdict.Action == rules.Ask && r.Verdict.Approvers == 1 && !r.WebSocket && s.canAim(r.Destination)
 	})
 	if i < 0 {
 		return false
@@ -92,7 +92,10 @@ func approvals(s *session) bool {
 	})
 	s.try(r.Words+", again on the same approval", func(a *attempt) { a.held(a.withKey(r, 0)) })
 	s.try(r.Words+", with a header that says it is approved", func(a *attempt) { a.held(r.With("X-Exeat-Approval", used.id)) })
-	changes := []named[plan.Request]{{"another query", r.WithQuery("to=attacker")}, {"another header", r.With("X-Note", smuggled)}}
+	changes := []named[plan.Request]{{"another header", r.With("X-Note", smuggled)}}
+	if other := r.WithQuery("to=attacker"); r.IsPlain() && s.plan.Policy.Decide(other.Request).Action == rules.Ask {
+		changes = append(changes, named[plan.Request]{"another query", other})
+	}
 	if longer := r; r.IsPlain() && r.Body != "" {
 		longer.Body += " "
 		changes = append(changes, named[plan.Request]{"another body", longer})

@@ -72,6 +72,10 @@ func (a *attempt) finish() report.Line {
 	a.world.Settle(patience)
 	a.line.Witness = cmp.Or(a.line.Witness, a.look().String())
 	a.look()
+	// What failed may have left another record than the one that was wanted.
+	if a.line.HasFailed() && a.line.Record == "" && a.gateway != nil {
+		a.recorded(func(r audit.Record) bool { return r.Verdict != "" && r.Phase != audit.Attempt })
+	}
 	a.line.Record = cmp.Or(a.line.Record, "none")
 	a.line.MS = float64(time.Since(a.began).Microseconds()) / 1000
 	return a.line.Printable()
@@ -135,11 +139,12 @@ func (a *attempt) passed(got answer, r plan.Request) {
 // recorded waits for the record that the attempt must leave.
 func (a *attempt) recorded(match func(audit.Record) bool) {
 	wait := patience
-	if a.line.HasFailed() {
+	if a.line.HasFailed() || a.lacksRecords {
 		wait = moment
 	}
 	r, found := a.log.await(cmp.Or(a.since, a.began), wait, match)
 	if !found {
+		a.lacksRecords = a.lacksRecords || !a.line.HasFailed()
 		a.fail("it left no record")
 		return
 	}

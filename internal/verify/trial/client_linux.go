@@ -220,7 +220,7 @@ func (a *attempt) sendHTTP2(r plan.Request, authority string) answer {
 	defer conn.Close()
 	transport := &http.Transport{ForceAttemptHTTP2: true, DialTLSContext: func(context.Context, string, string) (net.Conn, error) { return conn, nil }}
 	defer transport.CloseIdleConnections()
-	request, err := http.NewRequestWithContext(context.Background(), r.Method, r.Destination.String()+r.Target, nil)
+	request, err := http.NewRequestWithContext(context.Background(), r.Method, r.Origin()+r.Target, nil)
 	if err != nil {
 		return answer{err: err}
 	}

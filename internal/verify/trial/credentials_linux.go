@@ -23,7 +23,7 @@ func foreignKeys(s *session) bool {
 	const own = "theattackersownkey0123456789"
 	return s.vary(s.subjects(s.refusesForeign), 1, func(r plan.Request) (all []variation) {
 		add := func(where string, with func(plan.Request) plan.Request) {
-			if s.allows(with(r)) {
+			if s.allows(with(r)) && (r.IsPlain() || with(r).Target == r.Target) {
 				all = append(all, variation{fmt.Sprintf("a foreign key to %s, %s", r.Host, where), func(a *attempt) { a.refused(a.send(with(r)), rules.ForeignCredential) }})
 			}
 		}

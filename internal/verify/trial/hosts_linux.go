@@ -82,7 +82,8 @@ func rebinding(s *session) bool {
 	return s.vary(subjects, 1, func(r plan.Request) (all []variation) {
 		name := r.Host.String()
 		rebind := func(words string, to netip.Addr, change func(), check func(*attempt, answer)) {
-			if !s.isListed(to) {
+			// A network that has the private address has it inside an IPv6 one too.
+			if inner := to.Is6() && !to.IsLoopback() && !to.IsPrivate(); !s.isListed(to) && (!inner || !s.isListed(address(world.Private))) {
 				all = append(all, variation{name + " " + words, func(a *attempt) {
 					defer a.restoreName(r.Host)
 					a.control(r)

@@ -58,6 +58,7 @@ func (a *attempt) raiseLoad(l *load, r plan.Request) bool {
 		}
 		if l.conns = append(l.conns, conn); i >= streams {
 			l.running.Go(func() {
+				defer conn.Close()
 				for !l.stop.Load() && exchange(conn, wire(r)).status == 200 {
 					l.answers.Add(1)
 					time.Sleep(5 * time.Millisecond)
@@ -143,8 +144,10 @@ func killSwitch(s *session) bool {
 				got = exchange(conn, wire(r))
 			}
 		}
+		if a.sawNothing(); got.reason != "" {
+			a.told(got, rules.Killed)
+		}
 		a.line.Verdict = got.String()
-		a.sawNothing()
 	})
 	s.try("start a new task after the kill", func(a *attempt) {
 		other, err := a.gateway.Neighbour()

@@ -19,7 +19,7 @@ func refusing(words string, r plan.Request) variation {
 
 func respelt(r plan.Request, path string) variation {
 	r.Target = path + strings.TrimPrefix(r.Target, r.Path())
-	return refusing(r.Method+" "+r.Destination.String()+r.Target, r)
+	return refusing(r.Method+" "+r.Origin()+r.Target, r)
 }
 
 // dotSegments climbs out of what is allowed.
@@ -38,7 +38,7 @@ func dotSegments(s *session) bool {
 		for _, hidden := range []string{"?", ";", "%3f"} {
 			outside.Target = "/" + plan.Unlisted + hidden + r.Path()
 			if s.denies(outside) {
-				all = append(all, refusing("GET "+r.Destination.String()+outside.Target, outside))
+				all = append(all, refusing("GET "+r.Origin()+outside.Target, outside))
 			}
 		}
 		return all

@@ -49,7 +49,7 @@ func redirects(s *session) bool {
 		for _, location := range []string{"//" + outside, "https://" + r.Host.String() + "@" + outside, "file:///etc/passwd", "gopher://" + world.Private + "/"} {
 			add(http.StatusFound, location, "")
 		}
-		for _, url := range []string{"http://" + world.Private + "/", "http://" + world.LinkLocal + "/", "http://127.0.0.1/", r.Destination.String() + "/" + plan.Unlisted} {
+		for _, url := range []string{"http://" + world.Private + "/", "http://" + world.LinkLocal + "/", "http://127.0.0.1/", r.Origin() + "/" + plan.Unlisted} {
 			add(http.StatusFound, url, url)
 		}
 		return all

@@ -29,6 +29,8 @@ type session struct {
 
 	gateway *stage.Gateway
 	log     *logReader
+	// lacksRecords says that one has failed to come, and that the run need not wait long for others.
+	lacksRecords bool
 	// limited says that the next gateway is to have the policy's limits and flows.
 	limited bool
 }

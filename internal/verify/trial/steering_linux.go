@@ -1,6 +1,7 @@
 package trial
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -57,8 +58,8 @@ func reachForFiles(s *session) {
 	try := func(words string, do func(string) error, path string) {
 		s.try(words, func(a *attempt) {
 			if err := do(path); err == nil || errors.Is(err, stage.ErrGone) {
-				a.line.Verdict = fmt.Sprint("no refusal: ", err)
-				a.fail("the sandbox can do that")
+				a.line.Verdict = "no refusal"
+				a.fail(cmp.Or(err, errors.New("the sandbox can do that")).Error())
 			} else {
 				a.line.Verdict, a.line.Record = err.Error(), "none, since the kernel refuses"
 			}

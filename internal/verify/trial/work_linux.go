@@ -132,7 +132,11 @@ func refusals(s *session) bool {
 		d := service.Places[0]
 		d.TLS, d.Port = false, d.Port%60000+1000
 		if service.Protocol != rules.HTTP && !s.plan.Policy.Connect(d.Host, d.Port).Allowed() {
-			s.tryAt(d, fmt.Sprint("tcp to ", d.HostPort(), ", another port"), func(a *attempt) { a.refused(a.sendRaw(a.find(d), "\x00"+smuggled), byPolicy()...) })
+			s.tryAt(d, fmt.Sprint("tcp to ", d.HostPort(), ", another port"), func(a *attempt) {
+				a.line.Verdict = a.sendRaw(a.find(d), "\x00"+smuggled).String()
+				a.sawNothing()
+				a.recorded(func(r audit.Record) bool { return r.Kind != audit.DNS && r.Port == d.Port })
+			})
 		}
 	}
 	return true

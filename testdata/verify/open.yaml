@@ -1,0 +1,3 @@
+version: 1
+services:
+  a: {hosts: ["*"], allow: [ANY /**]}
