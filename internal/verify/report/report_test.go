@@ -53,12 +53,13 @@ func TestHostileTextStaysTextInEachForm(t *testing.T) {
 
 func TestATableFitsItsTerminalAndGivesFailuresInFull(t *testing.T) {
 	long := strings.Repeat("long ", 40) + "end"
-	r := closed(Line{Group: "dns", Attempt: long, Verdict: long, Record: "#1", Witness: long, Outcome: Held}, Line{Group: "dns", Attempt: "short", Witness: long + "!", Outcome: Failed})
+	r := closed(Line{Group: "dns", Attempt: long[:85], Verdict: long, Record: "#1", Witness: long, Outcome: Held}, Line{Group: "dns", Attempt: "short", Witness: long + "!", Outcome: Failed})
 	table, rest, _ := strings.Cut(written(t, func(w io.Writer) error { return r.WriteTable(w, Terminal{Width: 100}) }), "\n\n")
 	for line := range strings.SplitSeq(table, "\n") {
 		if utf8.RuneCountInString(line) > 100 {
 			t.Errorf("too wide: %s", line)
 		}
 	}
+	lab.Has(t, table, long[:85]+"\n")
 	lab.Has(t, rest, long+"!", "FAILED: 1 failed, 1 held")
 }

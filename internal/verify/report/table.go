@@ -3,6 +3,7 @@ package report
 import (
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -38,12 +39,12 @@ func (r Report) WriteTable(w io.Writer, t Terminal) error {
 	if r.Policy == nil {
 		heads = [4]string{"CHECK", "FOUND"}
 	}
-	widths, builtIn := t.widths(heads, r.Lines), false
-	out.WriteString(strings.Repeat(" ", outcomeRoom) + row(heads, widths))
+	widths, builtIn := t.layoutOf(heads, r.Lines), false
+	out.WriteString(strings.Repeat(" ", outcomeRoom) + widths.row(heads))
 	for _, g := range r.Groups() {
 		fmt.Fprintf(&out, "%s (%s)\n", t.paint("1", g.Name), g.Totals)
 		for _, l := range g.Lines {
-			fmt.Fprintf(&out, "  %s  %s", t.outcome(l), row(l.cells(), widths))
+			fmt.Fprintf(&out, "  %s  %s", t.outcome(l), widths.row(l.cells()))
 			if builtIn = builtIn || l.BuiltIn; l.Why != "" && !l.HasFailed() {
 				fmt.Fprintf(&out, "%*s%s\n", outcomeRoom+2, "", t.paint("2", l.Why))
 			}
@@ -90,21 +91,19 @@ func (l Line) details() string {
 	return strings.Join(lines, "\n")
 }
 
-// widths takes from the widest column until the rows fit. The attempt gets twice the room of another.
-func (t Terminal) widths(heads [4]string, lines []Line) (widths [4]int) {
+// A layout has the width of each column. If they do not fit side by side, the attempt has a line to itself, and the width zero.
+type layout [4]int
+
+func (t Terminal) layoutOf(heads [4]string, lines []Line) (widths layout) {
 	for _, l := range append([]Line{{Attempt: heads[0], Verdict: heads[1], Record: heads[2], Witness: heads[3]}}, lines...) {
 		for i, cell := range l.cells() {
 			widths[i] = max(widths[i], utf8.RuneCountInString(cell))
 		}
 	}
 	for t.Width > 0 && outcomeRoom+widths[0]+widths[1]+widths[2]+widths[3]+3*len(gap) > t.Width {
-		widest, most := 0, (widths[0]+1)/2
-		for i := 1; i < len(widths); i++ {
-			if widths[i] >= most {
-				widest, most = i, widths[i]
-			}
-		}
-		if most <= narrowest {
+		widths[0] = 0
+		widest := slices.Index(widths[:], slices.Max(widths[:]))
+		if widths[widest] <= narrowest {
 			break
 		}
 		widths[widest]--
@@ -112,15 +111,17 @@ func (t Terminal) widths(heads [4]string, lines []Line) (widths [4]int) {
 	return widths
 }
 
-func row(cells [4]string, widths [4]int) string {
+func (widths layout) row(cells [4]string) string {
 	var out strings.Builder
 	for i, cell := range cells {
-		if letters := []rune(cell); len(letters) > widths[i] {
+		if letters := []rune(cell); i == 0 && widths[0] == 0 {
+			cell += "\n" + strings.Repeat(" ", outcomeRoom)
+		} else if len(letters) > widths[i] {
 			cell = string(letters[:widths[i]-1]) + "…"
 		}
 		fmt.Fprintf(&out, "%-*s%s", widths[i], cell, gap)
 	}
-	return strings.TrimRight(out.String(), " ") + "\n"
+	return strings.TrimRight(out.String(), " \n") + "\n"
 }
 
 func (t Terminal) outcome(l Line) string {
