@@ -73,10 +73,11 @@ func (s *server) Reload(by string) (admin.Reloaded, error) {
 	defer s.reloading.Unlock()
 	var commits []func()
 	var orphans []*task.Task
+	var unasked *rules.Policy
 	next, err := s.read(s.options)
 	if err == nil && s.unasked.Policy != "" {
 		// The running tasks take these values.
-		_, err = s.drawGiven(next)
+		unasked, err = s.drawGiven(next)
 	}
 	if err == nil {
 		commits, orphans, err = s.prepare(next)
@@ -93,8 +94,10 @@ func (s *server) Reload(by string) (admin.Reloaded, error) {
 	for _, commit := range commits {
 		commit()
 	}
-	if err := s.offerUnasked(); err != nil {
-		next.warnings = append(next.warnings, "warning: the export for --default-policy is out of date: "+err.Error())
+	if unasked != nil {
+		if err := s.exportGiven(unasked); err != nil {
+			next.warnings = append(next.warnings, "warning: the export for --default-policy is out of date: "+err.Error())
+		}
 	}
 	return admin.Reloaded{Policies: s.Policies(), Changed: len(commits), Ended: ended, Warnings: next.warnings}, nil
 }

@@ -43,6 +43,11 @@ func (s *server) offerUnasked() error {
 	if err != nil {
 		return err
 	}
+	return s.exportGiven(policy)
+}
+
+// exportGiven takes the policy that [server.drawGiven] has returned.
+func (s *server) exportGiven(policy *rules.Policy) error {
 	given := s.given.Load()
 	setup := policy.Setup(given.Placeholders, export.FilesIn(s.exports.dir))
 	maps.Copy(setup.Env, given.Canaries)
