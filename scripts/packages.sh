@@ -19,7 +19,7 @@ else
 fi
 
 missing=
-for pair in bash:bash curl:curl git:git make:make nft:nftables openssl:openssl unshare:util-linux "dig:$dig" "cc:$compiler"; do
+for pair in bash:bash chromium:chromium curl:curl git:git make:make nft:nftables openssl:openssl unshare:util-linux "dig:$dig" "cc:$compiler"; do
 	command -v "${pair%%:*}" >/dev/null || missing="$missing ${pair#*:}"
 done
 [ -n "$missing" ] || exit 0

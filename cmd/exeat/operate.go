@@ -16,7 +16,7 @@ import (
 )
 
 func operatorCommands() []*cobra.Command {
-	return []*cobra.Command{newTask(), newApprovals(), newStatus(), newReload(), newKill(), newResume(), newToken(), newCA()}
+	return []*cobra.Command{newDashboard(), newTask(), newApprovals(), newStatus(), newReload(), newKill(), newResume(), newToken(), newCA()}
 }
 
 func newStatus() *cobra.Command {

@@ -81,14 +81,20 @@ func Listen(state string, g Gateway) (*Server, error) {
 	return s, nil
 }
 
-// ServeTLS serves g to callers who show a token.
-func ServeTLS(l net.Listener, config *tls.Config, g Gateway) *Server {
-	return serve(tls.NewListener(netutil.LimitListener(l, maxConnections), config), remote(newAPI(g, overTLS)))
+// ServeTLS serves g to callers who show a token. Front gets each request first, and
+// passes on those that are for the API.
+func ServeTLS(l net.Listener, config *tls.Config, g Gateway, front func(api http.Handler) http.Handler) *Server {
+	return serve(tls.NewListener(netutil.LimitListener(l, maxConnections), config), remote(front(newAPI(g, overTLS))))
+}
+
+// ServePlain serves handler without TLS, within the bounds of an admin listener.
+func ServePlain(l net.Listener, handler http.Handler) *Server {
+	return serve(netutil.LimitListener(l, maxConnections), remote(handler))
 }
 
 // ServeProbes serves health and metrics, to anyone.
 func ServeProbes(l net.Listener, g Gateway) *Server {
-	return serve(netutil.LimitListener(l, maxConnections), remote(newAPI(g, forProbes)))
+	return ServePlain(l, newAPI(g, forProbes))
 }
 
 func remote(handler http.Handler) *http.Server {

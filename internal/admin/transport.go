@@ -42,6 +42,9 @@ type Client struct {
 	Roots  *x509.CertPool
 	// Token is shown to Server. Over a socket it only names an approver.
 	Token string
+
+	// inProcess, if set, replaces the network on the way to Server.
+	inProcess http.RoundTripper
 }
 
 // An endpoint is one gateway.
@@ -52,6 +55,11 @@ type endpoint struct {
 }
 
 func (c Client) endpoints() (all []endpoint, err error) {
+	if c.inProcess != nil {
+		transport := &http.Transport{}
+		transport.RegisterProtocol(c.Server.Scheme, c.inProcess)
+		return []endpoint{{c.Server.Host, c.Server.String(), c.Token, true, transport}}, nil
+	}
 	if c.Server != nil {
 		transport := &http.Transport{Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true, TLSClientConfig: &tls.Config{RootCAs: c.Roots, MinVersion: tls.VersionTLS12}}
 		return []endpoint{{c.Server.Host, strings.TrimSuffix(c.Server.String(), "/"), c.Token, true, transport}}, nil

@@ -5,11 +5,13 @@ import (
 	"crypto/x509"
 	"fmt"
 	"net"
+	"net/http"
 	"os"
 	"strconv"
 
 	"github.com/exeat/exeat/internal/admin"
 	"github.com/exeat/exeat/internal/admintls"
+	"github.com/exeat/exeat/internal/dashboard"
 )
 
 // AdminOptions set up the admin API over TLS.
@@ -60,13 +62,19 @@ func (l *listeners) serve(s *server) error {
 	}
 	if l.servers = append(l.servers, socket); l.admin != nil {
 		s.proxy.Shun(l.admin.Addr())
-		l.servers = append(l.servers, admin.ServeTLS(l.admin, l.certificate.TLSConfig(), s))
+		l.servers = append(l.servers, admin.ServeTLS(l.admin, l.certificate.TLSConfig(), s, l.withDashboard(s)))
 	}
 	if l.probes != nil {
 		s.proxy.Shun(l.probes.Addr())
 		l.servers = append(l.servers, admin.ServeProbes(l.probes, s))
 	}
 	return nil
+}
+
+func (l *listeners) withDashboard(s *server) func(http.Handler) http.Handler {
+	return func(api http.Handler) http.Handler {
+		return dashboard.Before(api, dashboard.Gateway{Access: s.Access, HasName: l.certificate.Covers, Audit: s.auditPath})
+	}
 }
 
 func (l *listeners) close() {

@@ -1,0 +1,45 @@
+package admin
+
+import (
+	"bytes"
+	"cmp"
+	"io"
+	"net/http"
+	"net/url"
+)
+
+// InProcess returns a Client that calls api with no network between. Its Token is
+// judged, and its orders are recorded, as those of any remote caller.
+func InProcess(api http.Handler) Client {
+	return Client{Server: &url.URL{Scheme: "inprocess", Host: "exeat"}, inProcess: handlerTransport{api}}
+}
+
+type handlerTransport struct{ api http.Handler }
+
+func (t handlerTransport) RoundTrip(r *http.Request) (*http.Response, error) {
+	w := &keptAnswer{header: http.Header{}}
+	t.api.ServeHTTP(w, r)
+	return &http.Response{StatusCode: cmp.Or(w.status, http.StatusOK), Header: w.header, Body: io.NopCloser(&w.Buffer)}, nil
+}
+
+type keptAnswer struct {
+	bytes.Buffer
+	header http.Header
+	status int
+}
+
+func (a *keptAnswer) Header() http.Header    { return a.header }
+func (a *keptAnswer) WriteHeader(status int) { a.status = status }
+
+// Decode reads a request's body as strictly as the API does.
+func Decode[T any](w http.ResponseWriter, r *http.Request) (T, error) { return decode[T](w, r) }
+
+// Reply writes value, or else err as a [Problem].
+func Reply[T any](w http.ResponseWriter, value T, err error) {
+	if err != nil {
+		p := problemOf(err)
+		reply(w, p.Status, p)
+		return
+	}
+	reply(w, http.StatusOK, value)
+}

@@ -1,0 +1,85 @@
+package dashboard
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/exeat/exeat/internal/audit"
+)
+
+const pageSize = 100
+
+// A filter picks the records that meet all of its fields that are set.
+type filter struct {
+	Task    string     `json:"task"`
+	Kind    audit.Kind `json:"kind"`
+	Verdict string     `json:"verdict"`
+	// Text has words, each of which must be somewhere in the record.
+	Text string `json:"text"`
+	// Before is the number of an entry.
+	Before uint64 `json:"before"`
+}
+
+func (f filter) picks(e *entry, words []string) bool {
+	verdict := e.Verdict
+	if tallyOf(&e.Record).Ask > 0 {
+		verdict = "ask"
+	}
+	return (f.Before == 0 || e.N < f.Before) && (f.Task == "" || e.Task == f.Task) && (f.Kind == "" || e.Kind == f.Kind) &&
+		(f.Verdict == "" || verdict == f.Verdict) &&
+		hasAll(words, e.Labels, e.ID, e.Task, e.Agent, e.User, e.Trace, e.Method, e.Host+e.Path, e.Address, e.Operation, string(e.Reason), e.Message, e.Service, e.Approval, e.Approver, e.By)
+}
+
+// maxWords bounds the work of one search.
+const maxWords = 8
+
+func wordsOf(text string) []string {
+	words := strings.Fields(strings.ToLower(text))
+	return words[:min(len(words), maxWords)]
+}
+
+func hasAll(words []string, labels map[string]string, fields ...string) bool {
+	if len(words) == 0 {
+		return true
+	}
+	for name, value := range labels {
+		fields = append(fields, name+"="+value)
+	}
+	text := strings.ToLower(strings.Join(fields, " "))
+	return !slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(text, word) })
+}
+
+// A page has records, newest first.
+type page struct {
+	Records []*entry `json:"records"`
+	More    bool     `json:"more"`
+	// Kept is how many were searched, and Dropped how many older ones are no longer in memory.
+	Kept    int      `json:"kept"`
+	Dropped uint64   `json:"dropped"`
+	Notes   []string `json:"notes,omitempty"`
+}
+
+func (v *visit) records(_ context.Context, f filter) (page, error) {
+	h, words, p := &v.history, wordsOf(f.Text), page{Records: []*entry{}}
+	var all []*entry
+	h.look(func() {
+		all = slices.Clone(h.records.entries)
+		p.Kept, p.Dropped, p.Notes = len(all), h.count-uint64(len(all)), h.notes()
+	})
+	// A request that is done stands for its attempt.
+	done := map[string]bool{}
+	for _, e := range slices.Backward(all) {
+		if e.Phase == audit.Done {
+			done[e.ID] = true
+		}
+		if e.Phase == audit.Attempt && done[e.ID] || !f.picks(e, words) {
+			continue
+		}
+		if p.More = len(p.Records) == pageSize; p.More {
+			break
+		}
+		p.Records = append(p.Records, e)
+	}
+	return p, nil
+}

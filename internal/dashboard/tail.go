@@ -1,0 +1,121 @@
+package dashboard
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"io"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/exeat/exeat/internal/audit"
+)
+
+const (
+	// maxCatchUp is the most that is read of a log at a time. What lies before it is passed over.
+	maxCatchUp = 32 << 20
+	// headSize bytes of a file hold a writer, a number and a time, and so tell it from any other.
+	headSize = 96
+	// maxRotated is how many rotated files are looked into.
+	maxRotated = 4
+)
+
+var errNoFile = errors.New("it is no regular file, so it cannot be read back; give --audit a file")
+
+// A tail is a place in a log, which it finds again after a rotation.
+type tail struct {
+	head   string
+	offset int64
+}
+
+// A stretch is the unread part of one file.
+type stretch struct {
+	file     *os.File
+	head     string
+	from, to int64
+}
+
+func openStretch(path string) (stretch, error) {
+	// To open a pipe would block, and to read it would take records from their reader.
+	info, err := os.Stat(path)
+	if err == nil && !info.Mode().IsRegular() || path == "/dev/stdout" || path == "/dev/stderr" || strings.HasPrefix(path, "/dev/fd/") {
+		return stretch{}, errNoFile
+	}
+	file, err := os.Open(path)
+	if err == nil {
+		info, err = file.Stat()
+	}
+	if err != nil {
+		return stretch{}, err
+	}
+	head := make([]byte, headSize)
+	n, _ := file.ReadAt(head, 0)
+	return stretch{file, string(head[:n]), 0, info.Size()}, nil
+}
+
+// unread returns the stretches oldest first.
+func (t *tail) unread(path string) (all []stretch, err error) {
+	s, err := openStretch(path)
+	if err != nil {
+		return nil, err
+	}
+	isOurs := func(s stretch) bool { return t.head != "" && s.head == t.head && s.to >= t.offset }
+	if all = append(all, s); !isOurs(s) {
+		rotated := audit.Rotated(path)
+		for _, name := range slices.Backward(rotated[max(0, len(rotated)-maxRotated):]) {
+			if older, err := openStretch(name); err == nil && older.head == s.head {
+				_ = older.file.Close() // rotated just now
+			} else if err == nil && !isOurs(all[0]) {
+				all = slices.Insert(all, 0, older)
+			} else if err == nil {
+				_ = older.file.Close()
+			}
+		}
+	}
+	if isOurs(all[0]) {
+		all[0].from = t.offset
+	} else if t.head != "" {
+		// Our file is gone, and the rotated ones may have been read.
+		for i := range len(all) - 1 {
+			all[i].from = all[i].to
+		}
+	}
+	return all, nil
+}
+
+// read gives take each whole line that is new, and returns how many bytes it passed over.
+func (t *tail) read(path string, take func(line []byte)) (skipped int64, err error) {
+	all, err := t.unread(path)
+	excess := int64(-maxCatchUp)
+	for _, s := range all {
+		excess += s.to - s.from
+	}
+	for _, s := range all {
+		skip := min(max(excess, 0), s.to-s.from)
+		s.from, excess, skipped = s.from+skip, excess-skip, skipped+skip
+		if end := s.lines(skip > 0, take); len(s.head) == headSize {
+			t.head, t.offset = s.head, end
+		}
+		_ = s.file.Close()
+	}
+	return skipped, err
+}
+
+// lines returns where the last whole line ends. It passes over one that is too long for a record.
+func (s stretch) lines(isMidLine bool, take func([]byte)) (end int64) {
+	if s.from == s.to || len(s.head) < headSize {
+		return s.from
+	}
+	input := bufio.NewReaderSize(io.NewSectionReader(s.file, s.from, s.to-s.from), audit.MaxLine+1)
+	for end = s.from; ; {
+		line, err := input.ReadSlice('\n')
+		if err != nil && !errors.Is(err, bufio.ErrBufferFull) {
+			return end
+		}
+		if err == nil && !isMidLine {
+			take(bytes.TrimSuffix(line, []byte("\n")))
+		}
+		end, isMidLine = end+int64(len(line)), err != nil
+	}
+}

@@ -1,0 +1,106 @@
+package dashboard
+
+import (
+	"context"
+	"net/http"
+	"slices"
+	"sync"
+
+	"github.com/exeat/exeat/internal/admin"
+	"github.com/exeat/exeat/internal/task"
+)
+
+// These bound a list. A search finds the others.
+const (
+	maxRunningShown = 24
+	maxEndedShown   = 50
+)
+
+type search struct {
+	Text string `json:"text"`
+}
+
+type named struct {
+	ID string `json:"id"`
+}
+
+// A taskView has what the gateway says of a task, what the log says, or both.
+type taskView struct {
+	Running *admin.TaskDetail `json:"running,omitempty"`
+	Past    *past             `json:"past,omitempty"`
+}
+
+type taskList struct {
+	Running []taskView `json:"running"`
+	Ended   []past     `json:"ended"`
+	// More counts the running ones that are left out.
+	More int `json:"more"`
+}
+
+func (h *history) pastOf(id string) *past {
+	if p := h.tasks[id]; p != nil {
+		return new(*p)
+	}
+	return nil
+}
+
+// tasks leaves it to state to tell of a gateway that does not answer.
+func (v *visit) tasks(ctx context.Context, s search) (taskList, error) {
+	infos, err := v.api.Tasks(ctx)
+	if err != nil && len(infos) == 0 {
+		return taskList{}, err
+	}
+	words, isRunning := wordsOf(s.Text), map[string]bool{}
+	infos = slices.DeleteFunc(infos, func(t task.Info) bool {
+		isRunning[t.ID] = true
+		return !hasAll(words, t.Labels, t.ID, t.Agent, t.User, t.Policy)
+	})
+	slices.Reverse(infos)
+	shown := infos[:min(len(infos), maxRunningShown)]
+	list := taskList{Running: v.details(ctx, shown), Ended: []past{}, More: len(infos) - len(shown)}
+	v.history.look(func() {
+		for i, t := range shown {
+			list.Running[i].Past = v.history.pastOf(t.ID)
+		}
+		for _, p := range v.history.latestTasks() {
+			if len(list.Ended) < maxEndedShown && !isRunning[p.ID] && hasAll(words, p.Labels, p.ID, p.Agent, p.User) {
+				list.Ended = append(list.Ended, *p)
+			}
+		}
+	})
+	return list, nil
+}
+
+func (v *visit) details(ctx context.Context, infos []task.Info) []taskView {
+	views := make([]taskView, len(infos))
+	var asking sync.WaitGroup
+	for i, info := range infos {
+		asking.Go(func() {
+			detail, _ := v.api.Task(ctx, info.ID) // It may have ended just now.
+			detail.Info = info
+			views[i].Running = &detail
+		})
+	}
+	asking.Wait()
+	return views
+}
+
+func (v *visit) task(ctx context.Context, n named) (view taskView, err error) {
+	v.history.look(func() { view.Past = v.history.pastOf(n.ID) })
+	detail, err := v.api.Task(ctx, n.ID)
+	if err == nil {
+		view.Running = &detail
+	} else if view.Past != nil && hasStatus(err, http.StatusNotFound) {
+		err = nil
+	}
+	return view, err
+}
+
+func (v *visit) policy(ctx context.Context, n named) (admin.EffectivePolicy, error) {
+	return v.api.Policy(ctx, n.ID)
+}
+
+func (v *visit) end(ctx context.Context, n named) (nothing, error) {
+	_, err := v.api.End(context.WithoutCancel(ctx), n.ID)
+	return nothing{}, err
+}

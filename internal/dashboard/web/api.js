@@ -1,0 +1,31 @@
+// The session's key is in sessionStorage, which unlike a cookie belongs to one port.
+
+export const session = {
+  get key() { return sessionStorage.getItem('session'); },
+  set key(key) { key ? sessionStorage.setItem('session', key) : sessionStorage.removeItem('session'); },
+  // state is the latest answer to the call of that name.
+  state: null,
+  may(role) {
+    const roles = ['viewer', 'approver', 'admin'];
+    return roles.indexOf(this.state?.role) >= roles.indexOf(role);
+  },
+};
+
+export async function call(name, body = {}) {
+  const key = session.key;
+  const response = await fetch(`api/${name}`, {
+    method: 'POST',
+    headers: { 'Content-Type': 'application/json', ...(key && { Authorization: `Bearer ${key}` }) },
+    body: JSON.stringify(body),
+    signal: AbortSignal.timeout(60_000),
+  }).catch(() => { throw new Error('the dashboard does not answer, so this page may be out of date'); });
+  const answer = await response.json().catch(() => ({ message: `the dashboard answered ${response.status}` }));
+  if (response.ok) return answer;
+  if (response.status === 401 && name !== 'login' && key && key === session.key) {
+    dispatchEvent(new CustomEvent('loggedout', { detail: answer.message }));
+  }
+  throw new Error(answer.message);
+}
+
+// refresh has the page ask again now.
+export const refresh = () => dispatchEvent(new Event('refresh'));

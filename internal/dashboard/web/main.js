@@ -1,0 +1,131 @@
+// Login, the frame around every page, and the loop that keeps them current.
+// A page is {nodes, load}: load asks again, and updates the nodes.
+
+import { call, refresh, session } from './api.js';
+import { approvalsPage } from './approvals.js';
+import { confirm, date, field, h, inform, raw, sentence, title, toast, update } from './dom.js';
+import { overviewPage } from './overview.js';
+import { recordsPage } from './records.js';
+import { taskPage, tasksPage } from './tasks.js';
+
+const $ = (id) => document.getElementById(id);
+const main = document.querySelector('main');
+const pages = new Map([['overview', overviewPage], ['approvals', approvalsPage], ['records', recordsPage], ['tasks', (id) => (id ? taskPage(id) : tasksPage())]]);
+let page, timer, round = 0, waiting = 0;
+
+async function showLogin(why) {
+  session.key = session.state = page = null;
+  round++;
+  $('top').hidden = true;
+  document.title = 'Log in · Exeat';
+  update($('banners'));
+  main.replaceChildren();
+  document.querySelector('dialog')?.close();
+  const { local } = await fetch('mode').then((response) => response.json());
+  const token = h('input', { id: 'token', type: 'password', required: true, autocomplete: 'current-password' });
+  const failure = h('p.failure', { role: 'alert' }, why && raw(sentence(why)));
+  const submit = (event) => {
+    event.preventDefault();
+    login(token.value).catch((error) => update(failure, raw(sentence(error.message))));
+  };
+  main.replaceChildren(h('section.card.login', h('img', { src: 'icon.svg', alt: '', width: 44, height: 44 }), title('Log in to Exeat'), failure,
+    local ? h('p', 'Press Enter in the terminal where ', h('code', 'exeat dashboard'), ' runs, and open the link that it prints.')
+      : h('form', { submit }, field('Your token', token), h('button.primary.solid', 'Log in'),
+        h('p.note', 'An operator makes one with ', h('code', 'exeat token'), '.'))));
+  token.focus();
+}
+
+async function login(secret) {
+  session.key = (await call('login', { secret })).session;
+  await route();
+}
+
+async function route() {
+  if (location.hash.startsWith('#login=')) {
+    const secret = location.hash.slice('#login='.length);
+    history.replaceState(null, '', '#overview');
+    // On an admin listener, a link could log its reader in as its sender.
+    const { local } = await fetch('mode').then((response) => response.json());
+    if (local) return login(secret).catch((error) => (session.key ? route() : showLogin(error.message)));
+  }
+  if (!session.key) return showLogin();
+  session.state ??= await call('state').catch(() => null);
+  if (!session.key) return;
+  const [asked, id = ''] = location.hash.slice(1).split('/');
+  const name = pages.has(asked) ? asked : 'overview';
+  document.querySelector('dialog')?.close();
+  page = pages.get(name)(decoded(id));
+  main.replaceChildren(...page.nodes);
+  $('top').hidden = false;
+  for (const a of document.querySelectorAll('nav a')) a.ariaCurrent = a.hash === `#${name}` ? 'page' : null;
+  scrollTo(0, 0);
+  main.querySelector('h1').focus();
+  poll();
+}
+
+function decoded(text) {
+  try { return decodeURIComponent(text); } catch { return text; }
+}
+
+// poll asks again only after an answer, so a slow gateway gets no queue of calls.
+async function poll() {
+  clearTimeout(timer);
+  if (!page) return;
+  const mine = ++round, shown = page;
+  let failure;
+  try {
+    session.state = await call('state');
+    if (mine === round && !document.hidden) await shown.load();
+  } catch (error) {
+    failure = error.message;
+  }
+  if (mine !== round) return;
+  showFrame(failure);
+  timer = setTimeout(poll, document.hidden ? 5000 : 1000);
+}
+
+function showFrame(failure) {
+  const { name, role, gateways = [], problems = [], switch: position = {} } = session.state ?? {};
+  const before = waiting;
+  waiting = gateways.reduce((sum, g) => sum + g.approvals, 0);
+  if (waiting > before) $('news').textContent = `Requests that wait for approval: ${waiting}`;
+  $('waiting').hidden = !waiting;
+  $('waiting').textContent = waiting;
+  document.title = `${waiting ? `(${waiting}) ` : ''}${document.querySelector('nav [aria-current]').firstChild.data.trim()} · Exeat`;
+  update($('who'), name && [raw(name), ` · ${role}`]);
+  $('kill').hidden = !session.may('admin') || position.killed;
+  update($('banners'),
+    position.killed && h('div.banner.deny',
+      h('p', h('strong', 'The kill switch is thrown. '), 'No task runs or starts. ',
+        position.by && ['By ', raw(position.by), `, ${date(position.time)}`], position.reason && [': ', raw(position.reason)]),
+      session.may('admin') && h('button', { id: 'resume' }, 'Resume')),
+    [...new Set([failure, ...problems])].map((text) => text && h('div.banner.ask', h('p', raw(sentence(text))))));
+}
+
+$('kill').addEventListener('click', () => confirm({
+  heading: 'End every task now?', verb: 'Kill all tasks', withReason: true,
+  text: 'Every stream is closed, waiting approvals are cancelled and leases are revoked. No task starts until somebody resumes.',
+}, async (reason) => {
+  const killed = await call('kill', { reason });
+  toast(`Killed. Tasks ended: ${killed.tasks}.`);
+  if (killed.problems?.length) inform('The kill is not complete', killed.problems.map((text) => h('p.failure', raw(sentence(text)))));
+  refresh();
+}));
+
+$('banners').addEventListener('click', (event) => event.target.id === 'resume' && confirm({
+  heading: 'Let tasks start again?', verb: 'Resume', tone: 'primary', text: 'The tasks that were killed stay ended.',
+}, async () => {
+  await call('resume');
+  toast('Resumed.');
+  refresh();
+}));
+
+$('logout').addEventListener('click', () => {
+  round++;
+  call('logout').catch(() => {}).then(() => showLogin());
+});
+addEventListener('loggedout', (event) => showLogin(event.detail));
+addEventListener('hashchange', route);
+addEventListener('refresh', poll);
+document.addEventListener('visibilitychange', poll);
+route();

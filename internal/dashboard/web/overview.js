@@ -1,0 +1,74 @@
+import { call, refresh, session } from './api.js';
+import { badge, card, choice, clock, date, empty, h, link, notes, number, raw, span, svg, title, toast, update } from './dom.js';
+import { taskCards } from './tasks.js';
+
+const verdicts = [['allow', 'Allowed'], ['ask', 'Held'], ['deny', 'Refused']];
+const windows = [[300, 'Last 5 minutes'], [3600, 'Last hour'], [21600, 'Last 6 hours'], [86400, 'Last 24 hours']];
+let seconds = 3600;
+
+export function overviewPage() {
+  const [tiles, graph, refused, running, gateways] = [h('div.tiles'), h('div'), h('div', { id: 'refusals', click: copy }), h('div'), h('div')];
+  const period = choice('period', windows);
+  period.value = seconds;
+  period.ariaLabel = 'Period';
+  period.addEventListener('change', () => { seconds = Number(period.value); refresh(); });
+  return {
+    nodes: [h('div.heading', title('Overview'), period), tiles,
+      h('div.columns', h('div.stack', card('Verdicts', graph), card('Running tasks', running)), h('div.stack', card('Top refusals', refused), card('Gateways', gateways)))],
+    async load() {
+      const o = await call('overview', { seconds });
+      const total = (key) => o.bars.reduce((sum, bar) => sum + bar[key], 0);
+      const waiting = session.state.gateways.reduce((sum, g) => sum + g.approvals, 0);
+      update(graph, chart(o, total), notes(o.notes));
+      update(refused, o.refusals.length ? h('ol.list', o.refusals.map(refusal)) : empty('Nothing was refused in this period.'));
+      update(gateways, gatewayList(session.state.gateways));
+      const tasks = await call('tasks');
+      update(tiles, tile('#tasks', 'Running tasks', tasks.running.length + tasks.more), tile('#approvals', 'Waiting for approval', waiting, waiting ? 'ask' : ''),
+        tile('#records/allow', 'Allowed', total('allow')), tile('#records/deny', 'Refused', total('deny')));
+      update(running, taskCards(tasks, 4));
+    },
+  };
+}
+
+const tile = (href, label, value, tone = '') => h('a', { href, class: `card tile ${tone}` }, h('span', label), h('strong', number(value)));
+
+function chart({ bars, bar_seconds: width }, total) {
+  const most = Math.max(2, ...bars.map((bar) => bar.allow + bar.ask + bar.deny));
+  const step = 2 * 10 ** Math.max(0, Math.floor(Math.log10(most / 4)));
+  const top = Math.ceil(most / step) * step;
+  const words = (of) => verdicts.map(([key, label]) => `${number(of(key))} ${label.toLowerCase()}`).join(', ');
+  const column = (bar, i) => {
+    let y = 100;
+    return svg('g', {}, svg('title', {}, `${date(bar.time)}: ${words((key) => bar[key])}`), verdicts.map(([key]) => {
+      // One refusal among thousands stays in sight.
+      const height = bar[key] && Math.max(1, (100 * bar[key]) / top);
+      return height > 0 && svg('rect', { class: key, x: i * 10 + 1, width: 8, y: (y -= height), height });
+    }));
+  };
+  return h('figure.chart',
+    h('div.scale', { 'aria-hidden': 'true' }, [top, top / 2, 0].map((n) => h('span', number(n)))),
+    svg('svg', { viewBox: `0 0 ${bars.length * 10} 100`, preserveAspectRatio: 'none', role: 'img', 'aria-label': `Verdicts over time: ${words(total)}` },
+      [0, 50, 100].map((y) => svg('line', { x1: 0, x2: bars.length * 10, y1: y, y2: y })), bars.map(column)),
+    h('div.times', { 'aria-hidden': 'true' }, [0, bars.length >> 1].map((i) => h('span', clock(bars[i].time).slice(0, 5))), h('span', 'now')),
+    h('figcaption', verdicts.map(([key, label]) => h('span', h('i', { class: key }), `${label} ${number(total(key))}`)), h('span.muted', `A bar is ${span(width * 1000)}`)));
+}
+
+function refusal(r) {
+  return h('li', h('div.line', h('code', raw(r.what)), badge('deny', `${number(r.count)}×`)),
+    h('p.note', raw(r.reason), r.task && [' · ', link('tasks', r.task, raw(r.task))]),
+    r.allow ? h('div.rule', h('code', raw(r.allow)), h('button.quiet', { 'data-copy': r.allow, 'aria-label': `Copy ${r.allow}` }, 'Copy')) : h('p.note', raw(r.message)),
+    r.allow && !r.checked && h('p.note', 'Its policy is no longer running, so this rule was not tried on it.'));
+}
+
+function copy({ target }) {
+  if (target.dataset.copy) navigator.clipboard.writeText(target.dataset.copy).then(() => toast('Copied.'), () => toast('The browser refused. Select the rule and copy it.'));
+}
+
+function gatewayList(gateways) {
+  if (!gateways.length) return empty('None is running. Each ', h('code', 'exeat run'), ' or ', h('code', 'serve'), ' appears here as it starts.');
+  const row = (name, detail, isWell, word) => h('li.line', h('span', raw(name), h('span.muted', ' · ', raw(detail))), badge(isWell ? 'allow' : 'deny', word));
+  const fleet = gateways.find((g) => g.fleet)?.fleet ?? [];
+  return [h('ul.list', gateways.map((g) => row(g.mode, `process ${g.pid} · connections ${g.connections}`, g.ready, g.ready ? 'ready' : 'not ready')),
+    fleet.map((m) => row(m.name, `in the fleet, on ${m.host}`, m.live, m.live ? 'live' : 'gone'))),
+  fleet.length > 0 && h('p.note', 'Tasks, approvals and the kill switch are the whole fleet’s. Records, verdicts and refusals are only those logged here.')];
+}

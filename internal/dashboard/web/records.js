@@ -1,0 +1,72 @@
+import { call, refresh } from './api.js';
+import { badge, bytes, choice, clock, date, empty, facts, field, h, inform, notes, number, raw, title, update } from './dom.js';
+
+const kinds = ['http', 'dns', 'tcp', 'packet', 'approval', 'task', 'lease', 'admin', 'alert'];
+const join = (...parts) => parts.filter(Boolean).join(' ');
+
+function what(r) {
+  const place = (r.host || r.address || '') + (r.port && ![80, 443].includes(r.port) ? `:${r.port}` : '') + (r.path ?? '');
+  return r.kind === 'http' ? join(r.method, place, r.operation) : join(r.kind, r.operation ?? r.protocol, r.method, place, r.credential);
+}
+
+function outcome(r) {
+  const who = r.approver || r.by;
+  if (r.phase === 'attempt') return 'under way';
+  return join(r.status, r.reason || (r.received ? `· ${bytes(r.received)}` : r.kind !== 'approval' && r.message), who && `by ${who}`, r.count && `${number(r.count)}×`);
+}
+
+function row(r, withTask) {
+  const verdict = r.kind === 'approval' && r.operation === 'ask' ? 'ask' : r.verdict;
+  return h('li', h('button.record', { 'data-n': r.n }, h('time.muted', { datetime: r.time }, clock(r.time)),
+    badge(['allow', 'ask', 'deny'].includes(verdict) ? verdict : 'plain', raw(verdict || r.kind)),
+    h('code', raw(what(r))), h('span.muted.outcome', raw(outcome(r))), withTask && h('span.muted.task', raw(r.task))));
+}
+
+function show(r) {
+  const { n, v, time, ...rest } = r;
+  inform('Record', facts([['time', date(time)], ...Object.entries(rest).map(([name, value]) => [name, typeof value === 'object' ? JSON.stringify(value) : String(value)])]));
+}
+
+// stream is a live list of one page of records, so it never grows.
+export function stream({ task = '', verdict = '' }) {
+  const form = h('form.filters', { role: 'search', submit: (event) => event.preventDefault(), input: () => turn([]) },
+    field('Search', h('input', { type: 'search', name: 'text', placeholder: 'host, path, task, reason or label' })),
+    field('Verdict', choice('verdict', [['', 'Any'], ['allow', 'Allowed'], ['ask', 'Held'], ['deny', 'Refused']])),
+    field('Kind', choice('kind', [['', 'Any'], ...kinds.map((kind) => [kind, kind])])));
+  form.elements.verdict.value = verdict;
+  const list = h('div', { id: 'records', click: ({ target }) => {
+    const record = shown.find((r) => r.n === Number(target.closest('[data-n]')?.dataset.n));
+    if (record) show(record);
+  } });
+  const pause = h('button', { type: 'button', id: 'pause', click: () => { isPaused = !isPaused; refresh(); } }, 'Pause');
+  const newer = h('button', { disabled: true, click: () => turn(pages.slice(0, -1)) }, 'Newer');
+  const older = h('button', { disabled: true, click: () => turn([...pages, shown.at(-1).n]) }, 'Older');
+  const [status, footnotes] = [h('span.muted'), h('div')];
+  let shown = [], pages = [], isPaused = false, asked = 0, answered = -1;
+  function turn(to) {
+    pages = to;
+    asked++;
+    refresh();
+  }
+  form.append(pause);
+  return {
+    nodes: [form, h('div.pager', status, newer, older), list, footnotes],
+    async load() {
+      // Rows must not move from under the keyboard.
+      const isStill = isPaused || pages.length > 0 || list.querySelector(':focus-visible') || document.querySelector('dialog');
+      update(pause, isPaused ? 'Go live' : 'Pause');
+      update(status, h('i', { class: isStill ? 'plain' : 'allow' }), isStill ? 'Paused' : 'Live, newest first');
+      if (isStill && answered === asked) return;
+      const mine = asked, p = await call('records', { ...Object.fromEntries(new FormData(form)), task, before: pages.at(-1) ?? 0 });
+      if (mine !== asked) return;
+      [shown, answered, newer.disabled, older.disabled] = [p.records, mine, !pages.length, !p.more];
+      update(list, shown.length ? h(task ? 'ol.records' : 'ol.records.wide', shown.map((r) => row(r, !task))) : empty('No record matches.'));
+      update(footnotes, notes(p.notes), p.dropped > 0 && h('p.note', `Only the latest ${number(p.kept)} records are searched here. exeat audit reads them all.`));
+    },
+  };
+}
+
+export function recordsPage(verdict) {
+  const { nodes, load } = stream({ verdict });
+  return { nodes: [h('div.heading', title('Records')), h('section.card', nodes)], load };
+}
