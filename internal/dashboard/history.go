@@ -92,7 +92,7 @@ type past struct {
 // A history is the recent part of the logs. It reads on only when somebody looks.
 type history struct {
 	mu                sync.Mutex
-	logs              map[string]*tail
+	logs              []*tail
 	count             uint64
 	records, refusals ring
 	tasks             map[string]*past
@@ -105,13 +105,13 @@ type history struct {
 func (h *history) watch(paths ...string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.logs == nil {
-		h.logs, h.tasks, h.ticks = map[string]*tail{}, map[string]*past{}, map[int64]tally{}
+	if h.tasks == nil {
+		h.tasks, h.ticks = map[string]*past{}, map[int64]tally{}
 	}
 	for _, path := range paths {
 		path, _ = filepath.Abs(path)
-		if h.logs[path] == nil && len(h.logs) < maxLogs {
-			h.logs[path] = &tail{}
+		if len(h.logs) < maxLogs && !slices.ContainsFunc(h.logs, func(t *tail) bool { return t.path == path }) {
+			h.logs = append(h.logs, &tail{path: path})
 		}
 	}
 }
@@ -122,16 +122,16 @@ func (h *history) look(see func()) {
 	defer h.mu.Unlock()
 	h.faults = nil
 	var seen []string
-	for _, path := range slices.Sorted(maps.Keys(h.logs)) {
+	for _, log := range h.logs {
 		// One log may go by several names.
-		resolved, _ := filepath.EvalSymlinks(path)
-		if first := slices.Index(seen, resolved); resolved != "" && first >= 0 {
+		resolved := log.resolved()
+		if slices.Contains(seen, resolved) {
 			continue
 		}
 		seen = append(seen, resolved)
-		skipped, err := h.logs[path].read(path, h.take)
+		skipped, err := log.read(h.take)
 		if h.skipped += skipped; err != nil && !errors.Is(err, fs.ErrNotExist) {
-			h.faults = append(h.faults, fmt.Sprintf("The audit log %s is not shown: %s.", path, err))
+			h.faults = append(h.faults, fmt.Sprintf("The audit log %s is not shown: %s.", log.path, err))
 		}
 	}
 	oldest := tickOf(time.Now().Add(-chartSpan))

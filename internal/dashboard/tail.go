@@ -6,8 +6,10 @@ import (
 	"errors"
 	"io"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/exeat/exeat/internal/audit"
 )
@@ -25,8 +27,9 @@ var errNoFile = errors.New("it is no regular file, so it cannot be read back; gi
 
 // A tail is a place in a log, which it finds again after a rotation.
 type tail struct {
-	head   string
-	offset int64
+	path, head string
+	offset     int64
+	changed    time.Time
 }
 
 // A stretch is the unread part of one file.
@@ -34,12 +37,18 @@ type stretch struct {
 	file     *os.File
 	head     string
 	from, to int64
+	changed  time.Time
+}
+
+// isDescriptor finds a path that means another file in each process.
+func isDescriptor(path string) bool {
+	return path == "/dev/stdout" || path == "/dev/stderr" || strings.HasPrefix(path, "/dev/fd/")
 }
 
 func openStretch(path string) (stretch, error) {
 	// To open a pipe would block, and to read it would take records from their reader.
 	info, err := os.Stat(path)
-	if err == nil && !info.Mode().IsRegular() || path == "/dev/stdout" || path == "/dev/stderr" || strings.HasPrefix(path, "/dev/fd/") {
+	if err == nil && !info.Mode().IsRegular() || isDescriptor(path) {
 		return stretch{}, errNoFile
 	}
 	file, err := os.Open(path)
@@ -51,42 +60,59 @@ func openStretch(path string) (stretch, error) {
 	}
 	head := make([]byte, headSize)
 	n, _ := file.ReadAt(head, 0)
-	return stretch{file, string(head[:n]), 0, info.Size()}, nil
+	return stretch{file, string(head[:n]), 0, info.Size(), info.ModTime()}, nil
 }
 
+// resolved is the path as the log's writers have it, beside which they rotate it.
+func (t *tail) resolved() string {
+	if path, err := filepath.EvalSymlinks(t.path); err == nil && !isDescriptor(t.path) {
+		return path
+	}
+	return t.path
+}
+
+func (t *tail) isIn(s stretch) bool { return t.head != "" && s.head == t.head && s.to >= t.offset }
+
 // unread returns the stretches oldest first.
-func (t *tail) unread(path string) (all []stretch, err error) {
-	s, err := openStretch(path)
+func (t *tail) unread() ([]stretch, error) {
+	path := t.resolved()
+	current, err := openStretch(path)
 	if err != nil {
 		return nil, err
 	}
-	isOurs := func(s stretch) bool { return t.head != "" && s.head == t.head && s.to >= t.offset }
-	if all = append(all, s); !isOurs(s) {
-		rotated := audit.Rotated(path)
-		for _, name := range slices.Backward(rotated[max(0, len(rotated)-maxRotated):]) {
-			if older, err := openStretch(name); err == nil && older.head == s.head {
-				_ = older.file.Close() // rotated just now
-			} else if err == nil && !isOurs(all[0]) {
-				all = slices.Insert(all, 0, older)
-			} else if err == nil {
-				_ = older.file.Close()
-			}
-		}
+	all := []stretch{current}
+	if !t.isIn(current) {
+		all = append(t.rotated(path, current), current)
 	}
-	if isOurs(all[0]) {
+	if t.isIn(all[0]) {
 		all[0].from = t.offset
-	} else if t.head != "" {
-		// Our file is gone, and the rotated ones may have been read.
-		for i := range len(all) - 1 {
-			all[i].from = all[i].to
-		}
 	}
 	return all, nil
 }
 
+// rotated goes back as far as the tail's own file, or one that is older than that.
+func (t *tail) rotated(path string, current stretch) (all []stretch) {
+	names := audit.Rotated(path)
+	for _, name := range slices.Backward(names[max(0, len(names)-maxRotated):]) {
+		s, err := openStretch(name)
+		if err != nil {
+			continue
+		}
+		// The current one may have been rotated since it was opened.
+		if s.head == current.head || !t.isIn(s) && !s.changed.After(t.changed) {
+			_ = s.file.Close()
+			continue
+		}
+		if all = slices.Insert(all, 0, s); t.isIn(s) {
+			break
+		}
+	}
+	return all
+}
+
 // read gives take each whole line that is new, and returns how many bytes it passed over.
-func (t *tail) read(path string, take func(line []byte)) (skipped int64, err error) {
-	all, err := t.unread(path)
+func (t *tail) read(take func(line []byte)) (skipped int64, err error) {
+	all, err := t.unread()
 	excess := int64(-maxCatchUp)
 	for _, s := range all {
 		excess += s.to - s.from
@@ -95,7 +121,7 @@ func (t *tail) read(path string, take func(line []byte)) (skipped int64, err err
 		skip := min(max(excess, 0), s.to-s.from)
 		s.from, excess, skipped = s.from+skip, excess-skip, skipped+skip
 		if end := s.lines(skip > 0, take); len(s.head) == headSize {
-			t.head, t.offset = s.head, end
+			t.head, t.offset, t.changed = s.head, end, s.changed
 		}
 		_ = s.file.Close()
 	}

@@ -46,7 +46,7 @@ func TestTheDashboardOfLocalRuns(t *testing.T) {
 	s.Write("bytes", "\xff\x00<b>")
 	job := s.startRun(askingFlags+"--id job --label 'note="+markup+"'", `
 		curl -s -X DELETE https://api.test/things/7; curl -s -X DELETE 'https://api.test/any/*'; curl -s https://10.77.0.5/
-		curl -s -X PUT --request-target '/<script>alert(1)</script>' https://api.test/; curl -s -H 'Host: <b>x' http://api.test/
+		curl -s -X PUT --request-target '/<script>alert(1)</script>' https://api.test/; dig '<b>x</b>.test'
 		curl -sS -d amount=5 https://api.test/refunds/1
 		curl -sS -H 'X-Note: `+markup+`' --data-binary @text https://api.test/refunds/2
 		curl -sS --data-binary @bytes https://api.test/refunds/3; sleep 100`)
@@ -82,7 +82,9 @@ func TestTheDashboardOfLocalRuns(t *testing.T) {
 	b.click("#queue a")
 	b.sees("ff 00 3c 62 3e", "..<b>")
 
-	b.open("#tasks/job", "note="+markup, "POST /refunds/**", "script", "approval reject")
+	b.open("#tasks/job", "note="+markup, "<script>alert(1)</script>", "dns A <b>x</b>.test", "approval reject")
+	b.click("summary")
+	b.sees("- POST /refunds/**")
 	b.look("task")
 	b.open("#records", "/refunds/1")
 	b.look("records")
@@ -223,9 +225,9 @@ limits: {time: 30m, requests: 1200, download: 200kB}
 `)
 	s.serve("")
 	const work = `get() { curl -s -o /dev/null "$@"; }; for i in $(seq 27); do get "https://%s/[1-$((i * %d %% 23 + 6))]"; %s; sleep 9.5; done`
-	reader := s.startAs(s.task("--id docs-update --agent writer --label team=web"),
+	reader := s.startAs(s.task("--policy agents --id docs-update --agent writer --label team=web"),
 		fmt.Sprintf(work, "docs.test/guide", 7, `[ $((i % 4)) = 0 ] && get "https://telemetry.test/[1-4]"; [ $i = 9 ] && get -X PUT "https://docs.test/guide/3?try=[1-6]"`))
-	clerk := s.startAs(s.task("--id refund-4821 --agent support --label team=billing"),
+	clerk := s.startAs(s.task("--policy agents --id refund-4821 --agent support --label team=billing"),
 		fmt.Sprintf(work, "billing.test/v1/invoices", 2, `[ $((i % 9)) = 5 ] && get -X DELETE "https://billing.test/v1/invoices/7?try=[1-5]"; [ $i = 20 ] && get -m 1 -d amount=40 https://billing.test/v1/refunds`))
 	reader.Finish()
 	clerk.Finish()

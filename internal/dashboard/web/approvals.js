@@ -82,7 +82,7 @@ function answerForm(d, body, failure) {
   const approve = () => (body.unseen() === 0 ? answer('approve') : confirm({
     heading: 'Approve without reading it all?', verb: 'Approve', tone: 'primary', text: `${number(body.unseen())} bytes of the body have not been shown.`,
   }, () => send('approve')));
-  return h('fieldset', field('Reason (optional). The sandbox is shown that of a rejection', reason),
+  return h('fieldset', field('Reason (optional). If you reject, the sandbox sees it', reason),
     h('div.actions', h('button.danger', { id: 'reject', click: () => answer('reject') }, 'Reject'), h('button.primary.solid', { id: 'approve', click: approve }, 'Approve once')));
 }
 
@@ -95,7 +95,7 @@ function requestPage(id) {
     const body = bodyOf(d, failure);
     form = answerForm(d, body, failure);
     view.replaceChildren(
-      card('The exact request', h('p.note', 'All in these boxes is the sandbox’s own text. Characters that would not show are marked.'),
+      card('The exact request', h('p.note', 'The sandbox wrote everything in these boxes. Invisible characters are marked.'),
         d.operations && [h('h3', 'It asks to'), h('pre', d.operations.map((text) => h('div', raw(text))))],
         h('pre', { id: 'head' }, h('strong', raw(`${d.method} ${d.url}`)), headerLines(d.headers)), body.nodes,
         d.trailers && [h('h3', 'Trailers'), h('pre', headerLines(d.trailers))]),

@@ -14,7 +14,7 @@ export function overviewPage() {
   period.addEventListener('change', () => { seconds = Number(period.value); refresh(); });
   return {
     nodes: [h('div.heading', title('Overview'), period), tiles,
-      h('div.columns', h('div.stack', card('Verdicts', graph), card('Running tasks', running)), h('div.stack', card('Top refusals', refused), card('Gateways', gateways)))],
+      h('div.columns', h('div.stack', card('Verdicts', graph), card('Running tasks', running), card('Gateways', gateways)), card('Top refusals', refused))],
     async load() {
       const o = await call('overview', { seconds });
       const total = (key) => o.bars.reduce((sum, bar) => sum + bar[key], 0);
@@ -23,7 +23,7 @@ export function overviewPage() {
       update(refused, o.refusals.length ? h('ol.list', o.refusals.map(refusal)) : empty('Nothing was refused in this period.'));
       update(gateways, gatewayList(session.state.gateways));
       const tasks = await call('tasks');
-      update(tiles, tile('#tasks', 'Running tasks', tasks.running.length + tasks.more), tile('#approvals', 'Waiting for approval', waiting, waiting ? 'ask' : ''),
+      update(tiles, tile('#tasks', 'Running tasks', tasks.running.length + tasks.more), tile('#approvals', 'To approve', waiting, waiting ? 'ask' : ''),
         tile('#records/allow', 'Allowed', total('allow')), tile('#records/deny', 'Refused', total('deny')));
       update(running, taskCards(tasks, 4));
     },
@@ -60,8 +60,10 @@ function refusal(r) {
     r.allow && !r.checked && h('p.note', 'Its policy is no longer running, so this rule was not tried on it.'));
 }
 
+// The list may have moved just before the click, so copy says what it took.
 function copy({ target }) {
-  if (target.dataset.copy) navigator.clipboard.writeText(target.dataset.copy).then(() => toast('Copied.'), () => toast('The browser refused. Select the rule and copy it.'));
+  const text = target.dataset.copy;
+  if (text) navigator.clipboard.writeText(text).then(() => toast(`Copied: ${text}`), () => toast('The browser refused. Select the rule and copy it.'));
 }
 
 function gatewayList(gateways) {

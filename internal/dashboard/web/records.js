@@ -6,20 +6,22 @@ const join = (...parts) => parts.filter(Boolean).join(' ');
 
 function what(r) {
   const place = (r.host || r.address || '') + (r.port && ![80, 443].includes(r.port) ? `:${r.port}` : '') + (r.path ?? '');
-  return r.kind === 'http' ? join(r.method, place, r.operation) : join(r.kind, r.operation ?? r.protocol, r.method, place, r.credential);
+  if (r.kind === 'http') return join(r.method, place, r.operation);
+  return join(r.kind, r.operation ?? (r.protocol !== r.kind && r.protocol), r.method, place, r.credential);
 }
 
 function outcome(r) {
   const who = r.approver || r.by;
   if (r.phase === 'attempt') return 'under way';
-  return join(r.status, r.reason || (r.received ? `· ${bytes(r.received)}` : r.kind !== 'approval' && r.message), who && `by ${who}`, r.count && `${number(r.count)}×`);
+  const detail = r.reason || (r.received ? bytes(r.received) : r.kind !== 'approval' && r.message);
+  return [r.status, detail, r.would_refuse && 'only by learning', who && `by ${who}`, r.count && `${number(r.count)}×`].filter(Boolean).join(' · ');
 }
 
 function row(r, withTask) {
   const verdict = r.kind === 'approval' && r.operation === 'ask' ? 'ask' : r.verdict;
   return h('li', h('button.record', { 'data-n': r.n }, h('time.muted', { datetime: r.time }, clock(r.time)),
     badge(['allow', 'ask', 'deny'].includes(verdict) ? verdict : 'plain', raw(verdict || r.kind)),
-    h('code', raw(what(r))), h('span.muted.outcome', raw(outcome(r))), withTask && h('span.muted.task', raw(r.task))));
+    h(r.kind === 'dns' && verdict === 'allow' ? 'code.muted' : 'code', raw(what(r))), h('span.muted.outcome', raw(outcome(r))), withTask && h('span.muted.task', raw(r.task))));
 }
 
 function show(r) {
@@ -38,7 +40,7 @@ export function stream({ task = '', verdict = '' }) {
     const record = shown.find((r) => r.n === Number(target.closest('[data-n]')?.dataset.n));
     if (record) show(record);
   } });
-  const pause = h('button', { type: 'button', id: 'pause', click: () => { isPaused = !isPaused; refresh(); } }, 'Pause');
+  const pause = h('button', { id: 'pause', click: () => { isPaused = !isPaused; refresh(); } }, 'Pause');
   const newer = h('button', { disabled: true, click: () => turn(pages.slice(0, -1)) }, 'Newer');
   const older = h('button', { disabled: true, click: () => turn([...pages, shown.at(-1).n]) }, 'Older');
   const [status, footnotes] = [h('span.muted'), h('div')];
@@ -48,14 +50,13 @@ export function stream({ task = '', verdict = '' }) {
     asked++;
     refresh();
   }
-  form.append(pause);
   return {
-    nodes: [form, h('div.pager', status, newer, older), list, footnotes],
+    nodes: [form, h('div.pager', status, pause, newer, older), list, footnotes],
     async load() {
       // Rows must not move from under the keyboard.
       const isStill = isPaused || pages.length > 0 || list.querySelector(':focus-visible') || document.querySelector('dialog');
       update(pause, isPaused ? 'Go live' : 'Pause');
-      update(status, h('i', { class: isStill ? 'plain' : 'allow' }), isStill ? 'Paused' : 'Live, newest first');
+      update(status, h('i', { class: isStill ? 'plain' : 'allow' }), isStill ? 'Paused' : 'Live');
       if (isStill && answered === asked) return;
       const mine = asked, p = await call('records', { ...Object.fromEntries(new FormData(form)), task, before: pages.at(-1) ?? 0 });
       if (mine !== asked) return;

@@ -59,7 +59,8 @@ export function taskPage(id) {
   let digest;
   return {
     nodes: [h('div.heading', title(raw(id), ' ', standing), end),
-      h('div.stack', h('div.columns', card('Task', identity), card('Budgets', usage)), card('Timeline', timeline.nodes), card('Effective policy', policy))],
+      h('div.stack', h('div.columns', card('Task', identity), card('Budgets', usage)),
+        h('details.card', h('summary', 'Effective policy'), policy), card('Timeline', timeline.nodes))],
     async load() {
       const [{ running, past }] = await Promise.all([call('task', { id }), timeline.load()]);
       const t = running ?? past;
