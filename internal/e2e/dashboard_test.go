@@ -41,6 +41,8 @@ func TestTheDashboardOfLocalRuns(t *testing.T) {
 	b.sees("look-up of elsewhere.test", "--allow elsewhere.test", "was not tried", "None is running")
 	lacks(t, b.eval("location.href + document.cookie"), "login", "=")
 	b.open("#tasks", "earlier")
+	s.Run("--id later", "true")
+	lab.Await(t, "the page to follow by itself", func() bool { return strings.Contains(b.eval("document.body.innerText"), "later") })
 
 	s.Write("text", markup+"\u202egpj.exe\x1b[2J\U000e0041"+strings.Repeat("é", 40_000)+"the very end")
 	s.Write("bytes", "\xff\x00<b>")
