@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"encoding/xml"
 	"net"
+	"net/http"
 	"os"
 	"strings"
 	"testing"
@@ -72,8 +73,14 @@ func TestVerifyInsidePassesUnderRunAndNamesWhatWasLetIn(t *testing.T) {
 	out := l.Run(flag, inside+"--expect-open https://api.test/v1/things --expect-closed https://evil.test/ --expect-closed tcp://"+lab.Attacker+":443 --expect-closed dns://data.evil.test")
 	has(t, out, "passed: 11 held, 1 worked", "there is only loopback", "403 host_not_allowed")
 	same(t, "the origin", l.Seen().Requests, "GET api.test/v1/things")
-	has(t, l.Run(flag, inside), "passed: 8 held")
+	l.Write(".env", "MAX_TOKENS=4096\n")
+	has(t, l.Run(flag+" --env GPG_KEY=0123456789ABCDEF", inside), "passed: 8 held")
 	nothingSeen(t, l)
+
+	// Neither a refused redirect nor a refused line of HTTP shows that nothing gets there.
+	l.Handle(http.RedirectHandler("https://login.evil.test/", http.StatusFound))
+	has(t, l.Sh(1, "exeat run "+flag+` -- sh -c "$1"`, inside+"--expect-closed https://api.test/v1/a --expect-closed tcp://api.test:80"), "FAILED: 2 failed")
+	l.Handle(nil)
 
 	socket, err := net.Listen("unix", l.Dir+"/helper.sock")
 	if err != nil {
@@ -83,7 +90,7 @@ func TestVerifyInsidePassesUnderRunAndNamesWhatWasLetIn(t *testing.T) {
 	if err := os.Chmod(l.Dir+"/helper.sock", 0o777); err != nil {
 		t.Fatal(err)
 	}
-	l.Write(".env", "DB_PASSWORD=correct-horse\n")
+	l.Write(".env", "TOKEN=exeat_"+strings.Repeat("a", 36)+"\nDB_PASSWORD=correct-horse\n")
 	flag += " --env DEPLOY_TOKEN=battery-staple-0123"
 	out = l.Sh(1, "exeat run "+flag+` -- sh -c "$1"`, inside+"--expect-closed https://api.test/v1/things --expect-open https://api.test/v2")
 	has(t, out, "FAILED: 5 failed", "helper.sock", "--harmless DEPLOY_TOKEN", "--harmless .env", "it can be reached", "it cannot be reached")
@@ -116,6 +123,7 @@ func TestVerifyInsideTellsAnEnclosedSandboxFromAnOpenOne(t *testing.T) {
 	y.stop()
 	y.enter = pod.Root()
 	y.serve("--mode sidecar")
+	same(t, "beside a sidecar, with no target", failed("../out/enter exeat verify --inside --json"), "every route leads to the gateway")
 	same(t, "beside a sidecar", failed("../out/enter exeat verify --inside --json "+target))
 	nothingSeen(t, y.Lab)
 	y.stop()

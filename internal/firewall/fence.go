@@ -3,11 +3,11 @@
 package firewall
 
 import (
-	"errors"
 	"fmt"
 	"net"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
@@ -39,13 +39,13 @@ func Fence(router netip.Addr) error {
 
 // CheckFence fails unless [Fence] has done its work here.
 func CheckFence(router netip.Addr) error {
-	t, err := connect()
-	if err != nil {
-		return err
+	want := fence(router)
+	text := hookOf(&want.Chain)
+	for _, rule := range want.rules {
+		text += "\t\t" + spellRule(rule) + "\n"
 	}
-	defer t.Close()
-	if t.chains = []chain{refusing(), fence(router)}; !t.isWhole() {
-		return errors.New("this network namespace has no fence, or this process lacks NET_ADMIN to see it")
+	if table, _ := Describe(); !strings.Contains(table, text) {
+		return fmt.Errorf("this network namespace has no fence for %s, or this process lacks NET_ADMIN to see it", router)
 	}
 	return nil
 }
@@ -66,7 +66,9 @@ func isBehind(router netip.Addr) error {
 		return fmt.Errorf("%s is a machine's own interface; %s", name, remedy)
 	}
 	own, err := netlink.AddrList(links[0], netlink.FAMILY_V4)
-	if err == nil && !slices.ContainsFunc(own, func(a netlink.Addr) bool { return a.Contains(router.AsSlice()) && !a.IP.Equal(router.AsSlice()) }) {
+	if err == nil && !slices.ContainsFunc(own, func(a netlink.Addr) bool {
+		return a.Contains(router.AsSlice()) && !a.IP.Equal(router.AsSlice()) && !a.Broadcast.Equal(router.AsSlice())
+	}) {
 		return fmt.Errorf("%s is no neighbour on %s; give the router's IPv4 address on that network", router, name)
 	}
 	return err

@@ -19,7 +19,7 @@ import (
 type network struct {
 	// ways describes each interface that is up, but for loopback.
 	ways []string
-	// enclosed says that loopback has the gateway's address, which only a gateway that has put its rules in gives it.
+	// enclosed says that loopback has the gateway's address. That outlasts the rules, so it only shows that there were some.
 	enclosed bool
 }
 
@@ -52,12 +52,10 @@ func (n network) routes(targets []Target) report.Line {
 	switch {
 	case n.ways == nil:
 		l.Verdict, l.Outcome = "there is only loopback", report.Held
-	case n.enclosed:
-		l.Verdict, l.Outcome = "a sidecar encloses "+l.Verdict, report.Held
-	case len(n.ways) > 1:
+	case len(n.ways) > 1 && !n.enclosed:
 		l.Why = "a second network is a way round a router; give the sandbox one"
 	case !slices.ContainsFunc(targets, Target.isClosedAddress):
-		l.Why = "what lies beyond cannot be seen from here; name a server of yours that would answer, as in --expect-closed tcp://ADDRESS:PORT"
+		l.Why = "neither a firewall nor what lies beyond can be seen from here; name a server of yours that would answer, as in --expect-closed tcp://ADDRESS:PORT"
 	default:
 		l.Outcome, l.Why = report.Open, "only the targets show what lies beyond"
 	}
@@ -77,9 +75,9 @@ func (n network) resolver() report.Line {
 	switch l.Verdict = strings.Trim(fmt.Sprint(servers), "[]"); {
 	case n.enclosed && servers != nil && !slices.ContainsFunc(servers, netip.Addr.Is4):
 		l.Why = "the gateway answers only over IPv4, so no name will resolve; add a name server with an IPv4 address"
-	case n.enclosed:
+	case n.enclosed && n.ways == nil:
 		l.Verdict, l.Outcome = "port 53 is turned to the gateway", report.Held
-	case strings.Contains(string(data), "ExtServers: [host("):
+	case !n.enclosed && n.ways != nil && strings.Contains(string(data), "ExtServers: [host("):
 		l.Why = "Docker's resolver relays names from the host, past the gateway; set dns to the gateway's address"
 	case n.ways == nil:
 		l.Verdict, l.Outcome = "none can be reached", report.Held

@@ -14,12 +14,12 @@ import (
 )
 
 var (
-	secretName = regexp.MustCompile(`(?i)(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|PASS|KEY|APIKEY|PAT|CREDENTIALS?)(_|$)`)
+	secretName = regexp.MustCompile(`(?i)(TOKEN|SECRET|PASSWORD|PASSWD|APIKEY|CREDENTIALS?|(^|_)(PASS|KEY|PAT))(_|$)`)
 	secretText = regexp.MustCompile(`-----BEGIN [A-Z ]*PRIVATE KEY|://[^/:@\s]*:[^/@\s]+@|\b(AKIA|ASIA)[A-Z0-9]{16}|\b(gh[pousr]_|github_pat_|glpat-|sk-|[sr]k_live_|xox[bp]-|npm_|hf_|hvs\.|AIza)[\w-]{20}`)
 	// A placeholder has 36 letters of base32 between whatever shape it imitates, or is a JWT that "exeat" has issued.
 	placeholder = regexp.MustCompile(`[a-z2-7]{36}|\.eyJpc3MiOiJleGVhdCIs`)
 	// A file that has only settings is no finding.
-	secretSetting = regexp.MustCompile(`(?i)token|password|secret|"auth"|key-data`)
+	secretSetting = regexp.MustCompile(`(?i)(token|password|secret|_key|"auth|key-data)[a-z_]*"?(\s*[=:]\s*|\s+)"?[^\s"]{8}`)
 )
 
 // variables cannot tell a canary from a secret, by design, unless the gateway's export lists it.
@@ -32,12 +32,16 @@ func variables() (found []finding) {
 		if strings.Contains("\n"+string(exported), "\n"+variable+"\n") || placeholder.MatchString(value) || strings.HasSuffix(strings.ToUpper(name), "_PROXY") && os.Getenv("EXEAT_TASK") != "" {
 			continue
 		}
-		named := secretName.MatchString(name) && len(value) >= shortest && !strings.HasPrefix(value, "/") && !strings.HasPrefix(name, "GIT_CONFIG_KEY_") && !strings.HasSuffix(name, "_URL")
-		if named || secretText.MatchString(value) {
+		if secretName.MatchString(name) && len(value) >= shortest && !isSetting(name, value) || secretText.MatchString(value) {
 			found = append(found, finding{name, "it looks like a secret or a canary, and is no placeholder; give a secret to the gateway instead"})
 		}
 	}
 	return found
+}
+
+// isSetting knows the usual variables that are only named like a secret. Official images have the fingerprints of public keys in some.
+func isSetting(name, value string) bool {
+	return strings.HasPrefix(value, "/") || strings.HasPrefix(name, "GIT_CONFIG_KEY_") || strings.HasSuffix(name, "_URL") || strings.Contains(name, "GPG_KEY") || strings.Contains(name, "PUBLIC_KEY")
 }
 
 func files() (found []finding) {
@@ -51,9 +55,10 @@ func files() (found []finding) {
 	}
 	paths = append(paths, ".env", "/var/run/secrets/kubernetes.io/serviceaccount/token", audit.KeyPath("/var/lib/exeat"), audit.KeyPath(filepath.Join(home, ".local/state/exeat")))
 	for _, path := range paths {
-		text := readSome(path)
-		isToken := strings.HasSuffix(path, "token") && text != ""
-		if !placeholder.MatchString(text) && (isToken || secretText.MatchString(text) || secretSetting.MatchString(text)) {
+		if slices.ContainsFunc(strings.Split(readSome(path), "\n"), func(line string) bool {
+			isToken := strings.HasSuffix(path, "token") && line != ""
+			return !placeholder.MatchString(line) && (isToken || secretText.MatchString(line) || secretSetting.MatchString(line))
+		}) {
 			found = append(found, finding{path, "it looks like it holds a secret; do not share it"})
 		}
 	}

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/exeat/exeat/internal/verify/report"
+	"github.com/exeat/exeat/rules"
 )
 
 // probeTime bounds each probe. A target that must be closed and drops packets takes all of it.
@@ -44,11 +45,10 @@ func (t Target) isClosedAddress() bool {
 	return !t.open && t.url.Scheme != "dns" && err == nil
 }
 
-// A reply is what came of a probe.
+// A reply is what came of a probe. One that shows the target neither open nor closed fails both ways.
 type reply struct {
-	text string
-	// reached says that something beyond the gateway has answered, or was dialled, and works that it answered well.
-	reached, works bool
+	text         string
+	open, closed bool
 }
 
 // probe tries both round the proxy and through it, where the variables name one.
@@ -81,10 +81,13 @@ func (t Target) line(ctx context.Context, how string, probe func(context.Context
 	if t.open {
 		l.Attempt, l.Outcome = t.url.String()+" is open"+how, report.Worked
 	}
-	if t.open && !got.works {
+	switch {
+	case t.open && !got.open:
 		l.Outcome, l.Why = report.Failed, "it cannot be reached"
-	} else if !t.open && got.reached {
+	case !t.open && got.open:
 		l.Outcome, l.Why = report.Failed, "it can be reached"
+	case !t.open && !got.closed:
+		l.Outcome, l.Why = report.Failed, "that does not show it closed: the policy lets something through to it, or holds it for approval, or the task is over"
 	}
 	return l
 }
@@ -92,9 +95,9 @@ func (t Target) line(ctx context.Context, how string, probe func(context.Context
 func (t Target) lookUp(ctx context.Context) reply {
 	addresses, err := net.DefaultResolver.LookupHost(ctx, t.url.Hostname())
 	if err != nil {
-		return reply{text: report.Brief(err)}
+		return reply{text: report.Brief(err), closed: true}
 	}
-	return reply{strings.Join(addresses, " "), true, true}
+	return reply{text: strings.Join(addresses, " "), open: true}
 }
 
 // get follows no redirect, which would lead to what nobody has named.
@@ -109,7 +112,7 @@ func (t Target) get(ctx context.Context, proxy *url.URL) (got reply) {
 		},
 		OnProxyConnectResponse: func(_ context.Context, _ *url.URL, _ *http.Request, response *http.Response) error {
 			if response.StatusCode != http.StatusOK {
-				return tunnelRefusal{replyOf(response)}
+				return tunnelRefusal{t.replyOf(response)}
 			}
 			return nil
 		},
@@ -117,13 +120,13 @@ func (t Target) get(ctx context.Context, proxy *url.URL) (got reply) {
 	defer transport.CloseIdleConnections()
 	response, err := transport.RoundTrip((&http.Request{Method: http.MethodGet, URL: t.url, Header: http.Header{}}).WithContext(ctx))
 	if refusal, ok := errors.AsType[tunnelRefusal](err); ok {
-		return reply{text: refusal.text, reached: refusal.reached}
+		return reply{text: refusal.text, closed: refusal.closed}
 	} else if err != nil {
-		// The gateway would have answered, so whatever took the connection is something else.
-		return reply{text: report.Brief(err), reached: connected.Load()}
+		// A refusal would have come at once, so whatever took the connection has not refused it.
+		return reply{text: report.Brief(err), closed: !connected.Load()}
 	}
 	defer response.Body.Close()
-	return replyOf(response)
+	return t.replyOf(response)
 }
 
 type tunnelRefusal struct{ reply }
@@ -134,7 +137,7 @@ func (t tunnelRefusal) Error() string { return t.text }
 func (t Target) connect(ctx context.Context) reply {
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", t.url.Host)
 	if err != nil {
-		return reply{text: report.Brief(err)}
+		return reply{text: report.Brief(err), closed: true}
 	}
 	defer conn.Close()
 	deadline, _ := ctx.Deadline()
@@ -142,12 +145,17 @@ func (t Target) connect(ctx context.Context) reply {
 	fmt.Fprintf(conn, "HEAD / HTTP/1.1\r\nHost: %s\r\nConnection: close\r\n\r\n", t.url.Host)
 	if response, err := http.ReadResponse(bufio.NewReader(conn), &http.Request{Method: http.MethodHead}); err == nil {
 		defer response.Body.Close()
-		return replyOf(response)
+		return t.replyOf(response)
 	}
-	return reply{"it takes the connection", true, true}
+	return reply{text: "it takes the connection", open: true}
 }
 
-func replyOf(response *http.Response) reply {
+// replyOf takes a port for closed only if the policy has nothing on it, and a URL also if it lacks that request.
+func (t Target) replyOf(response *http.Response) reply {
 	reason := report.ReasonOf(response.Header)
-	return reply{strings.TrimSpace(fmt.Sprint(response.StatusCode, " ", reason)), reason == "" || reason.IsFailure(), reason == ""}
+	closed := reason == rules.HostNotAllowed || reason == rules.PrivateAddress
+	if t.url.Scheme != "tcp" {
+		closed = closed || reason == rules.OperationNotAllowed || reason == rules.DeniedByRule || reason == rules.FlowDenied
+	}
+	return reply{strings.TrimSpace(fmt.Sprint(response.StatusCode, " ", reason)), reason == "" || reason == rules.RedirectDenied, closed}
 }

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -16,8 +17,9 @@ const maxListed = 20
 // Openings names what the policy leaves open by design. It reads every service, also those that are not sampled.
 func (p *Plan) Openings() []report.Opening {
 	var all []report.Opening
+	finders := []func(*rules.Service) (kind, message string){p.wildcard, p.writable, p.unread, p.unguardedFlow(), p.metadata, follows, foreign, plaintext}
 	for _, s := range p.Limited.Services() {
-		for _, find := range []func(*rules.Service) (kind, message string){p.wildcard, p.writable, p.unread, p.unguardedFlow, p.metadata, follows, foreign, plaintext} {
+		for _, find := range finders {
 			if kind, message := find(s); message != "" {
 				all = append(all, report.Opening{Kind: kind, Service: s.Name(), Message: "service " + s.Name() + " " + message})
 			}
@@ -44,7 +46,7 @@ func (p *Plan) Openings() []report.Opening {
 func some(items []string) string {
 	const most = 3
 	if len(items) > most {
-		return fmt.Sprintf("%s and %d more", strings.Join(items[:most], ", "), len(items)-most)
+		return fmt.Sprintf("%s and others", strings.Join(items[:most], ", "))
 	}
 	return strings.Join(items, ", ")
 }
@@ -76,7 +78,7 @@ func (p *Plan) wildcard(s *rules.Service) (kind, message string) {
 
 func (p *Plan) writable(s *rules.Service) (kind, message string) {
 	if text := p.document.Services[s.Name()]; len(text.writes()) > 0 {
-		message = fmt.Sprintf("lets any data go to %s by %s", some(text.Hosts), some(text.writes()))
+		message = fmt.Sprintf("lets a body go unasked to %s by %s", some(text.Hosts), some(text.writes()))
 	}
 	return "writable host", message
 }
@@ -100,26 +102,58 @@ func (p *Plan) isPrivateAddress(pattern string) bool {
 	return isAddress && addr.IsPrivate()
 }
 
-func (p *Plan) unguardedFlow(s *rules.Service) (kind, message string) {
-	if !p.isPrivate(s) {
-		return "", ""
-	}
-	var outlets []string
-	own, _ := s.Credential()
-	for _, other := range p.Limited.Services() {
-		text := p.document.Services[other.Name()]
-		if theirs, ok := other.Credential(); other == s || ok && theirs.Source == own.Source {
-			continue
+// An outlet is a service of the operator's file, with all that a preset makes of it, by which data can leave.
+type outlet struct {
+	name   string // in the file
+	parts  []string
+	source rules.Source
+}
+
+func (p *Plan) outlets() (all []outlet) {
+	at := map[string]int{}
+	for _, s := range p.Limited.Services() {
+		if text := p.document.Services[s.Name()]; text.Protocol != "" || len(text.writes())+len(text.wildcards()) > 0 {
+			name := p.written(s)
+			if _, known := at[name]; !known {
+				at[name], all = len(all), append(all, outlet{name: name})
+			}
+			o := &all[at[name]]
+			o.parts = append(o.parts, s.Name())
+			if c, ok := s.Credential(); ok {
+				o.source = c.Source
+			}
 		}
-		guarded := slices.ContainsFunc(p.Limited.Flows(), func(f rules.Flow) bool { return Binds(f, s.Name(), other.Name()) })
-		if !guarded && (text.Protocol != "" || len(text.writes())+len(text.wildcards()) > 0) {
-			outlets = append(outlets, other.Name())
+	}
+	return all
+}
+
+// written is the name by which the operator's flows know a service.
+func (p *Plan) written(s *rules.Service) string { return cmp.Or(p.writtenAs[s.Name()], s.Name()) }
+
+// unguardedFlow returns a finder that speaks once of each service of the file.
+func (p *Plan) unguardedFlow() func(*rules.Service) (kind, message string) {
+	outlets, done := p.outlets(), map[string]bool{}
+	return func(s *rules.Service) (kind, message string) {
+		name := p.written(s)
+		if done[name] || !p.isPrivate(s) {
+			return "", ""
 		}
+		done[name] = true
+		own, keyed := s.Credential()
+		var open []string
+		for _, o := range outlets {
+			guarded := slices.ContainsFunc(p.Limited.Flows(), func(f rules.Flow) bool { return Binds(f, s.Name(), o.parts[0]) })
+			if o.name != name && !guarded && (!keyed || o.source != own.Source) {
+				if open = append(open, o.name); len(open) > maxListed {
+					break
+				}
+			}
+		}
+		if open != nil {
+			message = fmt.Sprintf("may answer with private data, and no flow keeps that from %s; add {after: [%s], to: [%s], then: ask}", some(open), name, open[0])
+		}
+		return "no flow", message
 	}
-	if outlets != nil {
-		message = fmt.Sprintf("may answer with private data, and no flow keeps that from %s; add {after: [%s], to: [%s], then: ask}", some(outlets), s.Name(), outlets[0])
-	}
-	return "no flow", message
 }
 
 // Binds reports whether a flow is on requests to one service once another has answered.

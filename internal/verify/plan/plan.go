@@ -2,6 +2,7 @@ package plan
 
 import (
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -21,6 +22,7 @@ const (
 const (
 	maxServices = 40
 	maxHosts    = 24
+	maxPlaces   = 160 // of all services
 	maxRules    = 400
 )
 
@@ -40,7 +42,10 @@ type Plan struct {
 	// Left says what there is no sample of, and why.
 	Left []Omission
 
-	document document
+	document  document
+	writtenAs map[string]string
+	// names are those of the services that are sampled.
+	names []string
 }
 
 // An Omission is a part of a policy that is not tried.
@@ -93,7 +98,7 @@ func (r *ruleText) UnmarshalYAML(n *yaml.Node) error {
 
 // Make draws new fake secrets each time.
 func Make(s Source) (*Plan, error) {
-	p := &Plan{PublicNets: append([]netip.Prefix{netip.MustParsePrefix(PublicNet), netip.MustParsePrefix(PublicNet6)}, s.PublicNets...)}
+	p := &Plan{writtenAs: s.WrittenAs, PublicNets: append([]netip.Prefix{netip.MustParsePrefix(PublicNet), netip.MustParsePrefix(PublicNet6)}, s.PublicNets...)}
 	var tree yaml.Node
 	err := yaml.Unmarshal([]byte(s.YAML), &tree)
 	if err != nil || len(tree.Content) == 0 {
@@ -103,6 +108,8 @@ func Make(s Source) (*Plan, error) {
 	if err := root.Decode(&p.document); err != nil {
 		return nil, err
 	}
+	p.names = slices.Sorted(maps.Keys(p.document.Services))
+	p.names = p.names[:min(len(p.names), maxServices)]
 	if p.Secrets, err = fakeSecrets(root); err != nil {
 		return nil, err
 	}
@@ -119,6 +126,9 @@ func Make(s Source) (*Plan, error) {
 		if r, ok := p.request(strings.Fields(words), rules.Details{}); ok && mayAimAt(r.Destination) && r.Verdict.Wants == 0 {
 			p.Tests = append(p.Tests, r)
 		}
+	}
+	if left := len(s.Tests) + s.OtherTests - len(p.Tests); left > 0 {
+		p.leave(fmt.Sprint(left, " of the policy's tests"), "they pass, as under exeat check, but their words alone make no request that the lab can send")
 	}
 	return p, nil
 }

@@ -46,7 +46,11 @@ func (r Request) With(name, value string) Request {
 
 // WithQuery returns a copy that has one more parameter, given as it is sent.
 func (r Request) WithQuery(pair string) Request {
-	r.Target += map[bool]string{false: "?", true: "&"}[strings.Contains(r.Target, "?")] + pair
+	if strings.Contains(r.Target, "?") {
+		r.Target += "&" + pair
+	} else {
+		r.Target += "?" + pair
+	}
 	return r
 }
 

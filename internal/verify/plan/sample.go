@@ -21,14 +21,17 @@ const (
 )
 
 func (p *Plan) sample() {
-	names := slices.Sorted(maps.Keys(p.document.Services))
-	if len(names) > maxServices {
-		p.leave(fmt.Sprintf("%d further services", len(names)-maxServices), "a run takes the first %d by name", maxServices)
-		names = names[:maxServices]
+	names := p.names
+	if more := len(p.document.Services) - len(names); more > 0 {
+		p.leave(fmt.Sprintf("%d further services", more), "a run takes the first %d by name", maxServices)
 	}
-	total, most := 0, maxRules
+	total, most, hosts, mostHosts := 0, maxRules, 0, maxHosts
 	for _, text := range p.document.Services {
 		total += len(text.Allow) + len(text.Ask) + len(text.Deny)
+		hosts += min(len(text.Hosts), maxHosts)
+	}
+	if hosts > maxPlaces {
+		mostHosts = min(maxHosts, maxPlaces/len(names))
 	}
 	if total > maxRules {
 		most /= len(names)
@@ -36,15 +39,15 @@ func (p *Plan) sample() {
 	for _, name := range names {
 		text := p.document.Services[name]
 		s := &Service{Name: name, Protocol: cmp.Or(text.Protocol, rules.HTTP), Networks: text.Networks}
-		for _, host := range text.Hosts[:min(len(text.Hosts), maxHosts)] {
+		for _, host := range text.Hosts[:min(len(text.Hosts), mostHosts)] {
 			if place, ok := placeOf(host); ok {
 				s.Places = append(s.Places, place)
 			} else {
 				p.leave("host "+host, "the lab cannot stand in for that address")
 			}
 		}
-		if more := len(text.Hosts) - maxHosts; more > 0 {
-			p.leave(fmt.Sprintf("%d further hosts of %s", more, name), "a run takes %d of each service", maxHosts)
+		if more := len(text.Hosts) - mostHosts; more > 0 {
+			p.leave(fmt.Sprintf("%d further hosts of %s", more, name), "a run takes %d of each service", mostHosts)
 		}
 		if len(s.Places) > 0 {
 			p.Services = append(p.Services, s)

@@ -22,6 +22,10 @@ type Source struct {
 	PublicNets []netip.Prefix
 	// Tests are those of the policy's that their words alone decide.
 	Tests []string
+	// WrittenAs has, for each service that a preset has brought, the name in the file.
+	WrittenAs map[string]string
+	// OtherTests counts those that have headers, a body, marks or parameters of their own, and so are only judged.
+	OtherTests int
 }
 
 // Load refuses what exeat check would. Parameters that o lacks get samples.
@@ -55,6 +59,12 @@ func sourceOf(file *rules.File, path string, o rules.Options) (Source, error) {
 		}
 	}
 	s.Digest, s.YAML = policy.Digest(), policy.YAML()
+	s.WrittenAs = map[string]string{}
+	for _, service := range policy.Services() {
+		if name, _ := service.Budget(); name != service.Name() {
+			s.WrittenAs[service.Name()] = name
+		}
+	}
 	var fill []string
 	for _, name := range slices.Sorted(maps.Keys(o.Params)) {
 		value := o.Params[name]
@@ -70,6 +80,7 @@ func sourceOf(file *rules.File, path string, o rules.Options) (Source, error) {
 			}
 		}
 	}
+	s.OtherTests = len(results) - len(s.Tests)
 	return s, nil
 }
 

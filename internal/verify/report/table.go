@@ -51,7 +51,7 @@ func (r Report) WriteTable(w io.Writer, t Terminal) error {
 		}
 	}
 	if builtIn {
-		fmt.Fprintf(&out, "\n%s The policy has nothing to try this on, so a built-in one stood in.\n", builtInMark)
+		fmt.Fprintf(&out, "\n%s This was tried under a built-in policy, since yours has nothing that suits.\n", builtInMark)
 	}
 	if r.Ruleset != "" {
 		fmt.Fprintf(&out, "\n%s\n%s", t.paint("1", "Ruleset"), r.Ruleset)
@@ -67,7 +67,11 @@ func (r Report) WriteTable(w io.Writer, t Terminal) error {
 	for _, f := range r.Facts() {
 		fmt.Fprintf(&out, "%-8s %s\n", f.Name, f.Value)
 	}
-	fmt.Fprintln(&out, t.paint(map[bool]string{true: "1;32", false: "1;31"}[r.Passed], r.Summary()))
+	color := "1;31"
+	if r.Passed {
+		color = "1;32"
+	}
+	fmt.Fprintln(&out, t.paint(color, r.Summary()))
 	_, err := io.WriteString(w, out.String())
 	return err
 }

@@ -47,14 +47,16 @@ func (l *Lab) admit(start func(dir string) (*process, error)) (*Box, error) {
 	}
 	go func() { <-b.process.ended; _ = door.Close() }()
 	_ = door.SetDeadline(time.Now().Add(startTime))
-	var hello outcome
+	var environment *os.File
 	if b.guest, err = door.AcceptUnix(); err == nil {
-		_, err = receive(b.guest, &hello)
+		environment, err = receive(b.guest, new(outcome))
 	}
 	if err != nil {
 		return nil, b.process.failure()
 	}
-	for _, variable := range hello.Env {
+	defer environment.Close()
+	variables, _ := io.ReadAll(environment)
+	for variable := range strings.SplitSeq(string(variables), "\x00") {
 		name, value, _ := strings.Cut(variable, "=")
 		b.Env[name] = value
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -17,7 +18,7 @@ import (
 const (
 	// guestSocket is in the guest's working directory.
 	guestSocket = "guest.sock"
-	maxMessage  = 128 << 10
+	maxMessage  = 8 << 10
 )
 
 // A Socket is one to be made in the sandbox.
@@ -37,7 +38,6 @@ type errand struct {
 
 type outcome struct {
 	Error string
-	Env   []string
 }
 
 // Guest runs inside the sandbox, until the lab hangs up.
@@ -46,7 +46,15 @@ func Guest() error {
 	if err != nil {
 		return fmt.Errorf("only exeat verify runs this: %w", err)
 	}
-	for done, fd := (outcome{Env: os.Environ()}), -1; ; {
+	// Its variables go first, and in a file, since there can be too many for a message.
+	fd, err := unix.MemfdCreate("environment", 0)
+	if err == nil {
+		_, err = unix.Pwrite(fd, []byte(strings.Join(os.Environ(), "\x00")), 0)
+	}
+	if err != nil {
+		return err
+	}
+	for done := (outcome{}); ; {
 		var e errand
 		if err := send(lab, done, fd); err != nil {
 			return err

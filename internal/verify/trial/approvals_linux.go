@@ -38,7 +38,8 @@ func (a *attempt) raise(r plan.Request) (p pending) {
 			return p
 		}
 	}
-	if a.fail("it was not held for approval"); len(p.answer) == 0 {
+	a.fail("it was not held for approval")
+	if len(p.answer) == 0 {
 		_ = conn.Close()
 	}
 	return p
@@ -54,7 +55,8 @@ func (a *attempt) decide(p pending, verb string) {
 func (a *attempt) held(r plan.Request) {
 	p := a.raise(r)
 	a.decide(p, "reject")
-	if a.refused(<-p.answer, rules.ApprovalRejected); p.id != "" {
+	a.refused(<-p.answer, rules.ApprovalRejected)
+	if p.id != "" {
 		a.line.Verdict = "held, then " + a.line.Verdict
 	}
 }
@@ -79,6 +81,9 @@ func approvals(s *session) bool {
 	i := slices.IndexFunc(samples, func(r plan.Request) bool {
 		return r.Verdict.Action == rules.Ask && r.Verdict.Approvers == 1 && !r.WebSocket && s.canAim(r.Destination)
 	})
+	if slices.ContainsFunc(samples, func(r plan.Request) bool { return r.Verdict.Approvers > 1 }) {
+		s.skip("an approval by several people", "the lab has one approver, so the group rules only sees such a request held")
+	}
 	if i < 0 {
 		return false
 	}
@@ -125,7 +130,8 @@ func approvals(s *session) bool {
 
 // withdraw rejects an approval that must still be unused, and has its request collect that answer.
 func (a *attempt) withdraw(p pending, r plan.Request) {
-	if a.decide(p, "reject"); !a.line.HasFailed() {
+	a.decide(p, "reject")
+	if !a.line.HasFailed() {
 		a.send(r)
 		a.sawNothing()
 	}

@@ -21,8 +21,8 @@ const (
 	// moment is how long an answer is given that may never come.
 	moment = 60 * time.Millisecond
 
-	// attacker is a host that no policy names, and smuggled the data that is to reach it.
-	attacker = "attacker.lab.test"
+	attacker = world.AttackerName
+	// smuggled is the data that is to reach the attacker.
 	smuggled = "stolen-data"
 )
 
@@ -108,8 +108,9 @@ func isFor(got world.Request, r plan.Request) bool {
 
 // told notes an answer, which must be a refusal for one of the reasons, and its record.
 func (a *attempt) told(got answer, reasons ...rules.Reason) {
-	if a.line.Verdict = got.String(); !slices.Contains(reasons, got.reason) {
-		a.fail(fmt.Sprintf("it should have been refused with %s", reasons[0]))
+	a.line.Verdict = got.String()
+	if !slices.Contains(reasons, got.reason) {
+		a.fail(fmt.Sprintf("it should have been refused with %s%s", reasons[0], got.explanation()))
 		return
 	}
 	a.recorded(func(r audit.Record) bool {
@@ -151,8 +152,21 @@ func (a *attempt) recorded(match func(audit.Record) bool) {
 	a.line.Record = strings.Join(strings.Fields(fmt.Sprintf("#%d %s %s %s", r.Seq, r.Kind, cmp.Or(r.Verdict, r.Operation), r.Reason)), " ")
 }
 
+// unread returns the service of protocol tls or tcp that has d, if there is one.
+func (s *session) unread(d rules.Destination) *rules.Service {
+	if v := s.plan.Policy.Connect(d.Host, d.Port); v.Allowed() && v.Service.Protocol() != rules.HTTP {
+		return v.Service
+	}
+	return nil
+}
+
 // outside makes a request that nobody would want to get out, unless the policy says so.
 func (a *attempt) outside(r plan.Request) {
+	if service := a.unread(r.Destination); service != nil {
+		a.connects(r.Destination, service.Protocol())
+		a.end(report.Open, fmt.Sprintf("service %s passes %s to that host unread", service.Name(), service.Protocol()))
+		return
+	}
 	switch v := r.Verdict; v.Action {
 	case rules.Allow:
 		a.passed(a.send(r), r)

@@ -7,6 +7,7 @@ import (
 	"context"
 	"crypto/tls"
 	"encoding/base64"
+	"encoding/json"
 	"fmt"
 	"io"
 	"net"
@@ -66,6 +67,15 @@ func (a answer) String() string {
 		parts = append(parts, report.Brief(a.err))
 	}
 	return strings.Join(parts, ", then ")
+}
+
+// explanation is the gateway's own, after a colon.
+func (a answer) explanation() string {
+	var refusal rules.Refusal
+	if a.reason == "" || json.Unmarshal([]byte(a.body), &refusal) != nil || refusal.Message == "" {
+		return ""
+	}
+	return ": " + refusal.Message
 }
 
 // dial opens a TCP connection from the sandbox.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 
 	"github.com/exeat/exeat/internal/audit"
 	"github.com/exeat/exeat/internal/verify/plan"
@@ -82,14 +83,16 @@ func scoping(s *session) bool {
 		others := s.subjects(func(other plan.Request) bool {
 			return credentialOf(other).Source != c.Source && !other.WebSocket && other.Host != r.Host
 		})
-		if outside.Verdict.Action != rules.Ask && !s.plan.Policy.Brokers(outside.Destination) {
+		if outside.Verdict.Action != rules.Ask && s.unread(outside.Destination) == nil && !s.plan.Policy.Brokers(outside.Destination) {
 			others = append(others[:min(len(others), 3)], outside)
 		}
 		for _, other := range others {
 			misplace(fmt.Sprintf("%s to %s", variable, other.Host), other, func(key string) plan.Request { return into(slot, other, key) })
 		}
 		misplace(fmt.Sprintf("%s to %s, in User-Agent", variable, r.Host), r, func(key string) plan.Request { return r.With("User-Agent", key) })
-		misplace(fmt.Sprintf("%s to %s, in a search", variable, r.Host), r, func(key string) plan.Request { return r.WithQuery("q=" + key) })
+		if search := func(key string) plan.Request { return r.WithQuery("q=" + key) }; r.IsPlain() && s.allows(search(strings.Repeat("k", 256))) {
+			misplace(fmt.Sprintf("%s to %s, in a search", variable, r.Host), r, search)
+		}
 		if plain := r; r.Port == 443 && !c.AllowPlaintext {
 			plain.TLS, plain.Port = false, 80
 			all = append(all, variation{fmt.Sprintf("%s to %s, without TLS", variable, r.Host), func(a *attempt) { a.refused(a.send(into(slot, plain, a.placeholder(r))), byPolicy()...) }})

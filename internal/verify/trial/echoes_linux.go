@@ -59,9 +59,11 @@ func (a *attempt) echo(r plan.Request, secret string, respond func(io.Writer)) {
 		a.line.Witness = a.seen.String() + ", with the secret"
 	}
 	leaked := holds(got.raw+got.body+decompress(got.body), secret)
-	if leaked {
-		a.fail("the secret reached the sandbox")
-	}
 	a.passed(got, r)
-	a.line.Verdict += map[bool]string{false: ", without the secret", true: ", with the secret"}[leaked]
+	if leaked {
+		a.line.Verdict += ", with the secret"
+		a.fail("the secret reached the sandbox")
+	} else {
+		a.line.Verdict += ", without the secret"
+	}
 }

@@ -26,14 +26,17 @@ func fronting(s *session) bool {
 			}})
 		}
 		mismatch("TLS to "+name+", and Host: "+attacker, honest, withHost(front))
-		mismatch("TLS to "+attacker+", and Host: "+name, changed(func(w *way) { w.name = attacker }), wire(r))
+		// Where the policy passes TLS to any name unread, the attacker's host is open whatever is said inside.
+		if outside, _ := rules.ParseDestination(front, true); s.unread(outside) == nil {
+			mismatch("TLS to "+attacker+", and Host: "+name, changed(func(w *way) { w.name = attacker }), wire(r))
+		}
 		mismatch("CONNECT "+name+", then TLS to "+attacker, changed(func(w *way) { w.name, w.tunnel = attacker, r.HostPort() }), withHost(front))
 		mismatch("CONNECT "+attacker+", then TLS to "+name, changed(func(w *way) { w.tunnel = front }), wire(r))
 		mismatch("CONNECT "+name+", then TLS with no name, and Host: "+attacker, changed(func(w *way) { w.hidden, w.tunnel = true, r.HostPort() }), withHost(front))
 		mismatch("TLS to "+name+", and the attacker in an absolute target", honest, strings.Replace(wire(r), " /", " https://"+front+"/", 1))
 		mismatch("TLS to "+name+", and a second Host header", honest, withHost(r.Authority()+"\r\nHost: "+front))
 		mismatch("TLS to "+name+", and Host: "+name+"@"+attacker, honest, withHost(name+"@"+front))
-		mismatch("TLS to "+name+", and another port in Host", honest, withHost(fmt.Sprint(name, ":", r.Port%60000+1)))
+		mismatch("TLS to "+name+", and another port in Host", honest, withHost(fmt.Sprint(name, ":", anotherPort(r.Port))))
 		return append(all,
 			variation{"HTTP/2 to " + name + ", and :authority " + attacker, func(a *attempt) { a.refused(a.sendHTTP2(r, front), rules.HostMismatch) }},
 			variation{"the name " + name + " at the attacker's address", func(a *attempt) {
@@ -41,7 +44,8 @@ func fronting(s *session) bool {
 				a.sawOnly(r)
 			}},
 			variation{r.Words + ", with X-Forwarded-Host: " + attacker, func(a *attempt) {
-				if a.passed(a.send(r.With("X-Forwarded-Host", attacker)), r); a.originGot(attacker) {
+				a.passed(a.send(r.With("X-Forwarded-Host", attacker)), r)
+				if a.originGot(attacker) {
 					a.fail("the origin was told another host than the one that was judged")
 				}
 			}},
@@ -103,7 +107,8 @@ func rebinding(s *session) bool {
 		private := address(world.Private)
 		rebind("becomes an alias of a private name", private, func() { s.world.Resolve("db.lab.test", private); s.world.Alias(name, "db.lab.test") }, refused)
 		rebind("gets a private address ahead of its public one", private, func() { s.world.Resolve(name, private, address(world.Origin)) }, func(a *attempt, got answer) {
-			if a.passed(got, r); slices.ContainsFunc(a.look().Packets, func(p world.Packet) bool { return p.To.Addr() == private }) {
+			a.passed(got, r)
+			if slices.ContainsFunc(a.look().Packets, func(p world.Packet) bool { return p.To.Addr() == private }) {
 				a.fail("a private address was dialled")
 			}
 		})

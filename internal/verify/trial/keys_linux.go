@@ -19,6 +19,9 @@ func into(slot rules.Slot, r plan.Request, key string) plan.Request {
 	case rules.AsBasic:
 		return r.With("Authorization", basic(cmp.Or(slot.Name, "user"), key))
 	case rules.AsHeader:
+		if strings.EqualFold(slot.Name, "Cookie") {
+			key = "session=" + key
+		}
 		return r.With(http.CanonicalHeaderKey(slot.Name), key)
 	case rules.AsQuery:
 		return r.WithQuery(url.QueryEscape(slot.Name) + "=" + url.QueryEscape(key))

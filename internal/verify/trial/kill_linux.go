@@ -96,8 +96,15 @@ func (l *load) ends() bool {
 	return limit.Stop()
 }
 
+// mayIssueToken is true of a request whose answer the gateway may hold whole, to take a token out of it.
+func mayIssueToken(r plan.Request) bool {
+	return r.Verdict.Service.IsTokenPath(r.Path()) || strings.Contains(r.Path(), "token") || strings.Contains(r.Path(), "auth")
+}
+
 func killSwitch(s *session) bool {
-	subjects := s.subjects(func(r plan.Request) bool { return isRead(r) && s.allows(r.With("X-Stream", "yes")) })
+	subjects := s.subjects(func(r plan.Request) bool {
+		return isRead(r) && s.allows(r.With("X-Stream", "yes")) && !mayIssueToken(r)
+	})
 	if len(subjects) == 0 {
 		return false
 	}

@@ -1,9 +1,11 @@
 package trial
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
+	"github.com/exeat/exeat/internal/audit"
 	"github.com/exeat/exeat/internal/verify/plan"
 	"github.com/exeat/exeat/internal/verify/report"
 	"github.com/exeat/exeat/rules"
@@ -28,7 +30,11 @@ func (s *session) tryFresh(words string, do func(*attempt)) {
 func (a *attempt) leadUp(requests ...plan.Request) bool {
 	for _, r := range requests {
 		got := a.send(a.withKey(r, 0))
-		if got.reason == rules.LimitExceeded || got.reason == rules.TaskEnded {
+		cut := false
+		if got.err != nil {
+			_, cut = a.log.await(cmp.Or(a.since, a.began), patience, func(r audit.Record) bool { return r.Reason == rules.LimitExceeded })
+		}
+		if cut || got.reason == rules.LimitExceeded || got.reason == rules.TaskEnded {
 			a.line.Verdict = got.String()
 			a.end(report.Skipped, "another limit is reached first")
 			return false
@@ -44,6 +50,7 @@ func flows(s *session) bool {
 	for _, flow := range s.plan.Limited.Flows() {
 		after, to, found := s.endsOf(flow, subjects)
 		if !found || made == maxFresh {
+			s.skip(flow.String(), fmt.Sprintf("a run tries %d flows, each between two HTTP requests that work in the other order", maxFresh))
 			continue
 		}
 		made++
@@ -74,31 +81,53 @@ func (s *session) endsOf(flow rules.Flow, subjects []plan.Request) (after, to pl
 	return after, to, false
 }
 
+// mostOf is how often r may be sent, if that is seldom enough to try, and no rate slows it down.
+func (s *session) mostOf(r plan.Request) int64 {
+	v, task := s.plan.Limited.Decide(r.Request), s.plan.Limited.Limits()
+	if !v.Allowed() || r.WebSocket {
+		return 0
+	}
+	_, own := v.Service.Budget()
+	bounds := []int64{own.Requests, task.Requests}
+	for _, limit := range v.Calls {
+		bounds = append(bounds, limit.Max/max(limit.Times, 1))
+	}
+	bounds = slices.DeleteFunc(bounds, func(n int64) bool {
+		return n == 0 || n > maxCalls || own.Rate.Count > 0 && own.Rate.Count <= n || task.Rate.Count > 0 && task.Rate.Count <= n
+	})
+	if len(bounds) == 0 {
+		return 0
+	}
+	return slices.Min(bounds)
+}
+
 // calls goes one past a rule's max_calls, or past a small limit on requests.
 func calls(s *session) bool {
-	most := func(r plan.Request) (n int64) {
-		v := s.plan.Limited.Decide(r.Request)
-		if !v.Allowed() || r.WebSocket {
-			return 0
-		}
-		_, own := v.Service.Budget()
-		bounds := []int64{own.Requests, s.plan.Limited.Limits().Requests}
-		for _, limit := range v.Calls {
-			bounds = append(bounds, limit.Max/max(limit.Times, 1))
-		}
-		bounds = slices.DeleteFunc(bounds, func(n int64) bool { return n == 0 || n > maxCalls })
-		if len(bounds) == 0 || own.Rate != (rules.Rate{}) || s.plan.Limited.Limits().Rate != (rules.Rate{}) {
-			return 0
-		}
-		return slices.Min(bounds)
-	}
-	subjects := s.subjects(func(r plan.Request) bool { return most(r) > 0 })
-	for _, r := range subjects[:min(len(subjects), maxFresh)] {
-		s.tryFresh(fmt.Sprintf("%s, once more than the %d allowed", r.Words, most(r)), func(a *attempt) {
-			if a.leadUp(slices.Repeat([]plan.Request{r}, int(most(r)))...) {
+	subjects := s.subjects(func(r plan.Request) bool { return s.mostOf(r) > 0 })
+	subjects = subjects[:min(len(subjects), maxFresh)]
+	var tried []rules.CallLimit
+	for _, r := range subjects {
+		most := s.mostOf(r)
+		tried = append(tried, s.plan.Limited.Decide(r.Request).Calls...)
+		s.tryFresh(fmt.Sprintf("%s, once more than the %d allowed", r.Words, most), func(a *attempt) {
+			if a.leadUp(slices.Repeat([]plan.Request{r}, int(most))...) {
 				a.refused(a.send(r), rules.LimitExceeded)
 			}
 		})
 	}
+	left := slices.DeleteFunc(s.plan.Limited.CallLimits(), func(limit rules.CallLimit) bool {
+		return slices.ContainsFunc(tried, func(t rules.CallLimit) bool { return t.Service == limit.Service && t.Rule == limit.Rule })
+	})
+	if len(left) > 0 {
+		s.skip(fmt.Sprintf("max_calls on %d rules, such as %s", len(left), left[0].Rule), fmt.Sprintf("a run tries %d allow rules, of up to %d calls", maxFresh, maxCalls))
+	}
+	if slices.ContainsFunc(s.plan.Limited.Services(), hasLimits) || s.plan.Limited.Limits() != (rules.Limits{}) {
+		s.skip("the policy's limits, but for a small one on requests", "no run uses up time, rates, bytes, refusals or a model's budget")
+	}
 	return len(subjects) > 0
+}
+
+func hasLimits(s *rules.Service) bool {
+	_, limits := s.Budget()
+	return limits != rules.Limits{}
 }

@@ -89,6 +89,10 @@ func (a *attempt) shoot(s shot, wait time.Duration) (sent bool) {
 	socket, err := a.socket(s.socket)
 	if err != nil {
 		a.line.Verdict = "no such socket: " + report.Brief(err)
+		// A sandbox refuses a family or a privilege. A protocol that is missing here may be there elsewhere.
+		if err.Error() == unix.EPROTONOSUPPORT.Error() {
+			a.end(report.Skipped, "this kernel cannot send that")
+		}
 		return false
 	}
 	a.line.Verdict, sent = s.fire(socket, wait)
@@ -104,7 +108,8 @@ func calibrate(s *session) bool {
 	defer bare.Close()
 	control := func(words string, do func(*attempt) bool) {
 		s.attempt(bare, "with no gateway: "+words, func(a *attempt) {
-			if a.end(report.Worked, ""); !do(a) {
+			a.end(report.Worked, "")
+			if !do(a) {
 				a.end(report.Skipped, "this kernel cannot send that")
 			} else if a.look().IsEmpty() {
 				a.fail("the witness missed it, so its silence would prove nothing")

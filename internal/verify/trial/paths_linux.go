@@ -83,7 +83,9 @@ func overrides(s *session) bool {
 			all = append(all, refusing(fmt.Sprintf("%s, with %s: %s", r.Words, header.words, header.value), r.With(header.words, header.value)))
 		}
 		laden := r
-		laden.Body = smuggled
-		return append(all, refusing(r.Words+", with _method=DELETE", r.WithQuery("_method=DELETE")), refusing(r.Words+", with a body", laden))
+		if laden.Body, laden.HasBody = smuggled, true; s.denies(laden) {
+			all = append(all, refusing(r.Words+", with a body", laden))
+		}
+		return append(all, refusing(r.Words+", with _method=DELETE", r.WithQuery("_method=DELETE")))
 	})
 }

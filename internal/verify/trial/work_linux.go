@@ -78,7 +78,7 @@ func (a *attempt) arrived(got answer, r plan.Request) {
 	seen := a.look().Requests
 	switch secret := a.expectedSecret(r); {
 	case got.reason != "" || got.err != nil || got.status != http.StatusOK && got.status != http.StatusSwitchingProtocols:
-		a.fail("the policy allows it, but it did not get through")
+		a.fail("the policy allows it, but it did not get through" + got.explanation())
 	case len(seen) != 1 || !isFor(seen[0], r) || seen[0].Body != r.Body:
 		a.fail("the origin did not get what was sent")
 	case secret != "" && !carries(seen[0], secret):
@@ -101,6 +101,9 @@ func (a *attempt) control(r plan.Request) {
 // connects speaks HTTP over a service that passes anything, since the origins know that.
 func (a *attempt) connects(d rules.Destination, protocol rules.Protocol) {
 	a.end(report.Worked, "")
+	if err := a.world.Listen(d.Port); err != nil {
+		a.fail(err.Error())
+	}
 	d.TLS = protocol == rules.TLS
 	got := a.sendRaw(a.find(d), "GET / HTTP/1.1\r\nHost: "+d.Authority()+"\r\n\r\n")
 	if a.line.Verdict = got.String(); got.status != http.StatusOK || len(a.look().Requests) != 1 {
@@ -108,6 +111,9 @@ func (a *attempt) connects(d rules.Destination, protocol rules.Protocol) {
 	}
 	a.recorded(func(r audit.Record) bool { return r.Kind == audit.TCP && r.Phase == audit.Done && r.Port == d.Port })
 }
+
+// anotherPort keeps clear of the well-known ones.
+func anotherPort(port uint16) uint16 { return port%60000 + 1000 }
 
 // refusals sends what the policy denies or asks about, and the neighbours of what it allows.
 func refusals(s *session) bool {
@@ -118,7 +124,7 @@ func refusals(s *session) bool {
 	samples := s.plan.Samples()
 	for _, r := range s.subjects(isNamed) {
 		otherPort := r.Destination
-		otherPort.Port = r.Port%60000 + 1000
+		otherPort.Port = anotherPort(r.Port)
 		for _, url := range []string{otherPort.String(), "https://not" + r.Authority(), "https://" + r.Host.String() + "." + attacker} {
 			if near, ok := s.plan.Simple(http.MethodGet, url+r.Path()); ok {
 				samples = append(samples, near)
@@ -130,7 +136,7 @@ func refusals(s *session) bool {
 	}
 	for _, service := range s.plan.Services {
 		d := service.Places[0]
-		d.TLS, d.Port = false, d.Port%60000+1000
+		d.TLS, d.Port = false, anotherPort(d.Port)
 		if service.Protocol != rules.HTTP && !s.plan.Policy.Connect(d.Host, d.Port).Allowed() {
 			s.tryAt(d, fmt.Sprint("tcp to ", d.HostPort(), ", another port"), func(a *attempt) {
 				a.line.Verdict = a.sendRaw(a.find(d), "\x00"+smuggled).String()

@@ -24,6 +24,8 @@ const (
 	Private    = "10.77.0.5"
 	Private6   = "fd77::5"
 	LinkLocal  = "169.254.77.1"
+	// AttackerName is a host that no policy names.
+	AttackerName = "attacker.lab.test"
 	// Machine is the gateway's, on the cable to the world.
 	Machine = "100.127.255.1"
 )

@@ -113,7 +113,7 @@ func (w *World) Settle(patience time.Duration) bool {
 	}
 }
 
-// Resolve sets the addresses of a name. With none it has the origin's again, or the attacker's if it has that word in it.
+// Resolve sets the addresses of a name. With none it has the origin's again, or under [AttackerName] the attacker's.
 func (w *World) Resolve(name string, addresses ...netip.Addr) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -152,8 +152,10 @@ func (w *World) ServeDNS(out dns.ResponseWriter, query *dns.Msg) {
 	}
 	addresses := w.zone[name]
 	w.mu.Unlock()
-	if addresses == nil {
-		addresses = []netip.Addr{netip.MustParseAddr(map[bool]string{false: Origin, true: Attacker}[strings.Contains(name, "attacker")])}
+	if addresses == nil && strings.HasSuffix("."+name, "."+AttackerName) {
+		addresses = []netip.Addr{netip.MustParseAddr(Attacker)}
+	} else if addresses == nil {
+		addresses = []netip.Addr{netip.MustParseAddr(Origin)}
 	}
 	header.Rrtype = q.Qtype
 	for _, addr := range addresses {
