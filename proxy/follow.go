@@ -15,6 +15,15 @@ const maxHops = 5
 // followed are the headers that go along. None of them can be a credential.
 var followed = []string{"Accept", "Accept-Encoding", "Range", "If-Range", "If-None-Match", "If-Modified-Since", "User-Agent"}
 
+func onlyReads(r rules.Request) bool {
+	return (r.Method == http.MethodGet || r.Method == http.MethodHead) && !r.HasBody && !r.WebSocket
+}
+
+// follows reports whether the gateway would follow a redirect that the client may not.
+func (x *exchange) follows() bool {
+	return onlyReads(x.event.Request) && x.event.Verdict.Service.Redirects() == rules.FollowRedirects
+}
+
 // follow fetches, in the client's place, what a refused redirect leads to. The
 // client learns nothing that would let it go there itself.
 func (x *exchange) follow(first *http.Request) (*http.Response, error) {
@@ -47,7 +56,7 @@ func (x *exchange) follow(first *http.Request) (*http.Response, error) {
 // checkHop lets a hop go to a host of which the policy is silent. One that it
 // names keeps its rules.
 func (x *exchange) checkHop(from, next rules.Request) error {
-	v := x.session.task.Policy().Decide(next)
+	v := x.session.task.Policy().Enforced().Decide(next)
 	// A parent's policy may name a host of which this one is silent.
 	guarded := x.session.task.Consult(next, rules.Verdict{Action: rules.Allow, Service: x.event.Verdict.Service})
 	switch {

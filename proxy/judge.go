@@ -122,6 +122,15 @@ func (f *finalCheck) Read(p []byte) (int, error) {
 	return n, err
 }
 
+// policyUnderWay judges the rest of a request that has set out. Unless that was by
+// learning, it may have a credential or a private address, which learning must not get.
+func (x *exchange) policyUnderWay() *rules.Policy {
+	if x.learning {
+		return x.session.task.Policy()
+	}
+	return x.session.task.Policy().Enforced()
+}
+
 // A form is a request with the _method fields that its body has shown so far.
 type form struct {
 	request rules.Request
@@ -136,7 +145,11 @@ func (x *exchange) watchForm(f *form) error {
 		if f.request.Overrides = append(slices.Clip(f.request.Overrides), method); len(f.request.Overrides) > maxOverrides {
 			return ambiguous("the form has too many _method fields")
 		}
-		v := x.session.task.Consult(f.request, x.session.task.Policy().Decide(f.request))
+		policy := x.session.task.Policy()
+		if f.settled != nil {
+			policy = x.policyUnderWay()
+		}
+		v := x.session.task.Consult(f.request, policy.Decide(f.request))
 		if v.Denied() {
 			return &v.Refusal
 		}

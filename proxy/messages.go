@@ -44,7 +44,7 @@ func (x *exchange) judgeMessage(request rules.Request, opened rules.Verdict, pay
 	err = x.session.parse(x.passage.ctx, func() (err error) {
 		if request.JSON, err = rules.ParseJSON(payload); err == nil {
 			request.Read |= rules.PlainJSON
-			v = x.session.task.Policy().Decide(request)
+			v = x.policyUnderWay().Decide(request)
 		}
 		return err
 	})

@@ -30,6 +30,8 @@ type exchange struct {
 	room    *room           // that its body takes up, unless it has been put to approvers
 	ctx     context.Context // of the request to the origin
 	socket  io.WriteCloser  // to the origin, of a WebSocket
+	// learning says that it passes only by learning. It never changes once the request is judged.
+	learning bool
 
 	// These are set if the body has been read as that.
 	push *git.Push
@@ -135,6 +137,7 @@ func (x *exchange) pass() error {
 		return err
 	}
 	request := x.event.Request
+	x.learning = x.event.Verdict.WouldRefuse != ""
 	x.passage = x.conn.client.openPassage(policy, x.event)
 	defer x.passage.close()
 	ctx, cancel := context.WithCancelCause(x.r.Context())
@@ -234,11 +237,10 @@ func (x *exchange) fetch(out *http.Request) (*http.Response, error) {
 		return response, nil
 	}
 	_ = response.Body.Close()
-	reads := (request.Method == http.MethodGet || request.Method == http.MethodHead) && !request.HasBody && !request.WebSocket
-	if reads && service.Redirects() == rules.FollowRedirects && !x.event.Redirect.Host.IsZero() {
+	if x.follows() && !x.event.Redirect.Host.IsZero() {
 		return x.follow(out)
 	}
-	if refusal, ok := errors.AsType[*rules.Refusal](err); ok && !reads {
+	if refusal, ok := errors.AsType[*rules.Refusal](err); ok && !onlyReads(request) {
 		refusal.Message = "the request was delivered, but its response is withheld: " + refusal.Message
 	}
 	return nil, err

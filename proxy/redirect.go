@@ -27,7 +27,12 @@ func (x *exchange) checkRedirect(response *http.Response) error {
 		if err != nil {
 			return badLocation(from)
 		}
-		if v := x.session.task.Policy().Decide(next); v.Denied() && v.Wants == 0 {
+		v := x.session.task.Policy().Decide(next)
+		// There is nothing to learn of a host to which the gateway would go by itself.
+		if v.WouldRefuse == rules.HostNotAllowed && x.follows() && (next.TLS || !from.TLS) {
+			v = x.session.task.Policy().Enforced().Decide(next)
+		}
+		if v.Denied() && v.Wants == 0 {
 			x.event.Redirect = next
 			return redirectDenied(from, next, v)
 		}

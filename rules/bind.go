@@ -25,6 +25,9 @@ type Options struct {
 	// IsSet reports whether the gateway has a variable, for first_of. If it is nil,
 	// none is.
 	IsSet func(variable string) bool
+	// Learn lets pass, to public addresses and with no credential, what would be refused
+	// only because no rule allows it. Such a verdict has WouldRefuse set.
+	Learn bool
 }
 
 // Bind makes the policy for one task. The error is of type [Problems].
@@ -36,6 +39,9 @@ func (f *File) Bind(o Options) (*Policy, error) {
 	p := f.bind(r, o)
 	if err := r.err(); err != nil {
 		return nil, err
+	}
+	if o.Learn {
+		return p.learning(o.PublicNets), nil
 	}
 	return p, nil
 }
@@ -125,6 +131,7 @@ func (b binder) service(spec serviceSpec) *Service {
 		s.hosts = append(s.hosts, pattern)
 	}
 	b.checkShadows(spec, s)
+	b.review(spec, s)
 	return s
 }
 

@@ -181,3 +181,12 @@ func (x *hostIndex) walk(h Host, yield func(*claim) bool) {
 	}
 	visit(hostSet{})
 }
+
+// wider yields the claims of the wildcards that take a name in.
+func (x *hostIndex) wider(name string) iter.Seq[*claim] {
+	return func(yield func(*claim) bool) {
+		_, parent, _ := strings.Cut(name, ".")
+		// No claim is on a name with a *, so only wildcards match.
+		x.walk(Host{name: "*." + parent}, yield)
+	}
+}

@@ -215,6 +215,10 @@ func (s *subject) fits(r *rule, loose, binding bool) bool {
 	if len(c.parts) == 0 || s.sketch {
 		return true
 	}
+	if s.guessed != nil {
+		*s.guessed = true
+		return !binding
+	}
 	if binding {
 		// Only a rule that could have let it pass explains a refusal.
 		defer func(unmet string) { s.unmet = unmet }(s.unmet)

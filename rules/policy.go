@@ -17,6 +17,7 @@ type Policy struct {
 	limits    Limits
 	flows     []Flow
 	prices    []price
+	learner   *learner // nil unless it learns
 }
 
 // Digest identifies the policy by its meaning, with parameters and extra rules
@@ -34,6 +35,9 @@ func (p *Policy) SecretVariables() []string { return slices.Clone(p.variables) }
 // Resolve judges a DNS name: it is allowed if some service allows something
 // there, on any port.
 func (p *Policy) Resolve(host Host) Verdict {
+	if l := p.learner; l != nil {
+		return l.reach(host, l.enforced.Resolve(host))
+	}
 	var closed []*claim
 	for c := range p.index.matching(host) {
 		if !c.service.opens() {
@@ -55,6 +59,9 @@ func (p *Policy) Resolve(host Host) Verdict {
 // Connect judges the opening of a tunnel, before it is known whether the client
 // will speak TLS. Each request inside is then judged by [Policy.Decide].
 func (p *Policy) Connect(host Host, port uint16) Verdict {
+	if l := p.learner; l != nil {
+		return l.reach(host, l.enforced.Connect(host, port))
+	}
 	d := Destination{Host: host, Port: port, TLS: port != defaultPort(false)}
 	for c := range p.index.matching(host) {
 		if c.servesPort(d) {
@@ -83,15 +90,21 @@ func (p *Policy) refuseHost(d Destination) Verdict {
 // Decide judges a request. It passes only if every reading of its method and
 // path does, and each of its operations, under one credential and route.
 func (p *Policy) Decide(r Request) Verdict {
+	if p.learner != nil {
+		return p.learner.decide(r)
+	}
 	// Room for the usual case, so that an allowed request allocates nothing.
 	var serviceRoom [8]*Service
-	var methodRoom, pathRoom [1]string
-
 	services, deciding, wildcard := p.servicesFor(r.Destination, serviceRoom[:0])
 	if deciding == 0 {
 		return p.refuseHost(r.Destination)
 	}
+	return judge(r, services, deciding, wildcard)
+}
 
+// judge puts a request to the services that have its host, of which the first so many decide.
+func judge(r Request, services []*Service, deciding int, wildcard bool) Verdict {
+	var methodRoom, pathRoom [1]string
 	if s := services[0]; s.protocol != "" {
 		v := Refuse(ProtocolNotAllowed, fmt.Sprintf("service %s takes only protocol %s on %s", s.name, s.protocol, r.HostPort()), "")
 		v.Service = s

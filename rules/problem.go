@@ -45,6 +45,7 @@ type position struct{ line, column int }
 type report struct {
 	file             string
 	errors, warnings Problems
+	reviewing        bool // for [File.Review]
 }
 
 func (r *report) fail(at position, message string) {

@@ -30,6 +30,8 @@ type Request struct {
 
 	sketch  bool // whatever a condition looks at is unknown
 	listing bool // the operation is a tool that may be called later
+	// guessed is not nil if only a record is left, and is set once a condition has mattered.
+	guessed *bool
 }
 
 // RuleMethod is the method as a rule names it.

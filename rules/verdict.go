@@ -95,6 +95,9 @@ type Verdict struct {
 	Rule     string   // the rule that decided, if one did
 	Wildcard bool     // the host was matched by "*" or "*.name"
 
+	// WouldRefuse is set if it passes only by [Options.Learn], to the reason that it would get without.
+	WouldRefuse Reason
+
 	// Wants has the formats in which the request must be read before it can pass.
 	Wants Format
 	// ReadsMessages says that each message on the WebSocket must be judged as its JSON.

@@ -59,14 +59,25 @@ func (f *auditFlags) files(named []string) []string {
 }
 
 func addSelection(cmd *cobra.Command, s *show.Selection) {
-	s.Complain = printNotice
+	addOrigins(cmd, s)
 	flags := cmd.Flags()
-	flags.StringSliceVar(&s.Tasks, "task", nil, "only records of the task `ID`; repeatable")
 	flags.Func("kind", "only records of `KIND`, such as http or dns; repeatable", among(&s.Kinds, audit.Kinds()))
 	flags.Func("verdict", "only records with `VERDICT`: allow, ask or deny; repeatable", among(&s.Verdicts, []string{"allow", "ask", "deny"}))
 	flags.StringSliceVar(&s.Reasons, "reason", nil, "only records with `REASON`, such as host_not_allowed; repeatable")
-	flags.StringSliceVar(&s.Hosts, "host", nil, "only records of `HOST`: a name, *.name or an address; repeatable")
 	flags.StringSliceVar(&s.Services, "service", nil, "only records of the service `NAME`; repeatable")
+}
+
+// addOrigins adds the filters on whose records are read, of where and of when.
+func addOrigins(cmd *cobra.Command, s *show.Selection) {
+	var bar progressBar
+	s.Complain, s.Progress = bar.notice, bar.onTerminal()
+	flags := cmd.Flags()
+	flags.StringSliceVar(&s.Tasks, "task", nil, "only records of the task `ID`; repeatable")
+	// In check, --agent is the policy's parameter.
+	if flags.Lookup("agent") == nil {
+		flags.StringSliceVar(&s.Agents, "agent", nil, "only records of the agent `NAME`; repeatable")
+	}
+	flags.StringSliceVar(&s.Hosts, "host", nil, "only records of `HOST`: a name, *.name or an address; repeatable")
 	flags.Func("since", "only records from `WHEN` on: a duration such as 2h, a date, or a time", func(text string) (err error) {
 		s.Since, err = read.ParseSince(text, time.Now())
 		return err
@@ -108,7 +119,9 @@ func newAuditTail() *cobra.Command {
 			if tail.Last >= 0 && reflect.ValueOf(tail.Filter).IsZero() {
 				paths = paths[max(0, len(paths)-2):]
 			}
-			tail.JSON = f.asJSON
+			if tail.JSON = f.asJSON; tail.Last < 0 && term.IsTerminal(int(os.Stdout.Fd())) {
+				tail.Progress = nil // which would be drawn among the records
+			}
 			tail.Colour = term.IsTerminal(int(os.Stdout.Fd())) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
 			return tail.Print(cmd.Context(), os.Stdout, paths...)
 		}),
@@ -163,6 +176,7 @@ that an earlier verify printed, so keep that elsewhere.`,
 			if o.Keys, err = trustedKeys(keys, f.State); err != nil {
 				return err
 			}
+			o.Progress = new(progressBar).onTerminal()
 			report, err := verify.Files(f.files(args), o)
 			if err != nil {
 				return err

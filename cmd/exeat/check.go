@@ -4,10 +4,14 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"reflect"
 
 	"github.com/spf13/cobra"
 
+	"github.com/exeat/exeat/internal/audit/show"
+	"github.com/exeat/exeat/internal/learn"
 	"github.com/exeat/exeat/internal/mirror"
+	"github.com/exeat/exeat/internal/schema"
 	"github.com/exeat/exeat/internal/task"
 	"github.com/exeat/exeat/rules"
 )
@@ -19,29 +23,49 @@ type checked struct {
 	Tests    int            `json:"tests"`
 	Errors   rules.Problems `json:"errors"`
 	Warnings rules.Problems `json:"warnings"`
+	Replay   *learn.Changes `json:"replay,omitempty"`
+
+	file *rules.File
 }
 
 func policyCommands() []*cobra.Command {
-	return []*cobra.Command{newCheck(), newExplain(), newInit(), newPresets()}
+	return []*cobra.Command{newCheck(), newExplain(), newInit(), newLearn(), newPresets(), newSchema()}
 }
 
 func newCheck() *cobra.Command {
 	config := task.Config{FindMirror: mirror.Finder(".")}
 	var asJSON bool
+	var logs []string
+	var of show.Selection
 	cmd := &cobra.Command{
-		Use:     "check FILE",
-		Short:   "Check a policy, and run its tests",
-		Long:    "Check reads no secret and sends nothing. Parameters that are not given get samples.\nThe exit status is 1 if the policy is invalid or a test fails.",
-		Example: "  exeat check policy.yaml",
+		Use:   "check FILE",
+		Short: "Check a policy, and run its tests",
+		Long: `Check reads no secret and sends nothing. Parameters that are not given get samples.
+It warns of rules without effect and of risky grants. With --replay it shows which
+past requests the policy would decide differently, and needs every parameter.
+The exit status is 1 if the policy is invalid, a test fails or the log is damaged.`,
+		Example: "  exeat check policy.yaml\n  exeat check policy.yaml --replay audit.jsonl --since 24h",
 		Args:    takes("the FILE of a policy"),
 		RunE: action(func(_ *cobra.Command, args []string) (err error) {
+			if logs == nil && !reflect.ValueOf(of.Filter).IsZero() {
+				return usageError{errors.New("--task, --host and --since pick records; add --replay AUDIT_FILE")}
+			}
 			c := check(args[0], config.Options())
+			var damage error
+			if c.Valid && logs != nil {
+				if c.Replay, damage = replay(c.file, config.Options(), logs, of); c.Replay == nil {
+					return damage
+				}
+			}
 			switch {
 			case asJSON:
 				err = printJSON(c)
 			case c.Valid:
 				printWarnings(c.Warnings)
 				_, err = fmt.Printf("%s: valid; tests passed: %d\n", c.File, c.Tests)
+				if err == nil && c.Replay != nil {
+					_, err = fmt.Print(c.Replay)
+				}
 			default:
 				printWarnings(c.Warnings)
 				printError(c.Errors)
@@ -49,14 +73,42 @@ func newCheck() *cobra.Command {
 			if err == nil && !c.Valid {
 				return exit(statusNo)
 			}
-			return err
+			return errors.Join(err, damage)
 		}),
 	}
 	addPublicNets(cmd, &config.PublicNets)
 	withVariables(cmd)
 	addParams(cmd, &config.Identity)
 	addJSON(cmd, &asJSON)
+	cmd.Flags().StringArrayVar(&logs, "replay", nil, "judge the requests in `AUDIT_FILE` again; repeatable, and - is the standard input")
+	addOrigins(cmd, &of)
 	return cmd
+}
+
+// replay gives changes beside an error if only some lines were damaged.
+func replay(file *rules.File, options rules.Options, logs []string, of show.Selection) (*learn.Changes, error) {
+	r, err := learn.NewReplay(file, options)
+	if err != nil {
+		return nil, err
+	}
+	if err = of.Each(logs, r.Add); err != nil && !errors.As(err, new(show.Damaged)) {
+		return nil, err
+	}
+	return r.Changes(), err
+}
+
+func newSchema() *cobra.Command {
+	return &cobra.Command{
+		Use:     "schema",
+		Short:   "Print the JSON Schema of policies, for editors",
+		Long:    "For completion in an editor with yaml-language-server, save the schema, and start the\npolicy with this line:\n\n  # yaml-language-server: $schema=policy.schema.json",
+		Example: "  exeat schema >policy.schema.json",
+		Args:    cobra.NoArgs,
+		RunE: action(func(*cobra.Command, []string) error {
+			_, err := fmt.Print(schema.Policy)
+			return err
+		}),
+	}
 }
 
 func check(path string, options rules.Options) checked {
@@ -64,7 +116,7 @@ func check(path string, options rules.Options) checked {
 	var results []rules.TestResult
 	file, err := rules.Load(path)
 	if err == nil {
-		c.Warnings = append(c.Warnings, file.Warnings()...)
+		c.file, c.Warnings = file, append(c.Warnings, file.Review()...)
 		results, err = file.Test(options)
 	}
 	if err != nil && !errors.As(err, &c.Errors) {

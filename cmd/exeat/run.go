@@ -25,6 +25,7 @@ in place of secrets, and reaches only what the policy and --allow name.
 The exit status is the command's, or 125 if Exeat itself failed.`,
 		Example: `  exeat run --allow example.com -- curl https://example.com/
   exeat run --allow anthropic --allow npm --allow github -- claude
+  exeat run --learn --audit seen.jsonl -- ./build.sh
   exeat run --allow npm --publish 5173 -- npm run dev
   exeat run --allow 'GET,POST api.example.com/v1/**' --keep-home -- bash
   exeat run --policy policy.yaml --audit audit.jsonl -- \
@@ -76,5 +77,7 @@ The exit status is the command's, or 125 if Exeat itself failed.`,
 	addGateway(cmd, &o.Options)
 	addIdentity(cmd, &o.Identity, &o.TTL)
 	withVariables(cmd)
+	// It has no variable, which could be left set.
+	flags.BoolVar(&o.Learn, "learn", false, "let through to public hosts what no rule allows, and record it for exeat learn; only for work that you trust")
 	return cmd
 }

@@ -82,6 +82,8 @@ type Record struct {
 	Service    string       `json:"service,omitempty"`
 	Rule       string       `json:"rule,omitempty"`
 	Credential string       `json:"credential,omitempty"`
+	// WouldRefuse is the reason that the policy has against what only learning let pass.
+	WouldRefuse rules.Reason `json:"would_refuse,omitempty"`
 
 	Approval string `json:"approval,omitempty"` // an approval's id
 	Approver string `json:"approver,omitempty"`
@@ -103,6 +105,10 @@ type Record struct {
 func (r *Record) SetVerdict(v rules.Verdict) {
 	r.Verdict, r.Reason, r.Message = v.Action.String(), v.Reason, v.Message
 	r.Service, r.Rule = v.Service.Name(), v.Rule
+	// A refusal beside an address came after the request had been delivered.
+	if !v.Denied() || r.Address != "" && v.Reason != rules.PrivateAddress {
+		r.WouldRefuse = v.WouldRefuse
+	}
 }
 
 // Bounds on the text that a sandbox chooses, so that it cannot make a line

@@ -20,6 +20,8 @@ type RunOptions struct {
 	Allow    []string
 	Identity task.Identity
 	TTL      time.Duration
+	// Learn lets through to public hosts what no rule allows, and records it as such.
+	Learn bool
 
 	Command     []string
 	Read, Write []string

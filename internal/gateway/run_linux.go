@@ -87,7 +87,7 @@ func Run(o RunOptions) (result RunResult, err error) {
 	}
 	defer signal.Stop(signals)
 	var refused summary.Summary
-	config := task.Config{Identity: o.Identity, TTL: o.TTL, File: file, Allow: o.Allow, PublicNets: o.PublicNets, Observe: refused.Add}
+	config := task.Config{Identity: o.Identity, TTL: o.TTL, File: file, Allow: o.Allow, PublicNets: o.PublicNets, Learn: o.Learn, Observe: refused.Add}
 	config.FindMirror = mirror.Remote(mirror.Finder(append([]string{"."}, o.Write...)...))
 	t, err := g.start(config)
 	if err != nil {
@@ -104,8 +104,11 @@ func Run(o RunOptions) (result RunResult, err error) {
 	err = errors.Join(err, t.Finish(cause))
 	_ = g.endTasks(cause)
 
-	config.Identity = t.Info().Identity
+	config.Identity, config.Learn = t.Info().Identity, false
 	result = RunResult{Status: outcome.Status, Interrupt: outcome.Interrupt, Report: refused.Text(file, config.Options(), o.AuditPath()) + refused.Hints(t.Policy())}
+	if o.Learn {
+		result.Report += refused.Learnt(t.ID(), o.Policy, o.AuditPath())
+	}
 	for _, notice := range outcome.Notices {
 		result.Report += "exeat: " + plain.Text(notice, 1024) + "\n"
 	}
@@ -175,6 +178,9 @@ func (g *gateway) confine(o RunOptions, layout *sandbox.Layout, t *task.Task, si
 	}
 	for _, notice := range g.notices(t) {
 		o.notify(notice)
+	}
+	if o.Learn {
+		o.notify("LEARNING: the command can reach every public host, and send there whatever it can read. Use --learn only with work that you trust")
 	}
 	inside := contents(g.trust, t)
 	inside.Env = env

@@ -6,10 +6,12 @@ import (
 	"cmp"
 	"fmt"
 	"net"
+	"net/http"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/exeat/exeat/internal/audit"
@@ -32,6 +34,8 @@ type Summary struct {
 	more    int
 	// unauthorized has the services whose origin has answered 401.
 	unauthorized sync.Map
+	// learnt counts the requests that went out only by learning, and bare those that then got a 401.
+	learnt, bare atomic.Int64
 }
 
 type entry struct {
@@ -42,14 +46,21 @@ type entry struct {
 	last   time.Time
 }
 
-// Add takes a look-up, or a record that has a reason or the status 401, with its text made printable.
+// Add takes a look-up, or a record that has a reason, would_refuse or the status 401, with its text made printable.
 func (s *Summary) Add(r audit.Record, wanted rules.Request) {
+	if r.WouldRefuse != "" && r.Kind == audit.HTTP && r.Address != "" {
+		if s.learnt.Add(1); r.Status == http.StatusUnauthorized {
+			s.bare.Add(1)
+		}
+	}
 	if r.Reason == "" && r.Kind == audit.DNS {
 		s.dropGuesses(r.Host)
 		return
 	}
 	if r.Reason == "" {
-		s.unauthorized.Store(r.Service, true)
+		if r.Status == http.StatusUnauthorized {
+			s.unauthorized.Store(r.Service, true)
+		}
 		return
 	}
 	// A browser opens connections that it never uses.
@@ -117,6 +128,18 @@ func (s *Summary) Hints(policy *rules.Policy) (text string) {
 		}
 	}
 	return text
+}
+
+// Learnt tells what came of a task that was learning. Policy is its file, if it had one.
+func (s *Summary) Learnt(task, policy, log string) string {
+	text := fmt.Sprintf("exeat: LEARNING was on; requests that went out though the policy would refuse them: %d\n", s.learnt.Load())
+	if bare := s.bare.Load(); bare > 0 {
+		text += fmt.Sprintf("  Such requests get no credential, and %d got a 401.\n", bare)
+	}
+	if policy != "" {
+		policy = " --policy " + plain.Quote(policy)
+	}
+	return text + fmt.Sprintf("  For a policy that allows them: exeat learn --task %s%s %s\n", plain.Quote(task), policy, plain.Quote(log))
 }
 
 // Text is empty if nothing was refused. File and options are the task's, and log

@@ -103,7 +103,13 @@ func operationOf(e proxy.Event) string {
 	if r.WebSocket {
 		words = append(words, r.RuleMethod())
 	}
-	words = append(words, e.Verdict.Names(maxOperations)...)
+	for _, name := range e.Verdict.Names(maxOperations) {
+		// Rules will be made of this list, so no name may pass for two.
+		if e.Verdict.WouldRefuse != "" {
+			name = strings.ReplaceAll(name, ",", "%2C")
+		}
+		words = append(words, name)
+	}
 	return strings.Join(words, ",")
 }
 
@@ -162,7 +168,7 @@ func (t *Task) report(r audit.Record, wanted rules.Request) {
 		}()
 	}
 	_ = t.write(r)
-	if (r.Reason != "" || r.Status == http.StatusUnauthorized || r.Kind == audit.DNS) && t.config.Observe != nil {
+	if (r.Reason != "" || r.WouldRefuse != "" || r.Status == http.StatusUnauthorized || r.Kind == audit.DNS) && t.config.Observe != nil {
 		t.config.Observe(t.masked(r).Printable(), wanted)
 	}
 }

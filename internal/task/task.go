@@ -34,6 +34,8 @@ type Config struct {
 	Allow      []string
 	PublicNets []netip.Prefix
 	FindMirror func(preset string) (rules.Mirror, error)
+	// Learn is as in [rules.Options].
+	Learn bool
 
 	// By is who starts it, if the gateway knows. Owner, if set, may end it.
 	By, Owner string
@@ -59,8 +61,8 @@ type Config struct {
 	ApprovalTimeout time.Duration
 	// Witness, if set, is told of each record and each change to an approval.
 	Witness Witness
-	// Observe, if set, gets each look-up, and each record with a reason or the status 401. For a
-	// request it also gets what a rule would have to allow.
+	// Observe, if set, gets each look-up, and each record with a reason, with would_refuse or with
+	// the status 401. For a request it also gets what a rule would have to allow.
 	Observe func(r audit.Record, wanted rules.Request)
 }
 
@@ -202,7 +204,11 @@ func (t *Task) enter(operation string, isNew bool) error {
 			return err
 		}
 	}
-	err := t.write(audit.Record{Kind: audit.Task, Operation: operation, By: t.config.By})
+	r := audit.Record{Kind: audit.Task, Operation: operation, By: t.config.By}
+	if t.config.Learn {
+		r.Message = "learning: what no rule allows is let through to public hosts"
+	}
+	err := t.write(r)
 	if err == nil {
 		return nil
 	}
@@ -217,7 +223,7 @@ func (c Config) Options() rules.Options {
 	if c.Copy != nil && c.Copy.Inert {
 		return rules.Options{}
 	}
-	return rules.Options{Params: c.Identity.PolicyParams(), Allow: c.Allow, PublicNets: c.PublicNets, FindMirror: c.FindMirror, IsSet: isSet}
+	return rules.Options{Params: c.Identity.PolicyParams(), Allow: c.Allow, PublicNets: c.PublicNets, FindMirror: c.FindMirror, IsSet: isSet, Learn: c.Learn}
 }
 
 func isSet(variable string) bool { return strings.TrimSpace(os.Getenv(variable)) != "" }
@@ -225,6 +231,9 @@ func isSet(variable string) bool { return strings.TrimSpace(os.Getenv(variable))
 // Info describes the task.
 func (t *Task) Info() Info {
 	info := Info{Identity: t.config.Identity, Place: t.config.Place, Policy: t.name, Digest: t.Policy().Digest(), Started: t.started, Expires: t.expires()}
+	if t.config.Learn {
+		info.Policy = strings.TrimSpace(info.Policy + " (learning)")
+	}
 	if c := t.config.Copy; c != nil && c.Inert {
 		info.Digest, info.Expires = c.Digest, c.Expires
 	}

@@ -12,7 +12,7 @@ import (
 // A Filter picks the records that have one of the values of each list that is
 // not empty. It picks checkpoints only if Kinds names them.
 type Filter struct {
-	Tasks, Kinds, Verdicts, Reasons, Services []string
+	Tasks, Agents, Kinds, Verdicts, Reasons, Services []string
 	// Hosts are names, *.name for all below one, or addresses.
 	Hosts []string
 	Since time.Time
@@ -22,7 +22,7 @@ type Filter struct {
 func (f Filter) Match(r audit.Record) bool {
 	among := func(list []string, value string) bool { return len(list) == 0 || slices.Contains(list, value) }
 	return (r.Kind != audit.Checkpoint || len(f.Kinds) > 0) && among(f.Kinds, string(r.Kind)) &&
-		among(f.Tasks, r.Task) && among(f.Verdicts, r.Verdict) && among(f.Reasons, string(r.Reason)) &&
+		among(f.Tasks, r.Task) && among(f.Agents, r.Agent) && among(f.Verdicts, r.Verdict) && among(f.Reasons, string(r.Reason)) &&
 		among(f.Services, r.Service) && !r.Time.Before(f.Since) &&
 		(len(f.Hosts) == 0 || slices.ContainsFunc(f.Hosts, func(host string) bool { return isHost(r, strings.ToLower(host)) }))
 }

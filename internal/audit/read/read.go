@@ -43,25 +43,52 @@ type Line struct {
 // ErrTorn is the damage of a line that a crash or a full disk cut short.
 var ErrTorn = errors.New("the line was left unfinished, as by a crash or a full disk")
 
+// Stdin stands among paths for the standard input.
+const Stdin = "-"
+
+// Progress hears now and then of the line that has been reached, and of the share of its
+// file that has been read, which is negative for a pipe. At the end it gets the zero Place.
+type Progress func(at Place, share float64)
+
+// progressLines are read between two reports.
+const progressLines = 1 << 14
+
 // Lines yields each line of the files in turn, plain or gzipped. An error ends it.
-func Lines(paths ...string) iter.Seq2[Line, error] {
+func Lines(paths ...string) iter.Seq2[Line, error] { return Progress(nil).Lines(paths...) }
+
+// Lines is the package's [Lines], with reports to p unless that is nil.
+func (p Progress) Lines(paths ...string) iter.Seq2[Line, error] {
 	return func(yield func(Line, error) bool) {
+		if p != nil {
+			defer p(Place{}, 0)
+		}
 		for _, path := range paths {
-			if !readFile(path, yield) {
+			if !p.readFile(path, yield) {
 				return
 			}
 		}
 	}
 }
 
-func readFile(path string, yield func(Line, error) bool) bool {
+func (p Progress) readFile(path string, yield func(Line, error) bool) bool {
 	s, err := open(path)
 	if err != nil {
 		yield(Line{}, err)
 		return false
 	}
 	defer s.file.Close()
+	s.progress = p
 	return s.drain(yield) && s.finish(yield)
+}
+
+// share goes by the file's own offset, which suits a gzipped one too.
+func (s *scanner) share() float64 {
+	info, statErr := s.file.Stat()
+	offset, err := s.file.Seek(0, io.SeekCurrent)
+	if statErr != nil || err != nil || info.Size() == 0 {
+		return -1
+	}
+	return min(float64(offset)/float64(info.Size()), 1)
 }
 
 // A scanner splits one file into lines. It can go on after the end of the file.
@@ -72,10 +99,15 @@ type scanner struct {
 	place  Place
 	offset int64
 	line   []byte // so far, and no more than a byte too long
+
+	progress Progress
 }
 
 func open(path string) (*scanner, error) {
-	file, err := os.Open(path)
+	file, err := os.Stdin, error(nil)
+	if path != Stdin {
+		file, err = os.Open(path)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the audit log: %w", err)
 	}
@@ -128,7 +160,9 @@ func (s *scanner) finish(yield func(Line, error) bool) bool {
 }
 
 func (s *scanner) take() Line {
-	s.place.Number++
+	if s.place.Number++; s.progress != nil && s.place.Number%progressLines == 0 {
+		s.progress(s.place, s.share())
+	}
 	line := Line{Place: s.place, Bytes: s.line}
 	line.Record, line.Damage = parse(s.line)
 	s.line = s.line[:0]
@@ -139,6 +173,8 @@ func parse(line []byte) (audit.Record, error) {
 	if len(line) > audit.MaxLine {
 		return audit.Record{}, errors.New("the line is longer than any record")
 	}
+	// An editor or a Windows tool may have added these.
+	line = bytes.TrimSuffix(bytes.TrimPrefix(line, []byte("\ufeff")), []byte("\r"))
 	if bytes.HasSuffix(line, []byte(audit.TornMark)) {
 		return audit.Record{}, ErrTorn
 	}

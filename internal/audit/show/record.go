@@ -59,6 +59,9 @@ func Text(r audit.Record, colour bool) string {
 	add("", 0, r.Operation)
 	add("", 0, target(r))
 	add(shadeOf(r), 0, string(r.Reason))
+	if r.WouldRefuse != "" {
+		add(yellow, 0, "would_refuse="+string(r.WouldRefuse))
+	}
 	if r.Phase == audit.Attempt {
 		add(faint, 0, string(r.Phase))
 	}

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/exeat/exeat/internal/audit"
-	"github.com/exeat/exeat/internal/audit/read"
 	"github.com/exeat/exeat/internal/plain"
 )
 
@@ -78,7 +77,7 @@ type Summary struct {
 // Summarize reads logs. With a [Damaged] error, the summary is of the other lines.
 func Summarize(paths []string, of Selection) (Summary, error) {
 	var s Summary
-	err := of.each(read.Lines(paths...), func(r audit.Record) error {
+	err := of.Each(paths, func(r audit.Record) error {
 		s.Add(r)
 		return nil
 	})

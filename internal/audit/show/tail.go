@@ -20,6 +20,13 @@ type Selection struct {
 	read.Filter
 	// Complain is given text that is safe to show.
 	Complain func(string)
+	// Progress may be nil.
+	Progress read.Progress
+}
+
+// Each gives use the wanted records of some files. With a [Damaged] error, it got all but so many.
+func (s Selection) Each(paths []string, use func(audit.Record) error) error {
+	return s.each(s.Progress.Lines(paths...), use)
 }
 
 // each passes over damage, and fails for it at the end. A torn line is no failure.
@@ -85,10 +92,11 @@ func (t Tail) Print(ctx context.Context, w io.Writer, paths ...string) error {
 			stop()
 		}
 	}
-	lines := read.Lines(paths...)
-	if last := len(paths) - 1; t.Follow {
+	lines := t.Progress.Lines(paths...)
+	// The standard input is followed by reading it to its end.
+	if last := len(paths) - 1; t.Follow && paths[last] != read.Stdin {
 		lines = func(yield func(read.Line, error) bool) {
-			for line, err := range read.Lines(paths[:last]...) {
+			for line, err := range t.Progress.Lines(paths[:last]...) {
 				if !yield(line, err) {
 					return
 				}

@@ -22,6 +22,8 @@ type Options struct {
 	Head string
 	// AllowUnsigned passes records that nothing vouches for.
 	AllowUnsigned bool
+	// Progress may be nil.
+	Progress read.Progress
 }
 
 // A Finding is something to say about a line.
@@ -84,7 +86,7 @@ func Files(paths []string, o Options) (Report, error) {
 	for _, key := range o.Keys {
 		c.Keys, c.MACs = append(c.Keys, key.String()), c.MACs && key.IsPrivate()
 	}
-	for line, err := range read.Lines(paths...) {
+	for line, err := range o.Progress.Lines(paths...) {
 		if err != nil {
 			return Report{}, err
 		}
@@ -98,6 +100,9 @@ func Files(paths []string, o Options) (Report, error) {
 func oldestFirst(paths []string) ([]string, error) {
 	if len(paths) == 1 {
 		return paths, nil // which may be a pipe, to be read only once
+	}
+	if slices.Contains(paths, read.Stdin) {
+		return nil, errors.New("the standard input cannot be put in order among files; give it alone")
 	}
 	began, byHash := map[string]time.Time{}, map[string]string{}
 	for _, path := range paths {

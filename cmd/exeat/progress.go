@@ -1,0 +1,58 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"golang.org/x/term"
+
+	"github.com/exeat/exeat/internal/audit/read"
+	"github.com/exeat/exeat/internal/plain"
+)
+
+// redrawTime is the least between two drawings of a progressBar.
+const redrawTime = 200 * time.Millisecond
+
+// A progressBar keeps one line of the terminal up to date while a log is read.
+type progressBar struct {
+	drawn time.Time // zero while the line is clear
+}
+
+// onTerminal is nil if nobody is there to see it.
+func (b *progressBar) onTerminal() read.Progress {
+	if !term.IsTerminal(int(os.Stderr.Fd())) || os.Getenv("TERM") == "dumb" {
+		return nil
+	}
+	return b.draw
+}
+
+func (b *progressBar) draw(at read.Place, share float64) {
+	if at.Number == 0 {
+		b.clear()
+		return
+	}
+	if time.Since(b.drawn) < redrawTime {
+		return
+	}
+	text := fmt.Sprintf("reading %s: %s lines", plain.Text(filepath.Base(at.File), 36), humanize.Comma(int64(at.Number)))
+	if share >= 0 {
+		text += fmt.Sprintf(", %.0f%%", 100*share)
+	}
+	b.drawn = time.Now()
+	fmt.Fprint(os.Stderr, "\r\x1b[K", text)
+}
+
+func (b *progressBar) clear() {
+	if !b.drawn.IsZero() {
+		b.drawn = time.Time{}
+		fmt.Fprint(os.Stderr, "\r\x1b[K")
+	}
+}
+
+func (b *progressBar) notice(text string) {
+	b.clear()
+	printNotice(text)
+}

@@ -1,0 +1,191 @@
+package learn
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v4"
+
+	"github.com/exeat/exeat/rules"
+)
+
+const emptyPolicy = `# Learnt from an audit log. Read each line marked "review" before you rely on it.
+version: 1
+services:
+`
+
+// A document is a policy as a YAML tree. Text from a log goes only into its scalars, which
+// the encoder quotes, and never into a comment.
+type document struct {
+	root     yaml.Node
+	services *yaml.Node
+}
+
+func newDocument(base []byte) (*document, error) {
+	if base == nil {
+		base = []byte(emptyPolicy)
+	}
+	d := new(document)
+	if err := yaml.Unmarshal(base, &d.root); err != nil {
+		return nil, err
+	}
+	d.root.Content[0].Style = 0
+	d.services = open(d.root.Content[0], "services", yaml.MappingNode)
+	return d, nil
+}
+
+func scalar(text string) *yaml.Node {
+	return &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: text}
+}
+
+func list(texts ...string) *yaml.Node {
+	n := &yaml.Node{Kind: yaml.SequenceNode, Style: yaml.FlowStyle}
+	for _, text := range texts {
+		n.Content = append(n.Content, scalar(text))
+	}
+	return n
+}
+
+// find returns nil if the mapping lacks the key.
+func find(mapping *yaml.Node, key string) *yaml.Node {
+	for pair := range slices.Chunk(mapping.Content, 2) {
+		if pair[0].Value == key {
+			return pair[1]
+		}
+	}
+	return nil
+}
+
+func put(mapping *yaml.Node, key string, value *yaml.Node) *yaml.Node {
+	mapping.Content = append(mapping.Content, scalar(key), value)
+	return value
+}
+
+// open returns the list or mapping under a key, in a form that can be added to.
+func open(mapping *yaml.Node, key string, kind yaml.Kind) *yaml.Node {
+	n := find(mapping, key)
+	switch {
+	case n == nil:
+		return put(mapping, key, &yaml.Node{Kind: kind})
+	case n.ShortTag() == "!!null":
+		*n = yaml.Node{Kind: kind}
+	case n.Kind != kind:
+		*n = yaml.Node{Kind: kind, Content: []*yaml.Node{new(*n)}}
+	}
+	if n.Style == yaml.FlowStyle && len(n.Content) > 0 {
+		n.Content[0].HeadComment, n.LineComment = n.LineComment, ""
+	}
+	n.Style = 0
+	return n
+}
+
+// newService adds one under a name that is free, with comments above it.
+func (d *document) newService(name string, comments ...string) *yaml.Node {
+	name = strings.Trim(strings.NewReplacer(":", "-", "[", "", "]", "").Replace(name), "-")
+	free := name
+	for n := 2; free == "" || find(d.services, free) != nil; n++ {
+		free = fmt.Sprintf("%s-%d", name, n)
+	}
+	service := put(d.services, free, &yaml.Node{Kind: yaml.MappingNode})
+	d.services.Content[len(d.services.Content)-2].HeadComment = strings.Join(comments, "\n")
+	return service
+}
+
+func (d *document) addPreset(p *preset) {
+	service := d.newService(p.Name, "# review: the preset allows more than was seen; see exeat presets "+p.Name)
+	put(service, "preset", scalar(p.String()))
+	if p.mirrors != nil {
+		put(service, "hosts", list(p.mirrors...))
+	}
+	// A sandbox must not earn a secret by calling its host.
+	if p.takesKey && !p.hadKey {
+		put(service, "credential", scalar("none")).LineComment = "# review: remove this line to give it the preset's key"
+	}
+}
+
+// addService adds the rules for one host. Before is the base's verdict on a request to it.
+func (d *document) addService(host string, shapes []*shape, before rules.Verdict) {
+	service, note := d.joinable(before), ""
+	if service == nil {
+		service = d.newService(host, cautions(shapes, before)...)
+		put(service, "hosts", list(host))
+	} else if service.Style, note = 0, "learnt"; before.Service.HasCredential() || find(service, "preset") != nil {
+		note = "learnt, and gets any credential of the service"
+	}
+	for _, key := range []string{"allow", "ask"} {
+		for _, l := range linesFor(slices.DeleteFunc(slices.Clone(shapes), func(s *shape) bool { return s.asked != (key == "ask") })) {
+			rule, under := scalar(l.String()), open(service, key, yaml.SequenceNode)
+			rule.LineComment, under.Content = comment(l, note), append(under.Content, rule)
+		}
+	}
+}
+
+func comment(l line, note string) string {
+	seen := fmt.Sprintf("seen %d times", l.count)
+	if l.count == 1 {
+		seen = "seen once"
+	}
+	switch {
+	case l.write && note != "":
+		return "# review: a write, " + seen + "; " + note
+	case l.write:
+		return "# review: a write, " + seen
+	case note != "":
+		return "# review: " + note
+	}
+	return ""
+}
+
+// joinable finds the service that has the host, if a rule in it would open nothing else.
+func (d *document) joinable(before rules.Verdict) *yaml.Node {
+	if before.Service == nil || before.Wildcard {
+		return nil
+	}
+	service := find(d.services, before.Service.Name())
+	if service == nil || service.Kind != yaml.MappingNode || service.Anchor != "" || find(service, "<<") != nil {
+		return nil
+	}
+	for _, key := range []string{"hosts", "allow", "ask"} {
+		if n := find(service, key); n != nil && (n.Anchor != "" || n.Kind == yaml.AliasNode) {
+			return nil
+		}
+	}
+	hosts := find(service, "hosts")
+	if hosts != nil && len(hosts.Content) == 1 {
+		hosts = hosts.Content[0]
+	}
+	if hosts != nil && (hosts.Kind != yaml.ScalarNode || strings.ContainsAny(hosts.Value, "/*$")) {
+		return nil
+	}
+	return service
+}
+
+func cautions(shapes []*shape, before rules.Verdict) (comments []string) {
+	if name := before.Service.Name(); before.Wildcard {
+		comments = append(comments, "# review: takes the host from service "+name+", of which only deny rules still hold here")
+	} else if name != "" {
+		comments = append(comments, "# review: service "+name+" has this host too; its credential, limits and flows do not cover these rules")
+	}
+	if slices.ContainsFunc(shapes, func(s *shape) bool { return s.hadCredential }) {
+		comments = append(comments, "# review: requests had a credential, whose source no log tells; add it")
+	}
+	if slices.ContainsFunc(shapes, func(s *shape) bool { return s.wasPrivate }) {
+		comments = append(comments, "# review: requests went to a private address; unless that was an upstream proxy, add networks or dial")
+	}
+	return comments
+}
+
+func (d *document) text() ([]byte, error) {
+	var out bytes.Buffer
+	dumper, err := yaml.NewDumper(&out, yaml.WithIndent(2), yaml.WithCompactSeqIndent(false), yaml.WithLineWidth(-1))
+	if err != nil {
+		return nil, err
+	}
+	if err := dumper.Dump(&d.root); err != nil {
+		return nil, err
+	}
+	err = dumper.Close()
+	return out.Bytes(), err
+}

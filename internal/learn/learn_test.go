@@ -1,0 +1,293 @@
+package learn
+
+import (
+	"bufio"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"go.yaml.in/yaml/v4"
+	"pgregory.net/rapid"
+
+	"github.com/exeat/exeat/internal/audit"
+	"github.com/exeat/exeat/internal/audit/show"
+	"github.com/exeat/exeat/rules"
+)
+
+type failer interface {
+	Helper()
+	Fatalf(format string, args ...any)
+}
+
+func must(t failer, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatalf("%v", err)
+	}
+}
+
+// seen takes "METHOD HOST/PATH OPERATION".
+func seen(request string) audit.Record {
+	words := append(strings.SplitN(request, " ", 3), "")
+	host, path, _ := strings.Cut(words[1], "/")
+	return audit.Record{
+		V: 1, Time: time.Unix(1e9, 0), Kind: audit.HTTP, Phase: audit.Done, Task: "t", Protocol: "https", Port: 443,
+		Method: words[0], Host: host, Path: "/" + path, Operation: words[2], Verdict: "allow",
+	}
+}
+
+func stopped(request string, reason rules.Reason) audit.Record {
+	r := seen(request)
+	r.Verdict, r.Reason = "deny", reason
+	return r
+}
+
+func learnt(t failer, config Config, records ...audit.Record) (policy, notes string) {
+	t.Helper()
+	l, err := New(config)
+	must(t, err)
+	for _, r := range records {
+		must(t, l.Add(r))
+	}
+	text, err := l.Policy()
+	must(t, err)
+	return string(text), strings.Join(l.Notes(), "\n")
+}
+
+func has(t *testing.T, text string, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if !strings.Contains(text, part) {
+			t.Errorf("no %q in:\n%s", part, text)
+		}
+	}
+}
+
+func TestThePolicyIsNarrow(t *testing.T) {
+	approved, attempt := seen("POST api.test/v1/refunds"), seen("POST inner.test/x")
+	approved.Approver, attempt.Phase = "lead", audit.Attempt
+	records := []audit.Record{
+		seen("GET api.test/v1/things/7"), seen("HEAD api.test/v1/things/550e8400-e29b-41d4-a716-446655440000"), seen("PUT api.test/v1/things/8"), seen("PUT api.test/v1/things/9"),
+		seen("POST api.test/12"), seen("GET api.test/live WS"), seen("GET api.test/@a%2fb/*/${task}"), approved,
+		seen("POST api.test/graphql graphql query viewer (2 times),graphql mutation star"),
+		seen("POST api.test/mcp mcp session initialize"), seen("POST api.test/mcp mcp tool search"),
+		seen("GET git.test/a/b.git/info/refs git prepare"), seen("POST git.test/a/b.git/git-upload-pack git fetch"), seen("POST git.test/a/b.git/git-receive-pack git push refs/heads/x"),
+		seen("GET pypi.org/simple/six/"), seen("GET api.github.com/repos/a/b"),
+		attempt, stopped("POST inner.test/x", rules.PrivateAddress), stopped("GET api.test/admin", rules.DeniedByRule),
+		seen("GET 10.0.0.1/"), seen("ANY api.test/x"), seen("GET api.test/a/../b"), seen("POST api.test/mcp mcp tool *"),
+	}
+	for _, name := range strings.Fields("a b c d e f g h i j") {
+		records = append(records, seen("GET docs.test/pages/"+name))
+	}
+	policy, notes := learnt(t, Config{}, records...)
+	want := `# Learnt from an audit log. Read each line marked "review" before you rely on it.
+version: 1
+services:
+  # review: the preset allows more than was seen; see exeat presets github
+  github:
+    preset: github@1
+    credential: none # review: remove this line to give it the preset's key
+  # review: the preset allows more than was seen; see exeat presets pypi
+  pypi:
+    preset: pypi@1
+  api.test:
+    hosts: [api.test]
+    allow:
+      - GET /@a%2fb/%2A/%24%7Btask%7D
+      - GET /v1/things/*
+      - graphql /graphql query viewer
+      - POST /12 # review: a write, seen once
+      - WS /live # review: a write, seen once
+      - PUT /v1/things/* # review: a write, seen 2 times
+      - graphql /graphql mutation star # review: a write, seen once
+      - mcp /mcp tool search # review: a write, seen once
+    ask:
+      - POST /v1/refunds # review: a write, seen once
+  docs.test:
+    hosts: [docs.test]
+    allow:
+      - GET /pages/*
+  git.test:
+    hosts: [git.test]
+    allow:
+      - git fetch /a/b
+      - git push /a/b refs/heads/x # review: a write, seen once
+`
+	if policy != want {
+		t.Errorf("got:\n%s\n%s", policy, notes)
+	}
+	has(t, notes, "2 that were refused", "1 that went to a private address", "3 that have a method, path or operation")
+}
+
+func TestNoNumberOfWritesOpensAnother(t *testing.T) {
+	var records []audit.Record
+	for i := range 2 * maxSiblings {
+		records = append(records, seen(fmt.Sprintf("DELETE api.test/v1/name%d", i)))
+	}
+	if policy, _ := learnt(t, Config{}, records...); strings.Contains(policy, "*") {
+		t.Error(policy)
+	}
+}
+
+func TestAPolicyIsAddedTo(t *testing.T) {
+	base := filepath.Join(t.TempDir(), "base.yaml")
+	must(t, os.WriteFile(base, []byte(`version: 1
+services:
+  # Ours.
+  api: {hosts: [api.test], allow: "GET /${task}/**", deny: [ANY /admin/**], credential: {from: {env: KEY}, always: true}}
+  web: {hosts: ["*"], allow: [GET /**]}
+`), 0o600))
+	policy, notes := learnt(t, Config{Base: base}, seen("GET api.test/t/a"), seen("POST api.test/v1"), seen("POST api.test/admin/x"),
+		seen("GET news.test/"), seen("GET forum.test/topics"), seen("POST forum.test/reply"))
+	has(t, policy, "# Ours.", "- POST /v1 # review: a write, seen once; learnt, and gets any credential", "takes the host from service web", "- GET /topics\n", "- POST /reply")
+	has(t, notes, "1 that are refused by the given policy")
+	if strings.Contains(policy, "news") || strings.Contains(policy, "/t/a") || strings.Contains(policy, "/admin/x") {
+		t.Error(policy)
+	}
+}
+
+func TestBoundsAreKeptAndTold(t *testing.T) {
+	var records []audit.Record
+	for i := range maxShapes + 1 {
+		records = append(records, seen(fmt.Sprintf("GET crawl.test/wiki/page%d", i)))
+	}
+	for i := range maxHosts + 4 {
+		records = append(records, seen(fmt.Sprintf("GET h%d.test/", i)))
+	}
+	policy, notes := learnt(t, Config{NoPresets: true}, records...)
+	has(t, policy, "- GET /wiki/*\n")
+	has(t, notes, "5 that came after the bound of 1000 hosts")
+}
+
+func TestALogAddsNoStructure(t *testing.T) {
+	pieces := rapid.SampledFrom([]string{
+		"a", "b.test", "/", "/", "*", "**", "*.", "${task}", "$", "\n", "\r", "\n  evil: {hosts: ['*']}\n", " #", ": ", "'", `"`, ",", " ", "%2A", "%2f", "%0A", "%", "..", "\\",
+		"\u2028", "\x00", "\xff", "é", "npm", "null", "<<", "&x", "!!x", "[", "{", "?", ";", "ANY", "refs/heads/", "-", "~", "/git-receive-pack", ":",
+	})
+	text := rapid.Map(rapid.SliceOfN(pieces, 0, 4), func(parts []string) string { return strings.Join(parts, "") })
+	either := func(usual ...string) *rapid.Generator[string] {
+		return rapid.OneOf(rapid.SampledFrom(usual), rapid.SampledFrom(usual), rapid.SampledFrom(usual), text)
+	}
+	rapid.Check(t, func(t *rapid.T) {
+		records := []audit.Record{seen("GET b.test/")}
+		for range manySiblings - 2 {
+			r := seen("GET b.test/")
+			r.Host, r.Method = either("b.test", "npm", "null", "true", "-", "8.0.0.0/8", "2606:4700::1").Draw(t, "host"), either("GET", "POST", "POST", "WS").Draw(t, "method")
+			r.Path += text.Draw(t, "path")
+			if verb := rapid.SampledFrom([]string{"", "", "", "git push ", "mcp tool ", "mcp resource ", "graphql query "}).Draw(t, "verb"); verb != "" {
+				r.Operation = verb + either("x", "refs/heads/x").Draw(t, "name")
+			}
+			records = append(records, r)
+		}
+		policy, _ := learnt(t, Config{NoPresets: true}, records...)
+		var got struct {
+			Services map[string]map[string][]string
+		}
+		must(t, yaml.Unmarshal([]byte(policy), &got))
+		// Too few paths for siblings, and none with an id: so any * would be the log's own.
+		if strings.ContainsAny(policy, "*$") || strings.Contains(policy, "- ANY") || strings.Contains(policy, "- WS") {
+			t.Fatalf("%s", policy)
+		}
+		for _, service := range got.Services {
+			if len(service) != 2 || len(service["hosts"]) != 1 || len(service["allow"]) == 0 || !slices.ContainsFunc(records, func(r audit.Record) bool {
+				host, err := rules.ParseHost(r.Host)
+				return err == nil && host.String() == service["hosts"][0]
+			}) {
+				t.Fatalf("%s", policy)
+			}
+		}
+	})
+}
+
+func TestReplay(t *testing.T) {
+	file, err := rules.Parse("p", []byte(`version: 1
+services:
+  api:
+    hosts: [api.test]
+    allow: [GET /v1/**, "PUT /${task}", {rule: GET /search, query: {q: "*"}}, graphql /graphql query]
+    ask: [POST /v1/refunds]
+  wiki: {hosts: [wiki.test], allow: [GET /**]}
+flows: [{after: [wiki], to: [api], then: deny}]
+`))
+	must(t, err)
+	replay, err := NewReplay(file, rules.Options{})
+	must(t, err)
+	unlearnt, lookup := seen("GET other.test/\x1b[2J"), stopped("A wiki.test/", rules.HostNotAllowed)
+	unlearnt.WouldRefuse, lookup.Kind, lookup.Port = rules.HostNotAllowed, audit.DNS, 0
+	unread := seen("POST api.test/graphql")
+	unread.Sent = 10
+	for _, r := range []audit.Record{
+		seen("GET api.test/v1/a"), seen("PUT api.test/t"), seen("DELETE api.test/v1/things/1"), seen("DELETE api.test/v1/things/2"), seen("POST api.test/v1/refunds"),
+		stopped("GET api.test/v1/b", rules.DeniedByRule), stopped("GET api.test/v1/c", rules.SecretInRequest), seen("GET api.test/search"), unread, unlearnt, lookup,
+		seen("POST api.test/graphql graphql mutation star"), seen("GET wiki.test/"), seen("GET api.test/v1/late"),
+	} {
+		must(t, replay.Add(r))
+	}
+	has(t, replay.Changes().String(), "2  DELETE https://api.test/v1/things/* (was allow, now operation_not_allowed)", "graphql mutation star (was allow, now operation_not_allowed)",
+		"/v1/late (was allow, now flow_denied by api: flow after wiki to api)", "(was allow, now ask by api: POST /v1/refunds)", "/v1/b (was denied_by_rule, now allow",
+		"look-up of wiki.test (was host_not_allowed, now allow)", "still refused: 1\n       1  GET https://other.test/%1B[2J", "/search (was allow)",
+		"4 newly refused, 1 newly asked, 2 newly allowed, 4 unchanged; 2 cannot be told, 1 not compared")
+}
+
+// BenchmarkStream takes b.N records through a pipe, each with a path of its own.
+func BenchmarkStream(b *testing.B) {
+	for name, start := range map[string]func() (add func(audit.Record) error, finish func()){
+		"learn": func() (func(audit.Record) error, func()) {
+			learner, err := New(Config{})
+			must(b, err)
+			return learner.Add, func() { _, err := learner.Policy(); must(b, err) }
+		},
+		"replay": func() (func(audit.Record) error, func()) {
+			replay, err := NewReplay(new(rules.File), rules.Options{Allow: []string{"h1.test"}})
+			must(b, err)
+			return replay.Add, func() { replay.Changes() }
+		},
+		"summary": func() (func(audit.Record) error, func()) {
+			var summary show.Summary
+			return func(r audit.Record) error { summary.Add(r); return nil }, func() {}
+		},
+	} {
+		b.Run(name, func(b *testing.B) {
+			var peak uint64
+			sample := func() {
+				var stats runtime.MemStats
+				runtime.ReadMemStats(&stats)
+				peak = max(peak, stats.HeapInuse)
+			}
+			add, finish := start()
+			count := 0
+			must(b, show.Selection{}.Each([]string{generate(b)}, func(r audit.Record) error {
+				if count++; count%10_000 == 0 {
+					sample()
+				}
+				return add(r)
+			}))
+			finish()
+			sample()
+			b.ReportMetric(float64(peak)/(1<<20), "peak-heap-MiB")
+		})
+	}
+}
+
+func generate(b *testing.B) (path string) {
+	b.Helper()
+	from, to, err := os.Pipe()
+	must(b, err)
+	b.Cleanup(func() { _ = from.Close() })
+	go func() {
+		defer to.Close()
+		out := bufio.NewWriter(to)
+		encoder := json.NewEncoder(out)
+		for i := range b.N {
+			_ = encoder.Encode(seen(fmt.Sprintf("%s h%d.test/v1/things/%d/name%d", []string{"GET", "GET", "POST"}[i%3], i%50, i, i)))
+		}
+		_ = out.Flush()
+	}()
+	return fmt.Sprintf("/dev/fd/%d", from.Fd())
+}

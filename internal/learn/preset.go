@@ -1,0 +1,67 @@
+package learn
+
+import (
+	"slices"
+
+	"github.com/exeat/exeat/rules"
+)
+
+// A preset is one that fits what was seen.
+type preset struct {
+	rules.Preset
+	mirrors []string
+	covers  map[*shape]bool
+	// takesKey says that it has a credential, and hadKey that the requests had one.
+	takesKey, hadKey bool
+}
+
+func covered(presets []*preset, s *shape) bool {
+	return slices.ContainsFunc(presets, func(p *preset) bool { return p.covers[s] })
+}
+
+// fittingPresets tries the latest of each on the shapes whose hosts the base is silent of.
+func (l *Learner) fittingPresets(shapes []*shape) (fitting []*preset) {
+	shapes = slices.DeleteFunc(slices.Clone(shapes), func(s *shape) bool { return l.base.decide(s.who, s.example).Reason != rules.HostNotAllowed })
+	if l.config.NoPresets || len(shapes) == 0 {
+		return nil
+	}
+	all := rules.Presets()
+	for i, candidate := range all {
+		if i+1 < len(all) && all[i+1].Name == candidate.Name {
+			continue
+		}
+		if p := l.fit(candidate, shapes); p != nil {
+			fitting = append(fitting, p)
+			shapes = slices.DeleteFunc(shapes, func(s *shape) bool { return p.covers[s] })
+		}
+	}
+	return fitting
+}
+
+// fit is nil unless the preset allows a request to its main service, and forbids none that was seen.
+func (l *Learner) fit(candidate rules.Preset, shapes []*shape) *preset {
+	options := l.config.Options
+	options.Params, options.Allow, options.IsSet = nil, []string{candidate.String()}, func(string) bool { return true }
+	policy, err := new(rules.File).Bind(options)
+	if err != nil {
+		return nil // Its tool is not here to name its hosts.
+	}
+	p, used := &preset{Preset: candidate, covers: map[*shape]bool{}}, false
+	for _, s := range shapes {
+		switch v, _ := policy.DecideRecorded(s.example); {
+		case v.Reason == rules.DeniedByRule || v.Allowed() && s.asked:
+			return nil
+		case v.Allowed():
+			p.covers[s], p.hadKey, used = true, p.hadKey || s.hadCredential, used || v.Service.Name() == candidate.Name
+		}
+	}
+	if !used {
+		return nil
+	}
+	p.takesKey = slices.ContainsFunc(policy.Services(), (*rules.Service).HasCredential)
+	if candidate.AsksTool() {
+		found, _ := options.FindMirror(candidate.Name)
+		p.mirrors = found.URLs
+	}
+	return p
+}

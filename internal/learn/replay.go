@@ -1,0 +1,251 @@
+package learn
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/exeat/exeat/internal/audit"
+	"github.com/exeat/exeat/internal/plain"
+	"github.com/exeat/exeat/rules"
+)
+
+const (
+	// maxGroups are kept of each kind of change. Further ones are only counted.
+	maxGroups = 2000
+	// maxPrinted of them are in the text.
+	maxPrinted = 25
+	// maxMarked tasks have their marks kept. Past that, one that flows guard cannot be told.
+	maxMarked = 100_000
+)
+
+// A Group is the requests that differ only in their ids, and change in the same way.
+type Group struct {
+	Request string `json:"request"`
+	// Was is allow, ask or the reason for the refusal, and so is Now.
+	Was     string `json:"was"`
+	Now     string `json:"now,omitempty"`
+	Service string `json:"service,omitempty"`
+	Rule    string `json:"rule,omitempty"`
+	Count   int64  `json:"count"`
+}
+
+// A Change is one way in which requests are decided differently.
+type Change struct {
+	Count int64 `json:"count"`
+	// Groups has the largest first. Its counts fall short of Count past maxGroups.
+	Groups []Group `json:"groups"`
+
+	counts map[Group]int64
+}
+
+// Changes are what a policy would make of a log. All text in them is safe to show.
+type Changes struct {
+	Unchanged int64  `json:"unchanged"`
+	Refused   Change `json:"newly_refused"`
+	Asked     Change `json:"newly_asked"`
+	Allowed   Change `json:"newly_allowed"`
+	// Unlearnt went out only by learning, and the policy refuses them too.
+	Unlearnt Change `json:"still_refused"`
+	Unknown  Change `json:"cannot_tell"`
+	// Skipped were stopped by something other than rules and flows, or are hops that the gateway followed.
+	Skipped int64 `json:"not_compared"`
+}
+
+// A Replay judges the requests of a log again.
+type Replay struct {
+	judge   *judge
+	changes Changes
+	marks   map[string][]string
+}
+
+// NewReplay binds a policy. The identity that options leave out is taken from each record.
+func NewReplay(file *rules.File, options rules.Options) (*Replay, error) {
+	options.FindMirror = askOnce(options.FindMirror)
+	j, err := newJudge(file, options)
+	return &Replay{judge: j, marks: map[string][]string{}}, err
+}
+
+// Add takes a record. It never fails.
+func (p *Replay) Add(r audit.Record) error {
+	switch {
+	case r.Kind == audit.Task && r.Operation == "end":
+		delete(p.marks, plain.Text(r.Task, maxShown))
+	case r.Phase == audit.Attempt || r.Host == "":
+	// A name that was refused stands for requests that were never made.
+	case r.Kind == audit.HTTP || r.Kind == audit.TCP || r.Kind == audit.DNS && r.Reason == rules.HostNotAllowed:
+		p.compare(r)
+	}
+	return nil
+}
+
+// verdictOf is what the policy of the time said. It is empty if the record does not tell.
+func verdictOf(r audit.Record) string {
+	switch {
+	case r.Rule == followRule || r.Kind == audit.TCP && r.Phase == "" && r.Reason != rules.HostNotAllowed:
+		return ""
+	case r.WouldRefuse != "":
+		return string(r.WouldRefuse)
+	case r.Approval != "" || r.Verdict == "ask" || r.Reason == rules.ApprovalRejected || r.Reason == rules.ApprovalTimeout:
+		return "ask"
+	case r.Verdict == "allow" || wentOut(r):
+		return "allow"
+	case slices.Contains([]rules.Reason{rules.HostNotAllowed, rules.OperationNotAllowed, rules.DeniedByRule, rules.FlowDenied}, r.Reason):
+		return string(r.Reason)
+	}
+	return ""
+}
+
+func (p *Replay) compare(r audit.Record) {
+	c, was := &p.changes, verdictOf(r)
+	if was == "" {
+		c.Skipped++
+		return
+	}
+	v, sure := p.decide(r)
+	wasRefused := was != "allow" && was != "ask"
+	var change *Change
+	switch {
+	// Conditions were taken to turn out well, so they cannot be why it is refused.
+	case !sure && (!v.Denied() || v.Wants != 0 || v.Reason == ""):
+		change, v = &c.Unknown, rules.Verdict{Service: v.Service}
+	case v.Denied() && r.WouldRefuse != "":
+		change = &c.Unlearnt
+	case v.Denied() && wasRefused || v.Action.String() == was:
+		c.Unchanged++
+		return
+	case v.Denied():
+		change = &c.Refused
+	case v.Allowed():
+		change = &c.Allowed
+	default:
+		change = &c.Asked
+	}
+	change.add(r, was, v)
+}
+
+func (p *Replay) decide(r audit.Record) (v rules.Verdict, sure bool) {
+	policy := p.judge.policy(identityOf(r))
+	if policy == nil {
+		return v, false
+	}
+	if r.Kind == audit.DNS {
+		host, _ := rules.ParseHost(r.Host)
+		return policy.Resolve(host), true
+	}
+	request, whole := requestOf(r)
+	switch {
+	case !whole:
+		return v, false
+	case r.Kind == audit.TCP || r.Method == "CONNECT":
+		v, sure = policy.Connect(request.Host, request.Port), true
+		if v.Allowed() && r.Kind == audit.TCP && r.Phase == audit.Done && v.Service.Protocol() == rules.HTTP {
+			v = rules.Refuse(rules.ProtocolNotAllowed, "", "")
+		}
+	default:
+		if v, sure = policy.DecideRecorded(request); !v.Denied() && v.MaxBody > 0 && r.Sent > v.MaxBody {
+			v.Action, v.Reason = rules.Deny, rules.LimitExceeded
+		}
+	}
+	v, marked := p.afterMarks(policy.Flows(), r, v)
+	return v, sure && marked
+}
+
+// afterMarks applies the flows, and marks the task. It is false if its marks were not kept.
+func (p *Replay) afterMarks(flows []rules.Flow, r audit.Record, v rules.Verdict) (rules.Verdict, bool) {
+	if v.Denied() || !v.Service.InFlow() {
+		return v, true
+	}
+	task := plain.Text(r.Task, maxShown)
+	marks, known := p.marks[task]
+	if !known && len(p.marks) == maxMarked {
+		return v, false
+	}
+	name, _ := v.Service.Budget()
+	v = v.AfterMarks(slices.DeleteFunc(slices.Clone(flows), func(f rules.Flow) bool { return !f.Guards(name) }), marks)
+	if !v.Denied() && !slices.Contains(marks, name) {
+		p.marks[task] = append(marks, name)
+	}
+	return v, true
+}
+
+func (c *Change) add(r audit.Record, was string, v rules.Verdict) {
+	segments := strings.SplitN(r.Path, "/", maxSegments)
+	for i := range segments {
+		segments[i] = foldID(segments[i])
+	}
+	r.Path = strings.Join(segments, "/")
+	g := Group{Request: describe(r), Was: plain.Text(was, maxShown), Now: string(v.Reason), Service: v.Service.Name(), Rule: v.Rule}
+	if !v.Denied() {
+		g.Now = v.Action.String()
+	}
+	if c.Count++; c.counts == nil {
+		c.counts = map[Group]int64{}
+	}
+	if c.counts[g] > 0 || len(c.counts) < maxGroups {
+		c.counts[g]++
+	}
+}
+
+type section struct {
+	title  string
+	change *Change
+}
+
+func (c *Changes) sections() []section {
+	return []section{
+		{"newly refused", &c.Refused}, {"newly asked", &c.Asked}, {"newly allowed", &c.Allowed},
+		{"went out only by learning, and still refused", &c.Unlearnt},
+		{"cannot tell, since a record has no query, headers, body or arguments, or lacks the identity", &c.Unknown},
+	}
+}
+
+// Changes sums up the records so far.
+func (p *Replay) Changes() *Changes {
+	c := p.changes
+	for _, s := range c.sections() {
+		s.change.Groups = []Group{}
+		for g, count := range maps.All(s.change.counts) {
+			g.Count = count
+			s.change.Groups = append(s.change.Groups, g)
+		}
+		slices.SortFunc(s.change.Groups, func(a, b Group) int {
+			return cmp.Or(cmp.Compare(b.Count, a.Count), cmp.Compare(a.Request, b.Request), cmp.Compare(a.Was+a.Now+a.Rule, b.Was+b.Now+b.Rule))
+		})
+	}
+	return &c
+}
+
+// String is the report for a terminal.
+func (c *Changes) String() string {
+	var out strings.Builder
+	for _, s := range c.sections() {
+		rest := s.change.Count
+		if rest > 0 {
+			fmt.Fprintf(&out, "\n%s: %d\n", s.title, rest)
+		}
+		for _, g := range s.change.Groups[:min(len(s.change.Groups), maxPrinted)] {
+			rest -= g.Count
+			fmt.Fprintf(&out, "%8d  %s (%s)\n", g.Count, g.Request, g.why())
+		}
+		if rest > 0 {
+			fmt.Fprintf(&out, "%8d  others; --json lists up to %d groups\n", rest, maxGroups)
+		}
+	}
+	fmt.Fprintf(&out, "\n%d newly refused, %d newly asked, %d newly allowed, %d unchanged; %d cannot be told, %d not compared\n",
+		c.Refused.Count, c.Asked.Count, c.Allowed.Count, c.Unchanged+c.Unlearnt.Count, c.Unknown.Count, c.Skipped)
+	return out.String() + "Limits, the addresses of names and the guards around secrets are not replayed.\n"
+}
+
+func (g Group) why() string {
+	text := "was " + g.Was
+	if g.Now != "" {
+		text += ", now " + g.Now
+	}
+	if g.Rule != "" {
+		text += " by " + g.Service + ": " + g.Rule
+	}
+	return text
+}

@@ -1,0 +1,156 @@
+package rules
+
+import (
+	"net/netip"
+	"net/textproto"
+	"slices"
+	"strings"
+)
+
+// learningService is the name under which a host of no service is judged, counted and
+// recorded. No service of a file can have it.
+const learningService = "(learning)"
+
+// A learner lets pass what a policy refuses only for want of an allow rule. It judges such a
+// request again by twins of the policy's services, which allow everything, keep all other
+// rules, and have no credential and no way to a private address.
+type learner struct {
+	enforced *Policy
+	twins    map[*Service]*Service // none for a service that is not for public HTTP
+	others   *Service
+}
+
+// learning returns the policy that learns what p lacks.
+func (p *Policy) learning(public []netip.Prefix) *Policy {
+	everything, _ := newRule(anyMethod, "/**")
+	everything.text = learningService
+	twin := func(s *Service) *Service {
+		book := &rulebook{allow: append(slices.Clip(s.allow), everything), ask: s.ask, deny: s.deny}
+		t := &Service{name: s.name, rulebook: book.index(), budget: s.budget, meter: s.meter, flowRoles: s.flowRoles, redirects: s.redirects, guards: s.guards}
+		t.compile(public)
+		return t
+	}
+	l := &learner{enforced: p, twins: map[*Service]*Service{}}
+	l.others = twin(&Service{name: learningService, rulebook: new(rulebook), flowRoles: rolesIn(p.flows, learningService)})
+	for _, s := range p.services {
+		if s.protocol == "" && len(s.networks) == 0 && !s.HasDial() {
+			l.twins[s] = twin(s)
+		}
+	}
+	open := *p
+	open.learner = l
+	return &open
+}
+
+// Enforced is the policy as it is without [Options.Learn].
+func (p *Policy) Enforced() *Policy {
+	if p.learner != nil {
+		return p.learner.enforced
+	}
+	return p
+}
+
+// reach is for a name or a tunnel, by which nothing leaves until a request is judged.
+func (l *learner) reach(host Host, v Verdict) Verdict {
+	if !v.Denied() {
+		return v
+	}
+	if _, deciding := l.servicesFor(Destination{Host: host}); deciding == 0 {
+		return v
+	}
+	return Verdict{Action: Allow, Service: l.others, Wildcard: true, WouldRefuse: v.Reason}
+}
+
+func (l *learner) decide(r Request) Verdict {
+	refused := l.enforced.Decide(r)
+	// A condition that is not met is the author's own no, and no record could teach another.
+	if refused.Reason != HostNotAllowed && refused.Reason != OperationNotAllowed || refused.Wants != 0 || refused.Unmet {
+		return refused
+	}
+	services, deciding := l.servicesFor(r.Destination)
+	if deciding == 0 {
+		return refused
+	}
+	v := judge(r, services, deciding, true)
+	if v.Denied() {
+		return v
+	}
+	v.WouldRefuse = refused.Reason
+	return withOperations(r, v)
+}
+
+// servicesFor gives none that decide if the destination stays closed.
+func (l *learner) servicesFor(d Destination) (services []*Service, deciding int) {
+	if d.Host.IsZero() {
+		return nil, 0
+	}
+	if services, deciding, _ = l.enforced.servicesFor(d, nil); deciding == 0 {
+		// Another port must be no way round a host's rules, limits and flows.
+		var closest hostSet
+		for c := range l.enforced.index.matching(d.Host) {
+			if deciding == 0 || c.hostSet == closest {
+				closest = c.hostSet
+				deciding++
+			}
+			services = append(services, c.service)
+		}
+	}
+	if deciding == 0 {
+		return []*Service{l.others}, 1
+	}
+	for i, s := range services[:deciding] {
+		// Nothing tells whose request it is, so that must make no difference.
+		if services[i] = l.twins[s]; services[i] == nil || !services[i].guardsLike(services[0]) {
+			return nil, 0
+		}
+	}
+	return services, deciding
+}
+
+func (s *Service) guardsLike(other *Service) bool {
+	return s.countsLike(other) && s.guards.allowsForeign == other.guards.allowsForeign && s.guards.refusesKeys == other.guards.refusesKeys
+}
+
+// withOperations has a request read for what it does, so that its record can teach a
+// narrower rule than POST.
+func withOperations(r Request, v Verdict) Verdict {
+	if v.Operations != nil || r.sketch || r.WebSocket || len(r.OtherMethods()) > 0 {
+		return v
+	}
+	in := &inspection{Request: r, methods: []string{r.Method}, paths: []string{r.Path()}}
+	if in.readGit() != nil {
+		in.wants, in.operations, in.repository = likelyFormat(r), nil, ""
+	}
+	if in.wants != 0 && r.Read == 0 {
+		unread := Refuse(OperationNotAllowed, "the request has not been read for what it does", "")
+		unread.Service, unread.Wants = v.Service, in.wants
+		return unread
+	}
+	if v.Operations, v.repository = in.operations, in.repository; in.operations == nil {
+		v.Operations = r.Operations
+	}
+	return v
+}
+
+// likelyFormat goes by the customs of GraphQL and MCP, since no rule names the endpoint.
+func likelyFormat(r Request) Format {
+	header, path := textproto.MIMEHeader(r.Header), loosen(r.Path())
+	switch {
+	case r.Method != "POST" || !r.HasBody || !strings.HasPrefix(header.Get("Content-Type"), "application/json"):
+		return 0
+	case strings.HasSuffix(path, "/graphql"):
+		return GraphQL
+	case strings.HasSuffix(path, "/mcp") || header.Get("Mcp-Protocol-Version") != "" || header.Get("Mcp-Session-Id") != "":
+		return MCP
+	}
+	return 0
+}
+
+// DecideRecorded judges a request of which only a record is left: it has no query, headers,
+// body or arguments. Conditions on those are taken to turn out well. The verdict is not sure
+// if that was needed, or if it wants operations that the request does not list.
+func (p *Policy) DecideRecorded(r Request) (v Verdict, sure bool) {
+	r.Read, r.guessed = r.Read|PlainJSON, new(bool)
+	v = p.Decide(r)
+	return v, !*r.guessed && v.Wants == 0
+}
