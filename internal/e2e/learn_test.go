@@ -74,6 +74,10 @@ func TestWhatLearningKeepsClosed(t *testing.T) {
 	}
 	same(t, "who got the secret", got, "api.test true", "api.test false", "api.test false", "other.test false", "next.test false", "mirror.test false", "store.test false")
 
+	p := startPaused(t, l, flags, "true"+pause)
+	has(t, l.Sh(0, "exeat task list"), "policy (learning)")
+	resume(l, p)
+
 	runEach(t, l, flags, "curl -sS ", map[string][]string{
 		"https://api.test/v1/admin/x":                  {"denied_by_rule"},
 		"https://api.test:8443/v1/admin/x":             {"denied_by_rule"},
@@ -83,7 +87,7 @@ func TestWhatLearningKeepsClosed(t *testing.T) {
 		"-H 'Host: next.test' https://other.test/":     {"host_mismatch"},
 		"-u me:" + attackersKey + " https://api.test/": {"foreign_credential"},
 	})
-	if seen := l.Seen(); len(seen.Requests)+len(seen.Packets) > 0 {
+	if seen := l.Seen(); len(seen.Requests) > 0 || fmt.Sprint(seen.Names, seen.Packets) != "[private.test] [udp 203.0.113.53:53]" {
 		t.Errorf("the world saw %+v", seen)
 	}
 	// The secret has gone ahead by the time that this method shows.

@@ -21,6 +21,7 @@ services:
 type document struct {
 	root     yaml.Node
 	services *yaml.Node
+	presets  []*preset
 }
 
 func newDocument(base []byte) (*document, error) {
@@ -50,6 +51,9 @@ func list(texts ...string) *yaml.Node {
 
 // find returns nil if the mapping lacks the key.
 func find(mapping *yaml.Node, key string) *yaml.Node {
+	if mapping.Kind == yaml.AliasNode {
+		mapping = mapping.Alias
+	}
 	for pair := range slices.Chunk(mapping.Content, 2) {
 		if pair[0].Value == key {
 			return pair[1]
@@ -82,19 +86,20 @@ func open(mapping *yaml.Node, key string, kind yaml.Kind) *yaml.Node {
 }
 
 // newService adds one under a name that is free, with comments above it.
-func (d *document) newService(name string, comments ...string) *yaml.Node {
+func (d *document) newService(name string, comments ...string) (service *yaml.Node, free string) {
 	name = strings.Trim(strings.NewReplacer(":", "-", "[", "", "]", "").Replace(name), "-")
-	free := name
+	free = name
 	for n := 2; free == "" || find(d.services, free) != nil; n++ {
 		free = fmt.Sprintf("%s-%d", name, n)
 	}
-	service := put(d.services, free, &yaml.Node{Kind: yaml.MappingNode})
+	service = put(d.services, free, &yaml.Node{Kind: yaml.MappingNode})
 	d.services.Content[len(d.services.Content)-2].HeadComment = strings.Join(comments, "\n")
-	return service
+	return service, free
 }
 
 func (d *document) addPreset(p *preset) {
-	service := d.newService(p.Name, "# review: the preset allows more than was seen; see exeat presets "+p.Name)
+	d.presets = append(d.presets, p)
+	service, _ := d.newService(p.Name, "# review: the preset allows more than was seen; see exeat presets "+p.Name)
 	put(service, "preset", scalar(p.String()))
 	if p.mirrors != nil {
 		put(service, "hosts", list(p.mirrors...))
@@ -109,8 +114,10 @@ func (d *document) addPreset(p *preset) {
 func (d *document) addService(host string, shapes []*shape, before rules.Verdict) {
 	service, note := d.joinable(before), ""
 	if service == nil {
-		service = d.newService(host, cautions(shapes, before)...)
+		var name string
+		service, name = d.newService(host, d.cautions(shapes, before)...)
 		put(service, "hosts", list(host))
+		d.inherit(service, name, before)
 	} else if service.Style, note = 0, "learnt"; before.Service.HasCredential() || find(service, "preset") != nil {
 		note = "learnt, and gets any credential of the service"
 	}
@@ -120,6 +127,59 @@ func (d *document) addService(host string, shapes []*shape, before rules.Verdict
 			rule.LineComment, under.Content = comment(l, note), append(under.Content, rule)
 		}
 	}
+}
+
+// inherit keeps a new service from being a way round the one that had its host. It takes
+// that one's place in flows and, if it takes the host from a wildcard, its rules and limits.
+func (d *document) inherit(service *yaml.Node, name string, before rules.Verdict) {
+	ownerName, _ := before.Service.Budget()
+	owner := find(d.services, ownerName)
+	if owner == nil {
+		return
+	}
+	for _, key := range []string{"allow", "ask", "limits", "meter", "redirects", "refuse_keys"} {
+		if n := find(owner, key); n != nil && before.Wildcard && find(owner, "preset") == nil && find(owner, "repos") == nil {
+			put(service, key, clone(n))
+		}
+	}
+	for _, flow := range items(find(d.root.Content[0], "flows")) {
+		for _, key := range []string{"after", "to"} {
+			names := find(flow, key)
+			if slices.ContainsFunc(items(names), func(n *yaml.Node) bool { return n.Value == ownerName }) {
+				wider := list()
+				for _, n := range append(slices.Clip(items(names)), scalar(name)) {
+					wider.Content = append(wider.Content, clone(n))
+				}
+				wider.Anchor = names.Anchor
+				*names = *wider
+			}
+		}
+	}
+}
+
+// items takes one value for a list of one, as the loader does.
+func items(n *yaml.Node) []*yaml.Node {
+	switch {
+	case n == nil:
+		return nil
+	case n.Kind == yaml.AliasNode:
+		return items(n.Alias)
+	case n.Kind == yaml.SequenceNode:
+		return n.Content
+	}
+	return []*yaml.Node{n}
+}
+
+// clone leaves out comments, and writes aliases out.
+func clone(n *yaml.Node) *yaml.Node {
+	if n.Kind == yaml.AliasNode {
+		return clone(n.Alias)
+	}
+	c := &yaml.Node{Kind: n.Kind, Style: n.Style, Tag: n.Tag, Value: n.Value}
+	for _, child := range n.Content {
+		c.Content = append(c.Content, clone(child))
+	}
+	return c
 }
 
 func comment(l line, note string) string {
@@ -162,11 +222,16 @@ func (d *document) joinable(before rules.Verdict) *yaml.Node {
 	return service
 }
 
-func cautions(shapes []*shape, before rules.Verdict) (comments []string) {
+func (d *document) cautions(shapes []*shape, before rules.Verdict) (comments []string) {
 	if name := before.Service.Name(); before.Wildcard {
-		comments = append(comments, "# review: takes the host from service "+name+", of which only deny rules still hold here")
+		comments = append(comments, "# review: takes the host from service "+name+"; limits are counted apart, and a credential is not copied")
 	} else if name != "" {
-		comments = append(comments, "# review: service "+name+" has this host too; its credential, limits and flows do not cover these rules")
+		comments = append(comments, "# review: service "+name+" has this host too; its credential and limits do not cover these rules")
+	}
+	for _, p := range d.presets {
+		if p.hosts[shapes[0].host()] {
+			comments = append(comments, "# review: preset "+p.Name+" has this host too; if it is to have a key, allow these through it")
+		}
 	}
 	if slices.ContainsFunc(shapes, func(s *shape) bool { return s.hadCredential }) {
 		comments = append(comments, "# review: requests had a credential, whose source no log tells; add it")

@@ -72,7 +72,8 @@ type tally struct {
 func New(config Config) (*Learner, error) {
 	config.Options.FindMirror = askOnce(config.Options.FindMirror)
 	l := &Learner{config: config, shapes: map[string]*shape{}, hosts: map[string]bool{}, siblings: map[string]map[string]bool{}, omitted: map[omission]*tally{}}
-	file, err := new(rules.File), error(nil)
+	file := new(rules.File)
+	var err error
 	if config.Base != "" {
 		if file, err = rules.Load(config.Base); err != nil {
 			return nil, err

@@ -141,11 +141,15 @@ func TestAPolicyIsAddedTo(t *testing.T) {
 services:
   # Ours.
   api: {hosts: [api.test], allow: "GET /${task}/**", deny: [ANY /admin/**], credential: {from: {env: KEY}, always: true}}
-  web: {hosts: ["*"], allow: [GET /**]}
+  web: {hosts: ["*"], allow: [GET /**], limits: {rate: 5/s}}
+flows: [{after: api, to: web, then: deny}]
+tests:
+  - {request: GET forum.test/other, expect: allow}
+  - {request: POST forum.test/reply, after: api, expect: flow_denied}
 `), 0o600))
 	policy, notes := learnt(t, Config{Base: base}, seen("GET api.test/t/a"), seen("POST api.test/v1"), seen("POST api.test/admin/x"),
 		seen("GET news.test/"), seen("GET forum.test/topics"), seen("POST forum.test/reply"))
-	has(t, policy, "# Ours.", "- POST /v1 # review: a write, seen once; learnt, and gets any credential", "takes the host from service web", "- GET /topics\n", "- POST /reply")
+	has(t, policy, "# Ours.", "- POST /v1 # review: a write, seen once; learnt, and gets any credential", "takes the host from service web", "- GET /**\n      - POST /reply", "\n    limits: {rate: 5/s}", "to: [web, forum.test]")
 	has(t, notes, "1 that are refused by the given policy")
 	if strings.Contains(policy, "news") || strings.Contains(policy, "/t/a") || strings.Contains(policy, "/admin/x") {
 		t.Error(policy)
@@ -221,10 +225,11 @@ flows: [{after: [wiki], to: [api], then: deny}]
 	unlearnt, lookup := seen("GET other.test/\x1b[2J"), stopped("A wiki.test/", rules.HostNotAllowed)
 	unlearnt.WouldRefuse, lookup.Kind, lookup.Port = rules.HostNotAllowed, audit.DNS, 0
 	unread := seen("POST api.test/graphql")
-	unread.Sent = 10
+	same := seen("GET api.test/search")
+	unread.Sent, same.Policy = 10, replay.judge.policy(identityOf(same)).Digest()
 	for _, r := range []audit.Record{
 		seen("GET api.test/v1/a"), seen("PUT api.test/t"), seen("DELETE api.test/v1/things/1"), seen("DELETE api.test/v1/things/2"), seen("POST api.test/v1/refunds"),
-		stopped("GET api.test/v1/b", rules.DeniedByRule), stopped("GET api.test/v1/c", rules.SecretInRequest), seen("GET api.test/search"), unread, unlearnt, lookup,
+		stopped("GET api.test/v1/b", rules.DeniedByRule), stopped("GET api.test/v1/c", rules.SecretInRequest), seen("GET api.test/search"), same, unread, unlearnt, lookup,
 		seen("POST api.test/graphql graphql mutation star"), seen("GET wiki.test/"), seen("GET api.test/v1/late"),
 	} {
 		must(t, replay.Add(r))
@@ -232,7 +237,7 @@ flows: [{after: [wiki], to: [api], then: deny}]
 	has(t, replay.Changes().String(), "2  DELETE https://api.test/v1/things/* (was allow, now operation_not_allowed)", "graphql mutation star (was allow, now operation_not_allowed)",
 		"/v1/late (was allow, now flow_denied by api: flow after wiki to api)", "(was allow, now ask by api: POST /v1/refunds)", "/v1/b (was denied_by_rule, now allow",
 		"look-up of wiki.test (was host_not_allowed, now allow)", "still refused: 1\n       1  GET https://other.test/%1B[2J", "/search (was allow)",
-		"4 newly refused, 1 newly asked, 2 newly allowed, 4 unchanged; 2 cannot be told, 1 not compared")
+		"4 newly refused, 1 newly asked, 2 newly allowed, 5 unchanged; 2 cannot be told, 1 not compared")
 }
 
 // BenchmarkStream takes b.N records through a pipe, each with a path of its own.

@@ -11,6 +11,7 @@ type preset struct {
 	rules.Preset
 	mirrors []string
 	covers  map[*shape]bool
+	hosts   map[string]bool // those of the shapes that it has
 	// takesKey says that it has a credential, and hadKey that the requests had one.
 	takesKey, hadKey bool
 }
@@ -46,9 +47,10 @@ func (l *Learner) fit(candidate rules.Preset, shapes []*shape) *preset {
 	if err != nil {
 		return nil // Its tool is not here to name its hosts.
 	}
-	p, used := &preset{Preset: candidate, covers: map[*shape]bool{}}, false
+	p, used := &preset{Preset: candidate, covers: map[*shape]bool{}, hosts: map[string]bool{}}, false
 	for _, s := range shapes {
-		switch v, _ := policy.DecideRecorded(s.example); {
+		v, _ := policy.DecideRecorded(s.example)
+		switch p.hosts[s.host()] = v.Service != nil; {
 		case v.Reason == rules.DeniedByRule || v.Allowed() && s.asked:
 			return nil
 		case v.Allowed():

@@ -108,6 +108,9 @@ func (p *Replay) compare(r audit.Record) {
 	wasRefused := was != "allow" && was != "ask"
 	var change *Change
 	switch {
+	case !sure && p.isUnder(r):
+		c.Unchanged++
+		return
 	// Conditions were taken to turn out well, so they cannot be why it is refused.
 	case !sure && (!v.Denied() || v.Wants != 0 || v.Reason == ""):
 		change, v = &c.Unknown, rules.Verdict{Service: v.Service}
@@ -124,6 +127,12 @@ func (p *Replay) compare(r audit.Record) {
 		change = &c.Asked
 	}
 	change.add(r, was, v)
+}
+
+// isUnder reports whether this very policy was enforced on the request.
+func (p *Replay) isUnder(r audit.Record) bool {
+	policy := p.judge.policy(identityOf(r))
+	return policy != nil && policy.Digest() == r.Policy && r.WouldRefuse == ""
 }
 
 func (p *Replay) decide(r audit.Record) (v rules.Verdict, sure bool) {

@@ -111,7 +111,7 @@ func grantFor(o rules.Operation, path string) (g grant, ok bool) {
 
 // key is equal for the shapes that need the same rules.
 func (s *shape) key() string {
-	words := slices.Concat([]string{s.example.Destination.String()}, s.methods, []string{"/"}, s.segments)
+	words := slices.Concat([]string{s.example.Scheme(), s.example.HostPort()}, s.methods, []string{"/"}, s.segments)
 	if s.methods == nil {
 		words = append(words, s.example.Method, s.example.Target)
 	}
@@ -135,5 +135,5 @@ func (s *shape) host() string {
 
 // String is safe to show.
 func (s *shape) String() string {
-	return plain.Text(s.example.RuleMethod()+" "+s.example.Destination.String()+s.example.Path(), maxShown)
+	return plain.Text(s.example.RuleMethod()+" "+s.example.Scheme()+"://"+s.example.Authority()+s.example.Path(), maxShown)
 }

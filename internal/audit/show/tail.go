@@ -2,6 +2,7 @@ package show
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -29,13 +30,14 @@ func (s Selection) Each(paths []string, use func(audit.Record) error) error {
 	return s.each(s.Progress.Lines(paths...), use)
 }
 
-// each passes over damage, and fails for it at the end. A torn line is no failure.
+// each passes over damage, and fails for it at the end. A torn line is no failure, and a blank one no damage.
 func (s Selection) each(lines iter.Seq2[read.Line, error], use func(audit.Record) error) error {
 	complaints, damaged := 0, 0
 	for line, err := range lines {
 		switch {
 		case err != nil:
 			return err
+		case len(bytes.TrimSpace(line.Bytes)) == 0:
 		case line.Damage != nil:
 			if !errors.Is(line.Damage, read.ErrTorn) {
 				damaged++
