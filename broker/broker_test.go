@@ -136,6 +136,18 @@ func TestASpaceDoesNotHideAForeignKey(t *testing.T) {
 	}
 }
 
+func TestACookieCanBeASlotAndStillNotAForeignOne(t *testing.T) {
+	f := newFixture(t, "from: {env: KEY}, as: {header: Cookie}")
+	if r, err := f.inject("https://api.test/", "Cookie: session=@"); err != nil || r.Header.Get("Cookie") != "session="+secret {
+		t.Errorf("got %v, %v", r.Header, err)
+	}
+	for _, foreign := range []string{"Cookie: session=mine", "Cookie: other=@; session=mine"} {
+		if _, err := f.inject("https://api.test/", foreign); reasonOf(err) != rules.ForeignCredential {
+			t.Errorf("%s: got %v", foreign, err)
+		}
+	}
+}
+
 func TestAuthorityEndsWithClose(t *testing.T) {
 	f := newFixture(t, "from: {env: KEY}")
 	if got, err := f.bearer(); got != secret || err != nil {

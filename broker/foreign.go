@@ -72,7 +72,7 @@ func (b *Broker) foreignHeader(host rules.Host, slots []rules.Slot, header http.
 		isOwn := b.isOwnValue
 		switch normal := normalName(name); {
 		case normal == "cookie":
-			isOwn = func(line string) bool { return b.wereSet(host, line) }
+			isOwn = func(line string) bool { return b.wereSet(host, line, isSlot(slots, rules.AsHeader, normal)) }
 		case normal == "sec-websocket-protocol":
 			// Browsers have no other way to send a key.
 			isOwn = func(list string) bool {
@@ -189,11 +189,13 @@ func grant(host, kind, pair string) [sha256.Size]byte {
 	return sha256.Sum256([]byte(host + " " + kind + " " + pair))
 }
 
-// wereSet reports whether the host, or one that shares its domain, set each cookie.
-func (b *Broker) wereSet(host rules.Host, line string) bool {
+// wereSet reports whether the host, or one that shares its domain, set each cookie. Where
+// the header is a slot, a cookie may also have a placeholder for its value.
+func (b *Broker) wereSet(host rules.Host, line string, isSlot bool) bool {
 	for cookie := range strings.SplitSeq(line, ";") {
 		cookie = strings.TrimSpace(cookie)
-		known := cookie == ""
+		name, value, _ := strings.Cut(cookie, "=")
+		known := cookie == "" || isSlot && len(name) <= maxDressing && b.isPlaceholder(value)
 		for domain, more := host.String(), true; more && !known; _, domain, more = strings.Cut(domain, ".") {
 			_, known = b.granted.Get(grant(domain, "cookie", cookie))
 		}
