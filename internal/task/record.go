@@ -20,7 +20,7 @@ func (t *Task) Record(e proxy.Event) {
 		wanted = e.Redirect
 	}
 	wanted = t.shorn(wanted)
-	if e.Relayed || e.Address.IsValid() && e.Status != 0 {
+	if e.Relayed || e.Address.IsValid() && e.Status != 0 && !e.Request.Host.IsZero() {
 		t.desk.NoteRead(&e, false)
 	}
 	// A request that is told to wait has done no wrong. The count comes first, since a record may be paced.
