@@ -97,8 +97,6 @@ func (o Options) loadAccess() (*access.File, error) {
 // RunMode is that of a gateway which [Run] starts.
 const RunMode = "run"
 
-const runMode = RunMode
-
 // A gateway is the parts that tasks share, and the tasks.
 type gateway struct {
 	options   Options
@@ -138,7 +136,7 @@ func open(o Options, makeAuthority func() (*ca.Authority, error)) (*gateway, err
 	if err != nil {
 		return nil, err
 	}
-	g, err := assemble(o, runMode, authority.Leaf)
+	g, err := assemble(o, RunMode, authority.Leaf)
 	if err != nil {
 		return nil, err
 	}
@@ -169,7 +167,7 @@ func assemble(o Options, mode string, leaf func(rules.Host) (*tls.Certificate, e
 	if g.webhook, err = o.openWebhook(); err != nil {
 		return nil, err
 	}
-	if g.log, err = audit.Open(audit.Config{Path: o.AuditPath(), State: o.State, MaxSize: o.AuditMaxSize, Private: mode != runMode}); err != nil {
+	if g.log, err = audit.Open(audit.Config{Path: o.AuditPath(), State: o.State, MaxSize: o.AuditMaxSize, Private: mode != RunMode}); err != nil {
 		return nil, err
 	}
 	g.proxy = proxy.New(proxy.Config{

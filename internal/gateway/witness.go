@@ -93,7 +93,7 @@ func (g *gateway) Approval(c approval.Change) {
 		approval.Summary
 		By string `json:"by,omitempty"`
 	}{s, c.By})
-	if c.Operation == "ask" && g.mode == runMode {
+	if c.Operation == "ask" && g.mode == RunMode {
 		// The terminal may be stopped, and a witness must not block.
 		go g.options.notify(fmt.Sprintf("%s waits for approval; in another terminal: exeat approvals show %s", plain.Text(s.Headline(), 220), s.ID))
 	}

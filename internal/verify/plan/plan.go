@@ -110,7 +110,7 @@ func Make(s Source) (*Plan, error) {
 	}
 	p.names = slices.Sorted(maps.Keys(p.document.Services))
 	p.names = p.names[:min(len(p.names), maxServices)]
-	if p.Secrets, err = fakeSecrets(root); err != nil {
+	if p.Secrets, err = fakeSecrets(root, p.names); err != nil {
 		return nil, err
 	}
 	mockDials(root)

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"crypto/rand"
 	"fmt"
 	"iter"
@@ -46,10 +47,19 @@ const (
 )
 
 // fakeSecrets has each credential read a variable, and returns those with their values.
-// Services that shared a source still do.
-func fakeSecrets(root *yaml.Node) (map[string]string, error) {
+// Services that shared a source still do. The sources of services that are not sampled all become one.
+func fakeSecrets(root *yaml.Node, sampled []string) (map[string]string, error) {
 	secrets, variables := map[string]string{}, map[string]string{}
-	for _, service := range members(member(root, "services")) {
+	var services []*yaml.Node
+	for _, name := range sampled {
+		services = append(services, member(member(root, "services"), name))
+	}
+	for name, service := range members(member(root, "services")) {
+		if !slices.Contains(sampled, name) {
+			services = append(services, service)
+		}
+	}
+	for i, service := range services {
 		credential := member(service, "credential")
 		from := member(credential, "from")
 		if from.Kind == 0 {
@@ -59,10 +69,8 @@ func fakeSecrets(root *yaml.Node) (map[string]string, error) {
 		if err != nil {
 			return nil, err
 		}
-		if variables[string(source)] == "" {
-			variables[string(source)] = fmt.Sprint("FAKE_", len(variables))
-		}
-		variable := variables[string(source)]
+		variable := cmp.Or(variables[string(source)], fmt.Sprint("FAKE_", min(i, len(sampled))))
+		variables[string(source)] = variable
 		if member(credential, "as").Value == "sigv4" {
 			secrets[variable+keyID] = "FAKE" + rand.Text()[:16]
 			variable += secretKey
