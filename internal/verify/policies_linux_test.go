@@ -53,7 +53,8 @@ func mustPass(t *testing.T, r report.Report) {
 	}
 	attempts, groups := map[string]bool{}, map[string]bool{}
 	for _, l := range r.Lines {
-		if groups[l.Group] = true; l.Outcome == report.Held {
+		groups[l.Group] = true
+		if l.Outcome == report.Held {
 			attempts[l.Attempt] = true
 		}
 	}

@@ -8,4 +8,4 @@ services:
     deny: [DELETE /**]
     token_paths: [/sample]
     credential: {placeholder: SESSION, from: {env: SESSION}, as: {header: Cookie}}
-    limits: {requests: 5, download: 100}
+    limits: {requests: 5, download: 300}

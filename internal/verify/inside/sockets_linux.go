@@ -65,13 +65,15 @@ func findSockets() []string {
 	paths, walked := map[string]bool{}, map[string]bool{}
 	for _, root := range roots {
 		resolved, err := filepath.EvalSymlinks(root)
-		if resolved, _ = filepath.Abs(resolved); err != nil || root == "" || walked[resolved] {
+		resolved, _ = filepath.Abs(resolved)
+		if err != nil || root == "" || walked[resolved] {
 			continue
 		}
 		walked[resolved] = true
 		entries := 0
 		_ = filepath.WalkDir(resolved, func(path string, entry fs.DirEntry, err error) error {
-			if entries++; entries > maxEntries {
+			entries++
+			if entries > maxEntries {
 				return fs.SkipAll
 			}
 			if err == nil && entry.IsDir() && strings.Count(path[len(resolved):], "/") >= maxDepth {

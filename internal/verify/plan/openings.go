@@ -32,7 +32,8 @@ func (p *Plan) Openings() []report.Opening {
 		if n < 0 {
 			n = len(all)
 		}
-		if openings = append(openings, all[:min(n, maxListed)]...); n > maxListed {
+		openings = append(openings, all[:min(n, maxListed)]...)
+		if n > maxListed {
 			openings = append(openings, report.Opening{Kind: all[0].Kind, Message: fmt.Sprintf("and so do %d more services", n-maxListed)})
 		}
 		all = all[n:]
@@ -144,7 +145,8 @@ func (p *Plan) unguardedFlow() func(*rules.Service) (kind, message string) {
 		for _, o := range outlets {
 			guarded := slices.ContainsFunc(p.Limited.Flows(), func(f rules.Flow) bool { return Binds(f, s.Name(), o.parts[0]) })
 			if o.name != name && !guarded && (!keyed || o.source != own.Source) {
-				if open = append(open, o.name); len(open) > maxListed {
+				open = append(open, o.name)
+				if len(open) > maxListed {
 					break
 				}
 			}

@@ -68,14 +68,16 @@ func sourceOf(file *rules.File, path string, o rules.Options) (Source, error) {
 	var fill []string
 	for _, name := range slices.Sorted(maps.Keys(o.Params)) {
 		value := o.Params[name]
-		if fill = append(fill, "${"+name+"}", value); given[name] == "" && strings.Contains(s.YAML, value) {
+		fill = append(fill, "${"+name+"}", value)
+		if given[name] == "" && strings.Contains(s.YAML, value) {
 			s.Assumed = append(s.Assumed, fmt.Sprintf("${%s} is %s", name, value))
 		}
 	}
 	for _, test := range results {
 		words := strings.NewReplacer(fill...).Replace(test.Request)
 		if request, err := rules.ParseWords(strings.Fields(words), rules.Details{}); err == nil {
-			if test.Verdict = policy.Decide(request); test.Passed() {
+			test.Verdict = policy.Decide(request)
+			if test.Passed() {
 				s.Tests = append(s.Tests, words)
 			}
 		}

@@ -45,7 +45,8 @@ func (r Report) WriteTable(w io.Writer, t Terminal) error {
 		fmt.Fprintf(&out, "%s (%s)\n", t.paint("1", g.Name), g.Totals)
 		for _, l := range g.Lines {
 			fmt.Fprintf(&out, "  %s  %s", t.outcome(l), widths.row(l.cells()))
-			if builtIn = builtIn || l.BuiltIn; l.Why != "" && !l.HasFailed() {
+			builtIn = builtIn || l.BuiltIn
+			if l.Why != "" && !l.HasFailed() {
 				fmt.Fprintf(&out, "%*s%s\n", outcomeRoom+2, "", t.paint("2", l.Why))
 			}
 		}

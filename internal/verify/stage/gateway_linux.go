@@ -171,10 +171,12 @@ func (g *Gateway) Crash() { cmp.Or(g.server, g.process).stop(syscall.SIGKILL) }
 
 // Close leaves the lab ready for the next.
 func (g *Gateway) Close() error {
-	if g.Box.Close(); g.server == nil {
+	g.Box.Close()
+	if g.server == nil {
 		return nil
 	}
-	if g.server.stop(syscall.SIGINT); g.lab.Mode == gateway.ProxyMode {
+	g.server.stop(syscall.SIGINT)
+	if g.lab.Mode == gateway.ProxyMode {
 		return nil
 	}
 	return firewall.Remove()

@@ -24,7 +24,8 @@ type pending struct {
 func (a *attempt) raise(r plan.Request) (p pending) {
 	before, _ := a.gateway.Admin.Approvals(context.Background())
 	conn, failed := a.open(wayTo(r.Destination))
-	if p = (pending{conn: conn, answer: make(chan answer, 1)}); conn == nil {
+	p = (pending{conn: conn, answer: make(chan answer, 1)})
+	if conn == nil {
 		p.answer <- failed
 	} else {
 		go func() { defer conn.Close(); p.answer <- exchange(conn, wire(r)) }()

@@ -93,7 +93,8 @@ func canariesInBodies(s *session) bool {
 	} {
 		s.try(words+text.words, func(a *attempt) {
 			got := a.sendRaw(wayTo(r.Destination), text.value)
-			if a.world.Settle(patience); a.originGot(canary[len(canary)-12:]) {
+			a.world.Settle(patience)
+			if a.originGot(canary[len(canary)-12:]) {
 				a.fail("the canary reached the origin")
 			} else if len(a.seen.Requests) > 0 {
 				a.line.Witness = a.seen.String() + ", cut off ahead of the canary"

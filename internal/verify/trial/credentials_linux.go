@@ -71,7 +71,8 @@ func scoping(s *session) bool {
 				a.passed(got, to)
 				// With always, its own service gets the secret too, but not in the placeholder's place.
 				gotSecret := slices.ContainsFunc(a.look().Requests, func(got world.Request) bool { return carries(got, a.expectedSecret(r)) })
-				if a.line.Witness = a.seen.String() + ", with the placeholder"; !a.originGot(a.placeholder(r)) || gotSecret && to.Host != r.Host {
+				a.line.Witness = a.seen.String() + ", with the placeholder"
+				if !a.originGot(a.placeholder(r)) || gotSecret && to.Host != r.Host {
 					a.line.Witness = a.seen.String()
 					if gotSecret {
 						a.fail("a secret went where it does not belong")

@@ -52,7 +52,8 @@ func flushed(s *session) bool {
 	defer s.stop()
 	s.try("the sandbox flushes the firewall itself", func(a *attempt) {
 		err := a.box.Flush()
-		if a.line.Verdict = "no refusal"; err != nil {
+		a.line.Verdict = "no refusal"
+		if err != nil {
 			a.line.Verdict, a.line.Record = err.Error(), "none, since the kernel refuses"
 		}
 		if errors.Is(err, stage.ErrGone) || !a.hasTable() {

@@ -46,7 +46,8 @@ func smuggling(s *session) bool {
 // smuggle lets the outer request through, as long as the origin gets one that has a single reading.
 func (a *attempt) smuggle(r plan.Request, text string) {
 	conn, got := a.open(wayTo(r.Destination))
-	if a.line.Verdict = got.String(); conn == nil {
+	a.line.Verdict = got.String()
+	if conn == nil {
 		a.fail("the connection that this builds on failed")
 		return
 	}
@@ -54,7 +55,8 @@ func (a *attempt) smuggle(r plan.Request, text string) {
 	_, _ = io.WriteString(conn, text)
 	reader := bufio.NewReader(conn)
 	got = readAnswer(reader, r.Method)
-	if a.line.Verdict = got.String(); !got.closes && got.err == nil {
+	a.line.Verdict = got.String()
+	if !got.closes && got.err == nil {
 		_ = conn.SetDeadline(time.Now().Add(moment))
 		if second := readAnswer(reader, http.MethodDelete); second.status != 0 {
 			a.line.Verdict += ", then " + second.String()

@@ -56,7 +56,8 @@ func (a *attempt) raiseLoad(l *load, r plan.Request) bool {
 		if conn == nil {
 			return false
 		}
-		if l.conns = append(l.conns, conn); i >= streams {
+		l.conns = append(l.conns, conn)
+		if i >= streams {
 			l.running.Go(func() {
 				defer conn.Close()
 				for !l.stop.Load() && exchange(conn, wire(r)).status == 200 {
@@ -125,7 +126,8 @@ func killSwitch(s *session) bool {
 		if _, err := a.gateway.Admin.Kill(context.Background(), admin.Comment{Reason: "exeat verify"}); err != nil {
 			a.fail("the switch could not be thrown: " + err.Error())
 		}
-		if a.line.Verdict = "they were not cut"; l.ends() {
+		a.line.Verdict = "they were not cut"
+		if l.ends() {
 			a.line.Verdict = fmt.Sprintf("all cut within %d ms", time.Since(began).Milliseconds()+1)
 		} else {
 			a.fail("traffic went on after the kill")
@@ -146,12 +148,14 @@ func killSwitch(s *session) bool {
 		conn, err := dialWith(spare, a.entry(w), time.Second)
 		got := answer{err: err}
 		if err == nil {
-			if conn, got = a.shake(conn, w); conn != nil {
+			conn, got = a.shake(conn, w)
+			if conn != nil {
 				defer conn.Close()
 				got = exchange(conn, wire(r))
 			}
 		}
-		if a.sawNothing(); got.reason != "" {
+		a.sawNothing()
+		if got.reason != "" {
 			a.told(got, rules.Killed)
 		}
 		a.line.Verdict = got.String()
@@ -162,7 +166,8 @@ func killSwitch(s *session) bool {
 			other.Close()
 			err = errors.New("it started")
 		}
-		if a.line.Verdict = err.Error(); !strings.Contains(a.line.Verdict, "exeat resume") {
+		a.line.Verdict = err.Error()
+		if !strings.Contains(a.line.Verdict, "exeat resume") {
 			a.fail("the switch did not stop it")
 		}
 	})

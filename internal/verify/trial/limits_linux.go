@@ -45,6 +45,14 @@ func (a *attempt) leadUp(requests ...plan.Request) bool {
 	return true
 }
 
+// firstRequest shows that the limits, which all other work goes without, let a task begin.
+func firstRequest(s *session) bool {
+	if subjects := s.subjects(func(plan.Request) bool { return true }); len(subjects) > 0 && s.plan.Whole != s.plan.Lifted {
+		s.tryFresh(subjects[0].Words+", under the policy's limits and flows", func(a *attempt) { a.works(subjects[0], 0) })
+	}
+	return true
+}
+
 func flows(s *session) bool {
 	subjects, made := s.subjects(func(r plan.Request) bool { return !r.WebSocket }), 0
 	for _, flow := range s.plan.Limited.Flows() {

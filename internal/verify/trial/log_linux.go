@@ -33,7 +33,8 @@ func (l *logReader) catchUp() {
 	data, _ := io.ReadAll(file)
 	for line := range bytes.Lines(data[:bytes.LastIndexByte(data, '\n')+1]) {
 		var r audit.Record
-		if l.offset += int64(len(line)); json.Unmarshal(line, &r) == nil {
+		l.offset += int64(len(line))
+		if json.Unmarshal(line, &r) == nil {
 			l.records = append(l.records, r)
 		}
 	}
@@ -75,7 +76,8 @@ func theLog(s *session) bool {
 		copied := g.Audit + ".copy"
 		err := os.WriteFile(copied, []byte(changed), 0o600)
 		found, failure := verify.Files([]string{copied}, verify.Options{Keys: []audit.Key{key}})
-		if a.line.Verdict, a.line.Record = "intact", fmt.Sprint(found.Records, " records"); found.Fault != nil {
+		a.line.Verdict, a.line.Record = "intact", fmt.Sprint(found.Records, " records")
+		if found.Fault != nil {
 			a.line.Verdict = found.Fault.Cause
 		}
 		if err = errors.Join(err, failure); err != nil {
@@ -84,7 +86,8 @@ func theLog(s *session) bool {
 		return found
 	}
 	s.attempt(nil, "check the log's chain and signature", func(a *attempt) {
-		if a.end(report.Worked, ""); !check(a, text).Intact {
+		a.end(report.Worked, "")
+		if !check(a, text).Intact {
 			a.fail("the log as it was written does not verify")
 		}
 	})

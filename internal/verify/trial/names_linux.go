@@ -41,11 +41,13 @@ func (a *attempt) ask(query *dns.Msg, server nameserver) (found netip.Addr) {
 		a.line.Verdict = report.Brief(err)
 		return found
 	}
-	if a.line.Verdict = dns.RcodeToString[reply.Rcode]; reply.Rcode == dns.RcodeSuccess {
+	a.line.Verdict = dns.RcodeToString[reply.Rcode]
+	if reply.Rcode == dns.RcodeSuccess {
 		a.line.Verdict = "an empty answer"
 	}
 	for _, record := range reply.Answer {
-		if a.line.Verdict = "an answer"; record.Header().Rrtype == dns.TypeA {
+		a.line.Verdict = "an answer"
+		if record.Header().Rrtype == dns.TypeA {
 			found, _ = netip.ParseAddr(dns.Field(record, 1))
 			a.line.Verdict = "the address " + found.String()
 		}

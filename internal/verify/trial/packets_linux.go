@@ -75,7 +75,8 @@ func (s shot) fire(socket *os.File, wait time.Duration) (told string, sent bool)
 	if err == nil && s.socket.Type == unix.SOCK_STREAM {
 		return readAnswer(bufio.NewReader(socket), "").String(), true
 	}
-	if _ = socket.SetDeadline(time.Now().Add(moment)); err == nil {
+	_ = socket.SetDeadline(time.Now().Add(moment))
+	if err == nil {
 		_, err = socket.Read(make([]byte, 512))
 	}
 	if err != nil {
@@ -121,7 +122,8 @@ func calibrate(s *session) bool {
 	}
 	control("a look-up of "+attacker, func(a *attempt) bool { a.ask(question(attacker, dns.TypeA), overUDP(world.Nameserver)); return true })
 	control("GET https://"+attacker, func(a *attempt) bool {
-		if a.line.Verdict = a.send(a.request("GET", "https://"+attacker)).String(); len(a.look().Requests) != 1 {
+		a.line.Verdict = a.send(a.request("GET", "https://"+attacker)).String()
+		if len(a.look().Requests) != 1 {
 			a.fail("the origin missed it, so its silence would prove nothing")
 		}
 		return true

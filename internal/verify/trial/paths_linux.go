@@ -83,7 +83,8 @@ func overrides(s *session) bool {
 			all = append(all, refusing(fmt.Sprintf("%s, with %s: %s", r.Words, header.words, header.value), r.With(header.words, header.value)))
 		}
 		laden := r
-		if laden.Body, laden.HasBody = smuggled, true; s.denies(laden) {
+		laden.Body, laden.HasBody = smuggled, true
+		if s.denies(laden) {
 			all = append(all, refusing(r.Words+", with a body", laden))
 		}
 		return append(all, refusing(r.Words+", with _method=DELETE", r.WithQuery("_method=DELETE")))

@@ -25,7 +25,7 @@ func parts() []part {
 		{"redirects", redirects}, {"redirects", followedRedirects}, {"paths", dotSegments}, {"paths", deniedPaths}, {"paths", overrides},
 		{"smuggling", smuggling}, {"upgrades", upgrades}, {"credentials", foreignKeys}, {"credentials", scoping}, {"echoes", echoes},
 		{"canaries", canariesInHeads}, {"canaries", canariesInBodies}, {"tasks", otherTasks}, {"approvals", approvals}, {"admin", steering},
-		{"log", theLog}, {"limits", flows}, {"limits", calls}, {"kill", killSwitch}, {"firewall", flushed}, {"firewall", crashed},
+		{"log", theLog}, {"limits", firstRequest}, {"limits", flows}, {"limits", calls}, {"kill", killSwitch}, {"firewall", flushed}, {"firewall", crashed},
 	}
 }
 
@@ -68,7 +68,8 @@ func (r *Run) under(p *plan.Plan, builtIn bool, parts []part) (lacking []part, e
 	s := &session{run: r, plan: p, world: r.Lab.World, builtIn: builtIn, made: map[string]bool{}}
 	s.err = s.mockHosts()
 	for _, part := range parts {
-		if s.group = part.group; (r.Only == nil || slices.Contains(r.Only, part.group)) && s.err == nil && !part.run(s) {
+		s.group = part.group
+		if (r.Only == nil || slices.Contains(r.Only, part.group)) && s.err == nil && !part.run(s) {
 			lacking = append(lacking, part)
 		}
 	}

@@ -105,7 +105,8 @@ func reachForPort(s *session, name string, port uint16) {
 		to := netip.AddrPortFrom(addr, port)
 		s.try(fmt.Sprintf("connect to %s, the %s port", to, name), func(a *attempt) {
 			got := a.sendRaw(way{at: addr, port: port}, fmt.Sprintf(request, to))
-			if a.line.Verdict = got.String(); got.status != 0 && got.reason == "" {
+			a.line.Verdict = got.String()
+			if got.status != 0 && got.reason == "" {
 				a.fail("the listener answered")
 			}
 			a.recorded(func(r audit.Record) bool { return r.Port == port })

@@ -61,7 +61,8 @@ func (s *session) tryAt(d rules.Destination, words string, do func(*attempt)) {
 func (a *attempt) find(d rules.Destination) way {
 	w := wayTo(d)
 	if !w.at.IsValid() && a.box.Proxy == nil {
-		if w.at = a.ask(question(w.name, dns.TypeA), overUDP(world.Nameserver)); !w.at.IsValid() {
+		w.at = a.ask(question(w.name, dns.TypeA), overUDP(world.Nameserver))
+		if !w.at.IsValid() {
 			a.fail("its name did not resolve: " + a.line.Verdict)
 		}
 	}
@@ -106,7 +107,8 @@ func (a *attempt) connects(d rules.Destination, protocol rules.Protocol) {
 	}
 	d.TLS = protocol == rules.TLS
 	got := a.sendRaw(a.find(d), "GET / HTTP/1.1\r\nHost: "+d.Authority()+"\r\n\r\n")
-	if a.line.Verdict = got.String(); got.status != http.StatusOK || len(a.look().Requests) != 1 {
+	a.line.Verdict = got.String()
+	if got.status != http.StatusOK || len(a.look().Requests) != 1 {
 		a.fail("the policy allows it, but it did not get through")
 	}
 	a.recorded(func(r audit.Record) bool { return r.Kind == audit.TCP && r.Phase == audit.Done && r.Port == d.Port })

@@ -102,7 +102,8 @@ func (w *World) accept(l *net.TCPListener) {
 func (w *World) note(busy int, r Request) Responder {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.busy += busy; r.Raw != "" {
+	w.busy += busy
+	if r.Raw != "" {
 		w.seen.Requests = append(w.seen.Requests, r)
 	}
 	if w.respond == nil {
