@@ -28,7 +28,7 @@ func (x *exchange) follows() bool {
 // client learns nothing that would let it go there itself.
 func (x *exchange) follow(first *http.Request) (*http.Response, error) {
 	next, verdict := x.event.Redirect, x.event.Verdict
-	verdict.Rule = "redirects: follow"
+	verdict.Rule = rules.FollowRule
 	from := x.event.Request
 	for range maxHops {
 		x.event.Redirect = next

@@ -86,8 +86,13 @@ func (p *Policy) DecideAfter(r Request, answered []string) (Verdict, error) {
 	if v.Wants != 0 && r.JSON.text != "" {
 		return Verdict{}, errors.New(`rules on operations judge this request; name its operation, as in "graphql URL mutation FIELD" or "mcp URL TOOL"`)
 	}
+	return p.AfterMarks(v, answered), nil
+}
+
+// AfterMarks is [Verdict.AfterMarks] with the policy's flows that guard the verdict's service.
+func (p *Policy) AfterMarks(v Verdict, marks []string) Verdict {
 	name, _ := v.Service.Budget()
-	return v.AfterMarks(slices.DeleteFunc(slices.Clone(p.flows), func(f Flow) bool { return !f.Guards(name) }), answered), nil
+	return v.AfterMarks(slices.DeleteFunc(slices.Clone(p.flows), func(f Flow) bool { return !f.Guards(name) }), marks)
 }
 
 func (p *Policy) budgetNames() []string {

@@ -73,10 +73,11 @@ func Readings(path string) []string {
 // Brokers reports whether some service has a credential for d.
 func (p *Policy) Brokers(d Destination) bool { return p.Slots(d) != nil }
 
-// Slots lists those of every credential that a service has for d.
+// Slots lists those of every credential that a service has for d. A policy that learns
+// has opened the host's other ports, and so counts the credentials of every port.
 func (p *Policy) Slots(d Destination) (slots []Slot) {
 	for c := range p.index.matching(d.Host) {
-		if c.servesPort(d) && c.service.credential != nil {
+		if (c.servesPort(d) || p.learner != nil) && c.service.credential != nil {
 			slots = append(slots, c.service.credential.Slots...)
 		}
 	}

@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"fmt"
 	"net/netip"
 	"net/textproto"
 	"slices"
@@ -18,6 +19,8 @@ type learner struct {
 	enforced *Policy
 	twins    map[*Service]*Service // none for a service that is not for public HTTP
 	others   *Service
+	// conditional has, for a twin, the rules under allow and ask that have conditions.
+	conditional map[*Service]*trie
 }
 
 // learning returns the policy that learns what p lacks.
@@ -30,11 +33,12 @@ func (p *Policy) learning(public []netip.Prefix) *Policy {
 		t.compile(public)
 		return t
 	}
-	l := &learner{enforced: p, twins: map[*Service]*Service{}}
+	l := &learner{enforced: p, twins: map[*Service]*Service{}, conditional: map[*Service]*trie{}}
 	l.others = twin(&Service{name: learningService, rulebook: new(rulebook), flowRoles: rolesIn(p.flows, learningService)})
 	for _, s := range p.services {
 		if s.protocol == "" && len(s.networks) == 0 && !s.HasDial() {
 			l.twins[s] = twin(s)
+			l.conditional[l.twins[s]] = newTrie(slices.DeleteFunc(slices.Concat(s.allow, s.ask), func(r *rule) bool { return len(r.conditions.parts) == 0 }), loosen)
 		}
 	}
 	open := *p
@@ -75,8 +79,44 @@ func (l *learner) decide(r Request) Verdict {
 	if v.Denied() {
 		return v
 	}
+	for _, s := range services[:deciding] {
+		if rule := findConditional(l.conditional[s], r, v); rule != nil {
+			no := Refuse(OperationNotAllowed, fmt.Sprintf("service %s sets conditions on what a server may take this request for, so it is not learnt", s.name),
+				"send it plainly and alone, as allowed by: "+rule.text)
+			no.Service, no.Operations, no.repository, no.Unmet = s, v.Operations, v.repository, true
+			return no
+		}
+	}
 	v.WouldRefuse = refused.Reason
 	return withOperations(r, v)
+}
+
+// findConditional finds a rule that would match some reading or operation of a request, as
+// a deny rule does, if it had no conditions. Whether they are met makes no difference, since
+// the rule that the request would teach has none.
+func findConditional(conditional *trie, r Request, v Verdict) *rule {
+	if conditional == nil {
+		return nil
+	}
+	methods, paths, _ := r.readings(nil, nil)
+	for _, path := range paths {
+		places := []string{loosen(path)}
+		if index, repository := findEndpoint(places[0]); index >= 0 {
+			places = append(places, bareRepository(repository))
+		}
+		for _, method := range methods {
+			for _, place := range places {
+				for _, near := range conditional.all(nil, place, query{method: method, denying: true, near: true}) {
+					// Operations on a WebSocket are not read, so they may be any.
+					if near.operation.verb == "" && place == places[0] || r.WebSocket ||
+						slices.ContainsFunc(v.Operations, func(o Operation) bool { return near.operation.covers(o, near.under, true) }) {
+						return near
+					}
+				}
+			}
+		}
+	}
+	return nil
 }
 
 // servicesFor gives none that decide if the destination stays closed.
@@ -86,25 +126,48 @@ func (l *learner) servicesFor(d Destination) (services []*Service, deciding int)
 	}
 	if services, deciding, _ = l.enforced.servicesFor(d, nil); deciding == 0 {
 		// Another port must be no way round a host's rules, limits and flows.
-		var closest hostSet
-		for c := range l.enforced.index.matching(d.Host) {
-			if deciding == 0 || c.hostSet == closest {
-				closest = c.hostSet
-				deciding++
-			}
-			services = append(services, c.service)
-		}
+		services, deciding = l.enforced.servicesOnAnyPort(d.Host)
 	}
 	if deciding == 0 {
 		return []*Service{l.others}, 1
 	}
 	for i, s := range services[:deciding] {
+		services[i] = l.twins[s]
 		// Nothing tells whose request it is, so that must make no difference.
-		if services[i] = l.twins[s]; services[i] == nil || !services[i].guardsLike(services[0]) {
+		if services[i] == nil || !services[i].guardsLike(services[0]) {
 			return nil, 0
 		}
 	}
 	return services, deciding
+}
+
+// servicesOnAnyPort is like [Policy.servicesFor].
+func (p *Policy) servicesOnAnyPort(host Host) (services []*Service, deciding int) {
+	var closest hostSet
+	for c := range p.index.matching(host) {
+		if deciding == 0 || c.hostSet == closest {
+			closest = c.hostSet
+			deciding++
+		}
+		services = append(services, c.service)
+	}
+	return services, deciding
+}
+
+// Owners lists the services that decide for d. If none has its port, it lists those that would
+// on another, and the wider ones that have deny rules. One may come twice. Exact says that they
+// name the very host and port, and so would go on deciding beside one more service that did.
+func (p *Policy) Owners(d Destination) (owners []*Service, exact bool) {
+	services, deciding, _ := p.servicesFor(d, nil)
+	if deciding == 0 {
+		services, deciding = p.servicesOnAnyPort(d.Host)
+		wider := slices.DeleteFunc(services[deciding:], func(s *Service) bool { return len(s.deny) == 0 })
+		return append(services[:deciding], wider...), false
+	}
+	exact = slices.ContainsFunc(services[0].hosts, func(h hostPattern) bool {
+		return h.exact() && h.servesPort(d) && (h.name != "" && h.name == d.Host.name || h.prefix.Contains(d.Host.addr))
+	})
+	return services[:deciding], exact
 }
 
 func (s *Service) guardsLike(other *Service) bool {
@@ -126,7 +189,8 @@ func withOperations(r Request, v Verdict) Verdict {
 		unread.Service, unread.Wants = v.Service, in.wants
 		return unread
 	}
-	if v.Operations, v.repository = in.operations, in.repository; in.operations == nil {
+	v.Operations, v.repository = in.operations, in.repository
+	if in.operations == nil {
 		v.Operations = r.Operations
 	}
 	return v

@@ -62,26 +62,76 @@ flows: [{after: [wiki], to: ["*"], then: deny}]
 	}
 }
 
+func TestLearningIsNoWayRoundAConditionOrACredential(t *testing.T) {
+	file, err := Parse("p", []byte(`version: 1
+services:
+  api:
+    hosts: [api.test]
+    allow:
+      - {rule: POST /pay, json: {amount: {max: 10}}}
+      - {rule: GET /search, query: {q: a}}
+      - {rule: graphql /graphql mutation pay, args: {amount: {max: 10}}}
+      - {rule: git fetch /a/b, headers: {X-A: b}}
+    credential: {from: {env: KEY}, always: true}
+`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	p, err := file.Bind(Options{Learn: true})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for request, want := range map[string]bool{
+		"POST api.test/other": true, "PUT api.test/pay": true, "POST api.test:8443/other": true, "GET api.test/search?q=a": true,
+		"graphql api.test/graphql mutation other": true, "git fetch api.test:8443/a/c": true,
+
+		"POST api.test/%70ay": false, "POST api.test//pay": false, "POST api.test/x/../pay": false, "POST api.test/Pay/": false,
+		"PUT api.test/pay?_method=POST": false, "POST api.test:8443/pay": false, "GET api.test/%73earch?q=b": false, "GET api.test:8443/search?q=b": false,
+		"graphql api.test/graphql mutation other,pay": false, "WS api.test/graphql": false, "git fetch api.test:8443/a/b": false,
+	} {
+		r, err := ParseWords(strings.Fields(request), Details{})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if v := p.Decide(r); v.Allowed() != want || v.Unmet == want {
+			t.Errorf("%s: got %+v", request, v)
+		}
+	}
+	other, _ := ParseDestination("api.test:8443", true)
+	if !p.Brokers(other) || p.Enforced().Brokers(other) {
+		t.Error("another port is to be brokered only while learning opens it")
+	}
+}
+
 func TestReview(t *testing.T) {
 	const key = "credential: {from: {env: K}, always: true"
 	for services, want := range map[string]string{
-		"a: {hosts: a.test, allow: [GET /a/*, GET /**]}":                                         `"GET /a/*" adds nothing to "GET /**"`,
-		"a: {hosts: a.test, allow: [GET /a, GET /a]}":                                            `"GET /a" adds nothing to "GET /a"`,
-		"a: {hosts: a.test, allow: [GET /**], deny: [ANY /a/**, GET /A/b]}":                      `"GET /A/b" adds nothing`,
-		"a: {hosts: a.test, allow: [POST /a/b], ask: [ANY /a/*]}":                                "never passes without approval",
-		"a: {hosts: a.test, ask: [POST /a/b], deny: [ANY /a/**]}":                                "nobody is asked",
-		"a: {hosts: '*.test', ask: [POST /**]}, b: {hosts: b.test, allow: [POST /a]}":            "the ask rules of service a do not hold",
-		"a: {hosts: '*.test', allow: [POST /a]}":                                                 "send data to whoever",
-		"a: {hosts: '*.test', protocol: tls}":                                                    "carries any bytes",
-		"a: {hosts: a.test, allow: [ANY /**], " + key + "}}":                                     "all that the secret",
-		"a: {hosts: a.test, allow: [GET /**], " + key + ", allow_plaintext: true}}":              "allow_plaintext shows",
-		"a: {hosts: '*.test', allow: [GET /**], " + key + ", allow_wildcard: true}}":             "allow_wildcard gives",
-		"a: {hosts: a.test, allow: [GET /**], networks: 10.0.0.0/8}":                             "a whole private network",
-		"a: {hosts: a.test, allow: GET /, networks: 10.0.0.1}, b: {hosts: b.test, allow: PUT /}": "{after: [a], to: [b], then: ask}",
+		"a: {hosts: a.test, allow: [GET /a/*, GET /**]}":                                              `"GET /a/*" adds nothing to "GET /**"`,
+		"a: {hosts: a.test, allow: [GET /a, GET /a]}":                                                 `"GET /a" adds nothing to "GET /a"`,
+		"a: {hosts: a.test, allow: [GET /**], deny: [ANY /a/**, GET /A/b]}":                           `"GET /A/b" adds nothing`,
+		"a: {hosts: a.test, allow: [POST /a/b], ask: [ANY /a/*]}":                                     "never passes without approval",
+		"a: {hosts: a.test, ask: [POST /a/b], deny: [ANY /a/**]}":                                     "nobody is asked",
+		"a: {hosts: '*.test', ask: [POST /**]}, b: {hosts: b.test, allow: [POST /a]}":                 "the ask rules of service a do not hold",
+		"a: {hosts: '*.test', allow: [POST /a]}":                                                      "send data to whoever",
+		"a: {hosts: '*.test', protocol: tls}":                                                         "carries any bytes",
+		"a: {hosts: a.test, allow: [ANY /**], " + key + "}}":                                          "all that the secret",
+		"a: {hosts: a.test, allow: [GET /**], " + key + ", allow_plaintext: true}}":                   "allow_plaintext shows",
+		"a: {hosts: '*.test', allow: [GET /**], " + key + ", allow_wildcard: true}}":                  "allow_wildcard gives",
+		"a: {hosts: a.test, allow: [GET /**], networks: 10.0.0.0/8}":                                  "a whole private network",
+		"a: {hosts: a.test, allow: GET /, networks: 10.0.0.1}, b: {hosts: b.test, allow: PUT /}":      "{after: [a], to: [b], then: ask}",
+		"a: {hosts: a.test, allow: [mcp /mcp del], ask: [mcp /mcp *]}":                                "never passes without approval",
+		"a: {hosts: a.test, allow: [graphql /q query, graphql /q query viewer]}":                      `query viewer" adds nothing`,
+		"a: {hosts: a.test, allow: [git push /r refs/heads/main], deny: [git push /r refs/heads/**]}": "allows nothing",
+		"a: {hosts: a.test, allow: [GET /], networks: 169.254.169.254}":                               "link-local",
+		"a: {hosts: 10.0.0.0/8, allow: [ANY /**]}":                                                    "a whole private network",
+		"a: {hosts: 8.0.0.0/8, allow: [POST /a]}":                                                     "send data to whoever",
+		"a: {hosts: a.test, allow: ['POST,PUT /**'], " + key + "}}":                                   "all that the secret",
+		"a: {preset: github, allow: [ANY /**]}":                                                       "all that the secret",
 
-		"a: {hosts: a.test, allow: GET /, networks: 10.0.0.1}, b: {hosts: b.test, allow: PUT /}}\nflows: {after: a, to: b, then: ask": "",
-		"a: {hosts: a.test, allow: [GET /a/*, GET /a/, GET /a/*/x, WS /a/b, 'GET,PUT /a/c', {rule: GET /a/d, max_calls: 1}]}":         "",
-		"a: {hosts: a.test, allow: [GET /a/*, GET /a/b/**, GET /A/b], ask: [GET /a/b/*]}":                                             "",
+		"a: {hosts: a.test, allow: [git push /r refs/heads/**, git fetch /r, mcp /m a*, graphql /q query], deny: [git push /r refs/heads/*, mcp /m ab, graphql /q mutation]}": "",
+		"a: {hosts: a.test, allow: GET /, networks: 10.0.0.1}, b: {hosts: b.test, allow: PUT /}}\nflows: {after: a, to: b, then: ask":                                         "",
+		"a: {hosts: a.test, allow: [GET /a/*, GET /a/, GET /a/*/x, WS /a/b, 'GET,PUT /a/c', {rule: GET /a/d, max_calls: 1}]}":                                                 "",
+		"a: {hosts: a.test, allow: [GET /a/*, GET /a/b/**, GET /A/b], ask: [GET /a/b/*]}":                                                                                     "",
 	} {
 		file, err := Parse("p", []byte("version: 1\nservices: {"+services+"}"))
 		if err != nil {

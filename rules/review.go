@@ -7,8 +7,8 @@ import (
 	"strings"
 )
 
-// maxGlobs bounds the rules with a * inside a segment among which a service is searched for
-// idle ones. Each look-up tries them all, so past it the search would not be linear.
+// maxGlobs bounds the rules on operations, or with a * inside a segment, among which a service is
+// searched for idle ones. A look-up may try them all, so past it the search would not be linear.
 const maxGlobs = 1000
 
 // Review adds to [File.Warnings] the rules that have no effect, and the grants that are
@@ -31,17 +31,21 @@ func (b binder) review(spec serviceSpec, s *Service) {
 		return
 	}
 	b.reviewRoute(spec, s)
+	b.reviewLoans(spec, s)
 	if spec.fromPreset {
 		return
 	}
 	b.reviewGrants(spec, s)
 	allow, ask, deny := newCovers(s.allow, strings.Clone), newCovers(s.ask, loosen), newCovers(s.deny, loosen)
 	if allow == nil || ask == nil || deny == nil {
-		b.warn(s.at, fmt.Sprintf("service %s has over %d rules with a * inside a segment, and is not searched for rules without effect", s.name, maxGlobs))
+		b.warn(s.at, fmt.Sprintf("service %s has over %d rules on operations or with a * inside a segment, and is not searched for rules without effect", s.name, maxGlobs))
 		return
 	}
 	for i, r := range s.allow {
-		if wider := ask.find(r); wider != nil {
+		// Loading has warned of what a plain deny rule covers.
+		if wider := deny.find(r); wider != nil && wider.operation.verb != "" {
+			b.warn(spec.allow[i].at, deniedWhole(r, wider))
+		} else if wider := ask.find(r); wider != nil {
 			b.warn(spec.allow[i].at, fmt.Sprintf("%q never passes without approval, since %q asks about all of it; narrow the one, or remove the other", r.text, wider.text))
 		}
 	}
@@ -56,7 +60,7 @@ func (b binder) review(spec serviceSpec, s *Service) {
 
 func (b binder) reviewRepeats(specs []ruleSpec, rules []*rule, c *covers) {
 	for i, r := range rules {
-		if !r.isPlain() || r.terms != (terms{}) {
+		if len(r.conditions.parts) > 0 || r.terms != (terms{}) {
 			continue
 		}
 		// Of two that cover each other, the first stays.
@@ -66,7 +70,7 @@ func (b binder) reviewRepeats(specs []ruleSpec, rules []*rule, c *covers) {
 	}
 }
 
-// covers finds the plain rule that matches all that another does.
+// covers finds the rule without conditions that matches all that another does.
 type covers struct {
 	trie  *trie
 	spell func(string) string
@@ -79,11 +83,11 @@ func newCovers(rules []*rule, spell func(string) string) *covers {
 	var plain []*rule
 	seen, globs := map[string]bool{}, 0
 	for i, r := range rules {
-		if !r.isPlain() || len(r.forms) > 1 || seen[spell(r.text)] {
+		if len(r.conditions.parts) > 0 || len(r.forms) > 1 || seen[spell(r.text)] {
 			continue
 		}
 		plain, seen[spell(r.text)], c.order[r] = append(plain, r), true, i
-		if slices.ContainsFunc(strings.Split(r.forms[0], "/"), func(segment string) bool { return segment != star && strings.Contains(segment, star) }) {
+		if r.operation.verb != "" || slices.ContainsFunc(strings.Split(r.forms[0], "/"), func(segment string) bool { return segment != star && strings.Contains(segment, star) }) {
 			globs++
 		}
 	}
@@ -95,10 +99,10 @@ func newCovers(rules []*rule, spell func(string) string) *covers {
 }
 
 func (c *covers) find(r *rule) *rule {
-	if r.operation.verb != "" || len(r.forms) > 1 {
+	if len(r.forms) > 1 {
 		return nil
 	}
-	for _, wider := range c.trie.all(nil, c.spell(r.forms[0]), query{method: r.methods[0], denying: true}) {
+	for _, wider := range c.trie.all(nil, c.spell(r.forms[0]), query{method: r.methods[0], denying: true, near: true}) {
 		if wider != r && c.covers(wider, r) {
 			return wider
 		}
@@ -108,8 +112,26 @@ func (c *covers) find(r *rule) *rule {
 
 // covers rests on this: only a wildcard matches the mark of one.
 func (c *covers) covers(wide, narrow *rule) bool {
-	return (wide.rest || !narrow.rest) && !slices.ContainsFunc(narrow.methods, func(method string) bool { return !wide.covers(method) }) &&
-		newTrie([]*rule{wide}, c.spell).find(c.spell(narrow.forms[0]), query{method: narrow.methods[0]}) != nil
+	return coversOperations(wide, narrow) && (wide.rest || !narrow.rest) && !slices.ContainsFunc(narrow.methods, func(method string) bool { return !wide.covers(method) }) &&
+		newTrie([]*rule{wide}, c.spell).find(c.spell(narrow.forms[0]), query{method: narrow.methods[0], near: true}) != nil
+}
+
+// coversOperations is true of two plain rules, and false of a plain one and another.
+func coversOperations(wide, narrow *rule) bool {
+	w, n := wide.operation, narrow.operation
+	if w.verb == "" || n.verb == "" {
+		return w.verb == n.verb
+	}
+	covers := func(name string) bool {
+		return w.covers(Operation{Verb: n.verb, Name: name}, wide.under, wide.under != Allow)
+	}
+	if n.names == nil {
+		return (w.names == nil || slices.ContainsFunc(w.names, pattern.matchesAll)) && covers("")
+	}
+	return !slices.ContainsFunc(n.names, func(name pattern) bool {
+		// Only /** matches a ref of two depths.
+		return !covers(name.text) || n.verb.namesRef() && strings.HasSuffix(name.text, "/**") && !covers(name.text+"/*")
+	})
 }
 
 // writes reports whether the rule lets a body or a change out.
@@ -125,12 +147,25 @@ func (b binder) reviewGrants(spec serviceSpec, s *Service) {
 	if wild >= 0 && s.protocol != "" {
 		b.warn(spec.hosts[wild].at, fmt.Sprintf("protocol %s carries any bytes, unread, to every name under %q; list exact hosts", s.protocol, s.hosts[wild]))
 	}
+	public := slices.IndexFunc(s.hosts, func(p hostPattern) bool { return p.wildcard() || !p.exact() && !whollyPrivate(p.prefix) })
 	for i, r := range s.allow {
-		switch {
-		case wild >= 0 && r.writes():
-			b.warn(spec.allow[i].at, fmt.Sprintf("%q lets the sandbox send data to whoever has a name under %q; give writes a service with exact hosts, or move them under ask", r.text, s.hosts[wild]))
-		case s.credential != nil && r.isPlain() && r.rest && r.forms[0] == "" && r.covers("DELETE"):
-			b.warn(spec.allow[i].at, fmt.Sprintf("%q lends the sandbox all that the secret of service %s can do, deleting included; list the methods and paths that it needs", r.text, s.name))
+		if public >= 0 && r.writes() {
+			b.warn(spec.allow[i].at, fmt.Sprintf("%q lets the sandbox send data to whoever has a host under %q; give writes a service with exact hosts, or move them under ask", r.text, s.hosts[public]))
+		}
+	}
+	for i, p := range s.hosts {
+		if why := tooWide(p.prefix); why != "" && whollyPrivate(p.prefix) && s.opens() {
+			b.warn(spec.hosts[i].at, fmt.Sprintf("service %s may reach all of %s, %s; list only the addresses that it needs", s.name, p, why))
+		}
+	}
+}
+
+// reviewLoans finds a write to every path that gets a credential.
+func (b binder) reviewLoans(spec serviceSpec, s *Service) {
+	for i, r := range s.allow {
+		isPresets := spec.fromPreset && spec.allow[i].at == spec.name.at
+		if s.credential != nil && !isPresets && r.isPlain() && r.rest && r.forms[0] == "" && r.writes() {
+			b.warn(spec.allow[i].at, fmt.Sprintf("%q lends the sandbox all that the secret of service %s can do by those methods; list the methods and paths that it needs", r.text, s.name))
 		}
 	}
 }
@@ -158,10 +193,10 @@ func (b binder) reviewRoute(spec serviceSpec, s *Service) {
 
 func tooWide(network netip.Prefix) string {
 	switch {
-	case network.IsSingleIP():
+	case !network.IsValid():
 		return ""
 	case network.Overlaps(netip.MustParsePrefix("169.254.0.0/16")):
-		return "which takes in the link-local addresses where clouds serve their credentials"
+		return "where a cloud may serve its credentials from a link-local address"
 	case network.Bits() < 16 || network.Addr().Is6() && network.Bits() < 48:
 		return "which is a whole private network"
 	}

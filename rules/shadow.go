@@ -27,7 +27,11 @@ func (b binder) checkShadows(spec serviceSpec, s *Service) {
 			continue
 		}
 		if !slices.ContainsFunc(allow.methods, func(method string) bool { return !deny.covers(method) }) {
-			b.warn(spec.allow[i].at, fmt.Sprintf("%q allows nothing, since %q denies all of it; narrow the one, or remove the other", allow.text, deny.text))
+			b.warn(spec.allow[i].at, deniedWhole(allow, deny))
 		}
 	}
+}
+
+func deniedWhole(allow, deny *rule) string {
+	return fmt.Sprintf("%q allows nothing, since %q denies all of it; narrow the one, or remove the other", allow.text, deny.text)
 }

@@ -120,6 +120,9 @@ type Verdict struct {
 	Calls []CallLimit
 }
 
+// FollowRule is the Rule of the verdict on a hop that the gateway makes by itself.
+const FollowRule = "redirects: " + string(FollowRedirects)
+
 // Allowed reports whether the action is Allow.
 func (v Verdict) Allowed() bool { return v.Action == Allow }
 

@@ -54,7 +54,7 @@ func TestWritersShareAFile(t *testing.T) {
 	last, prev, records := map[string]uint64{}, map[string]string{}, 0
 	for _, line := range lines(t, path) {
 		var r Record
-		if err := json.Unmarshal(line, &r); err != nil || r.Seq != last[r.Writer]+1 || r.Prev != prev[r.Writer] || len(line) > 2*maxText {
+		if err := json.Unmarshal(line, &r); err != nil || r.Seq != last[r.Writer]+1 || r.Prev != prev[r.Writer] || len(line) > 2*MaxText {
 			t.Fatalf("after seq %d came %s, %v", last[r.Writer], line, err)
 		}
 		if last[r.Writer], prev[r.Writer] = r.Seq, fmt.Sprintf("%x", sha256.Sum256(line)); r.Kind == HTTP {
@@ -204,8 +204,8 @@ func TestTheBacklogFavoursWhatWentOut(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "audit.jsonl")
 	log := open(t, path)
 	must(t, log.Write(event("a")), os.Remove(path))
-	refusal := Record{Kind: HTTP, Phase: Done, Verdict: "allow", Reason: rules.AuditUnavailable, Path: strings.Repeat("x", maxText)}
-	const refusals = maxBacklogNoise / maxText
+	refusal := Record{Kind: HTTP, Phase: Done, Verdict: "allow", Reason: rules.AuditUnavailable, Path: strings.Repeat("x", MaxText)}
+	const refusals = maxBacklogNoise / MaxText
 	for range refusals {
 		_ = log.Write(refusal)
 	}

@@ -115,15 +115,16 @@ func (r *Record) SetVerdict(v rules.Verdict) {
 // longer than log shippers take. What is past them is cut.
 const (
 	maxWord = 300
-	maxText = 2048
+	// MaxText is where a path, a message or a list of operations is cut.
+	MaxText = 2048
 )
 
 // Printable returns r with all text that a sandbox chose made safe to show.
 func (r Record) Printable() Record {
 	r.Host, r.Method = plain.Text(r.Host, maxWord), plain.Text(r.Method, maxWord)
-	r.Operation, r.Model = plain.Text(r.Operation, maxText), plain.Text(r.Model, maxWord)
-	r.Approver, r.By = plain.Text(r.Approver, maxText), plain.Text(r.By, maxWord)
-	r.Path, r.Message = plain.Text(r.Path, maxText), plain.Text(r.Message, maxText)
+	r.Operation, r.Model = plain.Text(r.Operation, MaxText), plain.Text(r.Model, maxWord)
+	r.Approver, r.By = plain.Text(r.Approver, MaxText), plain.Text(r.By, maxWord)
+	r.Path, r.Message = plain.Text(r.Path, MaxText), plain.Text(r.Message, MaxText)
 	return r
 }
 

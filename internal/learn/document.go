@@ -7,8 +7,6 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v4"
-
-	"github.com/exeat/exeat/rules"
 )
 
 const emptyPolicy = `# Learnt from an audit log. Read each line marked "review" before you rely on it.
@@ -110,49 +108,26 @@ func (d *document) addPreset(p *preset) {
 	}
 }
 
-// addService adds the rules for one host. Before is the base's verdict on a request to it.
-func (d *document) addService(host string, shapes []*shape, before rules.Verdict) {
-	service, note := d.joinable(before), ""
-	if service == nil {
+// addService adds the rules for one host.
+func (d *document) addService(host string, shapes []*shape, p place) {
+	var service *yaml.Node
+	var note string
+	if p.joins != nil {
+		service, note = find(d.services, p.joins.Name()), "learnt"
+		service.Style = 0
+		if p.joins.HasCredential() || find(service, "preset") != nil {
+			note = "learnt, and gets any credential of the service"
+		}
+	} else {
 		var name string
-		service, name = d.newService(host, d.cautions(shapes, before)...)
+		service, name = d.newService(host, d.cautions(shapes, p)...)
 		put(service, "hosts", list(host))
-		d.inherit(service, name, before)
-	} else if service.Style, note = 0, "learnt"; before.Service.HasCredential() || find(service, "preset") != nil {
-		note = "learnt, and gets any credential of the service"
+		d.inherit(service, name, p)
 	}
 	for _, key := range []string{"allow", "ask"} {
 		for _, l := range linesFor(slices.DeleteFunc(slices.Clone(shapes), func(s *shape) bool { return s.asked != (key == "ask") })) {
 			rule, under := scalar(l.String()), open(service, key, yaml.SequenceNode)
 			rule.LineComment, under.Content = comment(l, note), append(under.Content, rule)
-		}
-	}
-}
-
-// inherit keeps a new service from being a way round the one that had its host. It takes
-// that one's place in flows and, if it takes the host from a wildcard, its rules and limits.
-func (d *document) inherit(service *yaml.Node, name string, before rules.Verdict) {
-	ownerName, _ := before.Service.Budget()
-	owner := find(d.services, ownerName)
-	if owner == nil {
-		return
-	}
-	for _, key := range []string{"allow", "ask", "limits", "meter", "redirects", "refuse_keys"} {
-		if n := find(owner, key); n != nil && before.Wildcard && find(owner, "preset") == nil && find(owner, "repos") == nil {
-			put(service, key, clone(n))
-		}
-	}
-	for _, flow := range items(find(d.root.Content[0], "flows")) {
-		for _, key := range []string{"after", "to"} {
-			names := find(flow, key)
-			if slices.ContainsFunc(items(names), func(n *yaml.Node) bool { return n.Value == ownerName }) {
-				wider := list()
-				for _, n := range append(slices.Clip(items(names)), scalar(name)) {
-					wider.Content = append(wider.Content, clone(n))
-				}
-				wider.Anchor = names.Anchor
-				*names = *wider
-			}
 		}
 	}
 }
@@ -187,7 +162,12 @@ func comment(l line, note string) string {
 	if l.count == 1 {
 		seen = "seen once"
 	}
+	if l.guessed {
+		seen += ", with a * for what was a single value"
+	}
 	switch {
+	case slices.Equal(l.words, []string{noMethod}):
+		return strings.TrimSuffix("# review: lets a session start and list, and call nothing; "+note, "; ")
 	case l.write && note != "":
 		return "# review: a write, " + seen + "; " + note
 	case l.write:
@@ -198,35 +178,9 @@ func comment(l line, note string) string {
 	return ""
 }
 
-// joinable finds the service that has the host, if a rule in it would open nothing else.
-func (d *document) joinable(before rules.Verdict) *yaml.Node {
-	if before.Service == nil || before.Wildcard {
-		return nil
-	}
-	service := find(d.services, before.Service.Name())
-	if service == nil || service.Kind != yaml.MappingNode || service.Anchor != "" || find(service, "<<") != nil {
-		return nil
-	}
-	for _, key := range []string{"hosts", "allow", "ask"} {
-		if n := find(service, key); n != nil && (n.Anchor != "" || n.Kind == yaml.AliasNode) {
-			return nil
-		}
-	}
-	hosts := find(service, "hosts")
-	if hosts != nil && len(hosts.Content) == 1 {
-		hosts = hosts.Content[0]
-	}
-	if hosts != nil && (hosts.Kind != yaml.ScalarNode || strings.ContainsAny(hosts.Value, "/*$")) {
-		return nil
-	}
-	return service
-}
-
-func (d *document) cautions(shapes []*shape, before rules.Verdict) (comments []string) {
-	if name := before.Service.Name(); before.Wildcard {
-		comments = append(comments, "# review: takes the host from service "+name+"; limits are counted apart, and a credential is not copied")
-	} else if name != "" {
-		comments = append(comments, "# review: service "+name+" has this host too; its credential and limits do not cover these rules")
+func (d *document) cautions(shapes []*shape, at place) (comments []string) {
+	if at.owners != nil {
+		comments = append(comments, at.caution())
 	}
 	for _, p := range d.presets {
 		if p.hosts[shapes[0].host()] {

@@ -36,7 +36,8 @@ type Config struct {
 type Learner struct {
 	config   Config
 	baseText []byte
-	base     *judge
+	// base learns, and so knows what learning would have refused.
+	base *judge
 	// public allows a GET to every public address.
 	public *rules.Policy
 
@@ -46,6 +47,7 @@ type Learner struct {
 	siblings map[string]map[string]bool
 	kept     int
 	omitted  map[omission]*tally
+	places   map[string]place
 }
 
 // An omission is why requests are not in the policy.
@@ -58,7 +60,10 @@ const (
 	opaque      omission = "are connections of protocol tls or tcp, whose services you must write"
 	followed    omission = "are redirects that the gateway followed, which need redirects: follow"
 	forbidden   omission = "are refused by the given policy for more than the want of a rule"
-	unverified  omission = "would not pass by the rules made for them, such as a git push or an MCP session that named no operation"
+	unverified  omission = "would not pass by the rules made for them, such as a git push that named no ref"
+	masked      omission = "have a secret or a placeholder in their host, path or operation, which the log masks"
+	unnamedPart omission = "have more operations than a record names; the named ones were learnt"
+	shared      omission = "need a service that cannot repeat the guards of those that have their host, since they are several or have a preset or repos; write it yourself"
 )
 
 var overflowed = omission(fmt.Sprintf("came after the bound of %d hosts, %d shapes of request or %d MiB of paths; learn from less, with --task, --host or --since", maxHosts, maxShapes, maxKept>>20))
@@ -82,7 +87,9 @@ func New(config Config) (*Learner, error) {
 			return nil, err
 		}
 	}
-	if l.base, err = newJudge(file, config.Options); err != nil {
+	learning := config.Options
+	learning.Learn = true
+	if l.base, err = newJudge(file, learning); err != nil {
 		return nil, err
 	}
 	l.public, err = new(rules.File).Bind(rules.Options{Allow: []string{"*"}, PublicNets: config.Options.PublicNets})
@@ -101,7 +108,12 @@ func (l *Learner) Add(r audit.Record) error {
 	return nil
 }
 
+// mask is what is left in a record of a secret or a placeholder.
+const mask = "XXXXXXXX"
+
 func (l *Learner) add(r audit.Record) omission {
+	listed := r.Operation
+	r.Operation = unnamed.ReplaceAllString(listed, "")
 	request, whole := requestOf(r)
 	switch {
 	case r.Kind == audit.TCP && r.Verdict == "allow" && r.Phase == "", r.Method == "CONNECT" && r.Verdict == "allow":
@@ -112,24 +124,53 @@ func (l *Learner) add(r audit.Record) omission {
 		return unspellable
 	case r.Kind == audit.TCP:
 		return l.unlessInBase(r, opaque)
-	case r.Rule == followRule:
+	case r.Rule == rules.FollowRule:
 		return l.unlessInBase(r, followed)
 	}
 	l.requests++
-	switch v := l.base.decide(identityOf(r), request); {
-	case !v.Denied() && !v.Wildcard:
-		return ""
-	case v.Denied() && (v.Reason != rules.HostNotAllowed && v.Reason != rules.OperationNotAllowed || v.Wants != 0):
-		return forbidden
+	v, why := l.consult(l.base.named(r), request)
+	switch {
+	case why != "" || !v.Denied() && !v.Wildcard:
+		return why
 	case l.isPrivate(request.Host):
 		return private
+	case strings.Contains(r.Host+r.Path+r.Operation, mask):
+		return masked
 	}
 	s, ok := shapeOf(request)
 	if !ok {
 		return unspellable
 	}
-	s.asked = r.Approver != ""
-	return l.keep(&s, r)
+	s.who, s.refusal, s.asked = l.base.named(r), v.Reason, r.Approver != ""
+	if why = l.keep(&s, r); why == "" && listed != r.Operation {
+		return unnamedPart
+	}
+	return why
+}
+
+// consult gives the base's most hopeful verdict, and says if no rule may be added for the request.
+func (l *Learner) consult(who identity, r rules.Request) (rules.Verdict, omission) {
+	policy := l.base.policy(who)
+	if policy == nil {
+		return rules.Verdict{}, forbidden
+	}
+	v, _ := policy.Enforced().DecideRecorded(r)
+	if !v.Denied() {
+		// What a wildcard allows is kept, to be checked against the new policy. That is
+		// bound for nobody, so what only one task may do is not.
+		if policy != l.base.sample {
+			general, _ := l.base.sample.Enforced().DecideRecorded(r)
+			v.Wildcard = v.Wildcard && !general.Denied()
+		}
+		return v, ""
+	}
+	if v.Reason != rules.HostNotAllowed && v.Reason != rules.OperationNotAllowed || v.Wants != 0 {
+		return v, forbidden
+	}
+	if learning, _ := policy.DecideRecorded(r); learning.Unmet || learning.Reason == rules.DeniedByRule {
+		return v, forbidden
+	}
+	return v, ""
 }
 
 func (l *Learner) unlessInBase(r audit.Record, why omission) omission {
@@ -153,16 +194,20 @@ func (l *Learner) keep(s *shape, r audit.Record) omission {
 	kept := l.shapes[key]
 	if kept == nil {
 		size := len(key) + len(r.Path) + len(r.Operation)
-		if l.base.personal {
-			s.who, size = identityOf(r), size+len(r.Task)+len(r.Agent)+len(r.User)
+		for _, value := range s.who {
+			size += len(value)
 		}
 		if len(l.shapes) == maxShapes || l.kept+size > maxKept || !l.hosts[host] && len(l.hosts) == maxHosts {
 			return overflowed
 		}
-		if kept, l.shapes[key], l.hosts[host], l.kept = s, s, true, l.kept+size; s.reads() {
+		kept = s
+		l.shapes[key], l.hosts[host] = s, true
+		l.kept += size
+		if s.reads() {
 			l.foldCrowded(host, s.segments, true)
 		}
 	}
+	maps.DeleteFunc(kept.lone, func(i int, id string) bool { return s.lone[i] != id })
 	kept.count++
 	kept.hadCredential = kept.hadCredential || r.Credential != ""
 	if addr, err := netip.ParseAddr(r.Address); err == nil && r.WouldRefuse == "" && !kept.wasPrivate {
@@ -198,7 +243,7 @@ func (l *Learner) omit(why omission, count int64, what func() string) {
 // Notes say what was left out of the policy and why, and are safe to show.
 func (l *Learner) Notes() (notes []string) {
 	for _, why := range slices.Sorted(maps.Keys(l.omitted)) {
-		notes = append(notes, fmt.Sprintf("left out: %d that %s; first %s", l.omitted[why].count, why, l.omitted[why].first))
+		notes = append(notes, fmt.Sprintf("left out: %d of the requests, those that %s; first %s", l.omitted[why].count, why, l.omitted[why].first))
 	}
 	return notes
 }

@@ -2,6 +2,7 @@ package learn
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -122,7 +123,7 @@ services:
 	if policy != want {
 		t.Errorf("got:\n%s\n%s", policy, notes)
 	}
-	has(t, notes, "2 that were refused", "1 that went to a private address", "3 that have a method, path or operation")
+	has(t, notes, "2 of the requests, those that were refused", "1 of the requests, those that went to a private address", "3 of the requests, those that have a method, path or operation")
 }
 
 func TestNoNumberOfWritesOpensAnother(t *testing.T) {
@@ -135,10 +136,108 @@ func TestNoNumberOfWritesOpensAnother(t *testing.T) {
 	}
 }
 
-func TestAPolicyIsAddedTo(t *testing.T) {
+func based(t *testing.T, policy string) Config {
+	t.Helper()
 	base := filepath.Join(t.TempDir(), "base.yaml")
-	must(t, os.WriteFile(base, []byte(`version: 1
-services:
+	must(t, os.WriteFile(base, []byte("version: 1\n"+policy), 0o600))
+	return Config{Base: base}
+}
+
+func onPort(port uint16, request string) audit.Record {
+	r := seen(request)
+	r.Port = port
+	return r
+}
+
+func TestANewServiceIsNoWayRoundItsHostsGuards(t *testing.T) {
+	policy, notes := learnt(t, based(t, `services:
+  api: {hosts: [api.test], allow: [GET /a, {rule: POST /pay, json: {amount: {max: 10}}}], ask: [GET /v1/keys], deny: [ANY /v1/admin], limits: {requests: 5}}
+  range: {hosts: [8.0.0.0/8], ask: [GET /v1/secrets]}
+  r: {hosts: ["*.corp.test"], allow: [GET /a]}
+  s: {hosts: ["*.corp.test"], ask: [GET /v1/secrets]}
+  pypi: {preset: pypi@1}
+flows: [{after: [range], to: [api], then: deny}]
+tests:
+  - {request: "GET api.test:8443/v1/1", expect: allow}
+  - {request: "GET api.test:8443/a", expect: operation_not_allowed}
+  - {request: "GET api.test:8443/v1/keys", expect: ask}
+  - {request: "GET api.test:8443/v1/admin", expect: denied_by_rule}
+  - {request: "GET api.test:8443/v1/1", after: range, expect: flow_denied}
+  - {request: GET 8.8.8.8/v1/1, expect: allow}
+  - {request: GET 8.8.8.8/v1/secrets, expect: ask}
+`), onPort(8443, "GET api.test/v1/7"), onPort(8443, "GET api.test/v1/admin"), seen("POST api.test/%70ay"), seen("GET 8.8.8.8/v1/7"), seen("GET x.corp.test/v1/7"), onPort(8443, "GET pypi.org/"))
+	has(t, policy, "service api has this host on another port", "\n    limits: {requests: 5}")
+	has(t, notes, "2 of the requests, those that are refused by the given policy", "2 of the requests, those that need a service")
+	if strings.Contains(policy, "x.corp") || strings.Contains(policy, "pypi.org") || strings.Contains(policy, "%70") {
+		t.Error(policy)
+	}
+}
+
+func TestOnlyATaskThatARequestNamesGetsAPolicyOfItsOwn(t *testing.T) {
+	l, err := New(based(t, `services: {web: {hosts: ["*.test"], allow: ["GET /${task}/**"]}}`))
+	must(t, err)
+	for i, request := range []string{"GET a.test/job0/x", "GET a.test/job0/y", "POST a.test/w", "POST b.test/w"} {
+		r := seen(request)
+		r.Task = fmt.Sprint("job", i)
+		must(t, l.Add(r))
+	}
+	policy, err := l.Policy()
+	must(t, err)
+	has(t, string(policy), "GET /job0/y", "POST /w")
+	if len(l.base.bound) != 1 || strings.Contains(string(policy), "/job0/x") {
+		t.Errorf("%d policies were bound for:\n%s", len(l.base.bound), policy)
+	}
+}
+
+func TestWorkThatIsHardToSpell(t *testing.T) {
+	unread := seen("POST b.test/rpc")
+	unread.Sent = 9
+	policy, notes := learnt(t, Config{}, seen("POST a.test/mcp mcp session initialize"), seen("POST a.test/mcp mcp session tools/list"),
+		unread, seen("POST b.test/rpc mcp tool search"), seen("POST c.test/graphql graphql query a,graphql query b,and 3 more"),
+		seen("POST d.test/r.git/git-receive-pack git push refs/heads/fix#12"), seen("GET e.test/botXXXXXXXXXXXX/x"),
+		seen("POST f.test/s/550e8400-e29b-41d4-a716-446655440000/mcp mcp tool a"), seen("POST f.test/hooks/1/a"), seen("POST f.test/hooks/1/a"))
+	has(t, policy, "- mcp /mcp method exeat/none # review: lets a session", "- mcp /rpc tool search", "- graphql /graphql query a,b", "- git push /r refs/heads/fix#12 #",
+		"- mcp /s/*/mcp tool a", "- POST /hooks/*/a # review: a write, seen 2 times, with a * for what was a single value")
+	has(t, notes, "more operations than a record names", "which the log masks")
+	if strings.Contains(policy, "XXX") || strings.Contains(policy, "POST /rpc") || strings.Contains(notes, "b.test") {
+		t.Error(policy, notes)
+	}
+}
+
+func TestFolding(t *testing.T) {
+	for path, want := range map[string]string{
+		"api/createOAuth2Application": "", "api/describeEc2Instances20161115": "", "rest/api/3/issue": "", "a/sha-256": "", "a/get_recommendations": "",
+		"api/3": "api/*", "a/cus_NffrFeUfNV2Hib": "a/cus_*", "a/file-XjGxS3KTG0uNmNOK362iJua3": "a/file-*", "a/PROJ-123": "a/PROJ-*", "a/01ARZ3NDEKTSV4RRFFQ69G5FAV": "a/*",
+		"p/ab/12/" + strings.Repeat("0f", 30) + "/x.whl": "p/*/*/*/x.whl",
+	} {
+		if got := strings.Join(foldIDs(strings.Split(path, "/"), false), "/"); got != cmp.Or(want, path) {
+			t.Errorf("%s became %s", path, got)
+		}
+	}
+	var records []audit.Record
+	for _, name := range strings.Fields("a b c d e f g h i j") {
+		records = append(records, seen("GET a.test/@types%2f"+name), seen("GET b.test/@"+name+"%2fx"))
+	}
+	policy, notes := learnt(t, Config{}, records...)
+	has(t, policy+notes, "allow:\n      - GET /@types%2F*\n  b.test", "- GET /*%2F*\n")
+}
+
+func TestReplayDoesNotAllowWhatWasRefusedForItsBody(t *testing.T) {
+	replay, err := NewReplay(new(rules.File), rules.Options{Allow: []string{"a.test"}})
+	must(t, err)
+	request, _ := requestOf(seen("GET a.test/"))
+	request.HasBody = true
+	told, own := seen("GET a.test/"), stopped("GET a.test/", rules.OperationNotAllowed)
+	told.SetVerdict(replay.judge.sample.Decide(request))
+	own.Policy = replay.judge.sample.Digest()
+	for _, r := range []audit.Record{told, own, stopped("GET a.test/", rules.OperationNotAllowed)} {
+		must(t, replay.Add(r))
+	}
+	has(t, replay.Changes().String(), "1 newly allowed, 0 still refused, 2 unchanged")
+}
+
+func TestAPolicyIsAddedTo(t *testing.T) {
+	base := based(t, `services:
   # Ours.
   api: {hosts: [api.test], allow: "GET /${task}/**", deny: [ANY /admin/**], credential: {from: {env: KEY}, always: true}}
   web: {hosts: ["*"], allow: [GET /**], limits: {rate: 5/s}}
@@ -146,11 +245,11 @@ flows: [{after: api, to: web, then: deny}]
 tests:
   - {request: GET forum.test/other, expect: allow}
   - {request: POST forum.test/reply, after: api, expect: flow_denied}
-`), 0o600))
-	policy, notes := learnt(t, Config{Base: base}, seen("GET api.test/t/a"), seen("POST api.test/v1"), seen("POST api.test/admin/x"),
+`)
+	policy, notes := learnt(t, base, seen("GET api.test/t/a"), seen("POST api.test/v1"), seen("POST api.test/admin/x"),
 		seen("GET news.test/"), seen("GET forum.test/topics"), seen("POST forum.test/reply"))
 	has(t, policy, "# Ours.", "- POST /v1 # review: a write, seen once; learnt, and gets any credential", "takes the host from service web", "- GET /**\n      - POST /reply", "\n    limits: {rate: 5/s}", "to: [web, forum.test]")
-	has(t, notes, "1 that are refused by the given policy")
+	has(t, notes, "1 of the requests, those that are refused by the given policy")
 	if strings.Contains(policy, "news") || strings.Contains(policy, "/t/a") || strings.Contains(policy, "/admin/x") {
 		t.Error(policy)
 	}
@@ -166,7 +265,7 @@ func TestBoundsAreKeptAndTold(t *testing.T) {
 	}
 	policy, notes := learnt(t, Config{NoPresets: true}, records...)
 	has(t, policy, "- GET /wiki/*\n")
-	has(t, notes, "5 that came after the bound of 1000 hosts")
+	has(t, notes, "5 of the requests, those that came after the bound of 1000 hosts")
 }
 
 func TestALogAddsNoStructure(t *testing.T) {
@@ -237,7 +336,7 @@ flows: [{after: [wiki], to: [api], then: deny}]
 	has(t, replay.Changes().String(), "2  DELETE https://api.test/v1/things/* (was allow, now operation_not_allowed)", "graphql mutation star (was allow, now operation_not_allowed)",
 		"/v1/late (was allow, now flow_denied by api: flow after wiki to api)", "(was allow, now ask by api: POST /v1/refunds)", "/v1/b (was denied_by_rule, now allow",
 		"look-up of wiki.test (was host_not_allowed, now allow)", "still refused: 1\n       1  GET https://other.test/%1B[2J", "/search (was allow)",
-		"4 newly refused, 1 newly asked, 2 newly allowed, 5 unchanged; 2 cannot be told, 1 not compared")
+		"4 newly refused, 1 newly asked, 2 newly allowed, 1 still refused, 4 unchanged; 2 cannot be told, 1 not compared")
 }
 
 // BenchmarkStream takes b.N records through a pipe, each with a path of its own.

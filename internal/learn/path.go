@@ -15,18 +15,63 @@ const (
 	manySiblings = 10
 )
 
-// ids match a whole segment. What their two groups hold stays, around a *.
-var ids = regexp.MustCompile(`^([a-z][a-z0-9]{1,9}[_:])?(?:\d+|[[:xdigit:]]{8}(?:-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}|[[:xdigit:]]{12,}|[A-Za-z0-9]{20,})(\.[a-z]{2,5}(?:\.[a-z]{2,3})?)?$`)
+// These match a whole segment. What their first and last groups hold stays, around a *.
+var (
+	ids    = regexp.MustCompile(`^(?:([a-z][a-z0-9]{1,9}[_:]|[A-Z][A-Z0-9]{1,9}-)?\d+|([a-z][a-z0-9]{1,9}[_:-])?(?:[[:xdigit:]]{8}(?:-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}|[[:xdigit:]]{12,}))` + extension)
+	tokens = regexp.MustCompile(`^([a-z][a-z0-9]{1,9}[_:-])?([A-Za-z0-9]{14,})` + extension)
+)
+
+const extension = `(\.[a-z]{2,5}(?:\.[a-z]{2,3})?)?$`
+
+var (
+	runs    = regexp.MustCompile(`[a-z]+|[A-Z]+|\d+`)
+	digit   = regexp.MustCompile(`\d`)
+	version = regexp.MustCompile(`^\d\d?$`)
+	// sharded is how a store spreads its files over directories.
+	sharded = regexp.MustCompile(`^[0-9a-f]{2}/[0-9a-f]{2}/[0-9a-f]{32,}`)
+)
+
+// foldIDs returns a path with a * for each id. With one in its first segment, a write would
+// be one to anything, so that is folded only if first is set.
+func foldIDs(segments []string, first bool) []string {
+	folded := slices.Clone(segments)
+	for i, segment := range segments {
+		switch {
+		case i == 0 && !first || isVersion(segments, i):
+		case len(segment) == 2 && i+2 < len(segments) && sharded.MatchString(strings.Join(segments[i:i+3], "/")):
+			folded[i], folded[i+1] = "*", "*"
+		case folded[i] != "*":
+			folded[i] = foldID(segment)
+		}
+	}
+	return folded
+}
+
+// isVersion is true of the small number in /2/users and /rest/api/3/issue.
+func isVersion(segments []string, i int) bool {
+	return i+1 < len(segments) && (i == 0 || segments[i-1] == "api" || segments[i-1] == "rest") && version.MatchString(segments[i])
+}
 
 // foldID returns a segment with its id as *, or as it is if it has none.
 func foldID(segment string) string {
-	if !strings.ContainsAny(segment, "0123456789") {
-		return segment
+	if strings.ContainsAny(segment, "0123456789") {
+		if parts := ids.FindStringSubmatch(segment); parts != nil {
+			return parts[1] + parts[2] + "*" + parts[3]
+		}
 	}
-	if parts := ids.FindStringSubmatch(segment); parts != nil {
-		return parts[1] + "*" + parts[2]
+	if parts := tokens.FindStringSubmatch(segment); parts != nil && looksRandom(parts[2], parts[1] != "") {
+		return parts[1] + "*" + parts[3]
 	}
 	return segment
+}
+
+// looksRandom tells a token from a name such as createOAuth2Application, whose letters come in
+// long runs of one case. A prefix keeps the rule narrow, so after one less will do.
+func looksRandom(token string, hasPrefix bool) bool {
+	const long, severalDigits = 20, 3
+	changes := len(runs.FindAllStringIndex(token, -1))
+	return hasPrefix && 2*changes >= len(token) ||
+		len(token) >= long && 3*changes >= len(token) && len(digit.FindAllStringIndex(token, severalDigits)) == severalDigits
 }
 
 // literalSegments spells a path so that a rule takes nothing in it for a wildcard, a
@@ -61,22 +106,40 @@ func foldSiblings(paths [][]string, depth int) {
 			groups[path[depth]] = append(groups[path[depth]], path)
 		}
 	}
-	var names []string
-	for name := range groups {
-		if mayFold(name) {
-			names = append(names, name)
-		}
-	}
-	if len(names) >= manySiblings {
-		for _, name := range slices.DeleteFunc(names, func(name string) bool { return name == "*" }) {
-			for _, path := range groups[name] {
-				path[depth] = "*"
+	for _, wildcard := range []func(parts []string) string{lastPart, everyPart} {
+		alike := map[string][]string{}
+		for name := range groups {
+			if parts := escapedSlash.Split(name, -1); !slices.Contains(parts, "") {
+				alike[wildcard(parts)] = append(alike[wildcard(parts)], name)
 			}
-			groups["*"] = append(groups["*"], groups[name]...)
-			delete(groups, name)
+		}
+		for wide, names := range alike {
+			if len(names) >= manySiblings {
+				merge(groups, names, wide, depth)
+			}
 		}
 	}
 	for _, group := range groups {
 		foldSiblings(group, depth+1)
+	}
+}
+
+// A * does not match an escaped slash in every reading, so a name such as @types%2fnode has parts.
+var escapedSlash = regexp.MustCompile(`%2[Ff]`)
+
+func lastPart(parts []string) string {
+	return strings.Join(append(slices.Clone(parts[:len(parts)-1]), "*"), "%2F")
+}
+
+func everyPart(parts []string) string { return strings.Repeat("*%2F", len(parts)-1) + "*" }
+
+// merge puts wide at depth in the paths of some groups, and makes one group of them.
+func merge(groups map[string][][]string, names []string, wide string, depth int) {
+	for _, name := range slices.DeleteFunc(names, func(name string) bool { return name == wide }) {
+		for _, path := range groups[name] {
+			path[depth] = wide
+		}
+		groups[wide] = append(groups[wide], groups[name]...)
+		delete(groups, name)
 	}
 }

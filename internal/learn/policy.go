@@ -24,14 +24,18 @@ func (l *Learner) Policy() ([]byte, error) {
 	for _, key := range slices.Sorted(maps.Keys(l.shapes)) {
 		shapes = append(shapes, l.shapes[key])
 	}
+	shapes, err := l.withPlaces(shapes)
+	if err != nil {
+		return nil, err
+	}
 	presets := l.fittingPresets(shapes)
-	needs := l.lacking(shapes, presets)
+	needs := lacking(shapes, presets)
 	for range maxRounds {
 		text, failed, err := l.attempt(shapes, needs, presets)
 		switch {
-		case presets != nil && (err != nil || slices.ContainsFunc(failed, func(s *shape) bool { return covered(presets, s) })):
+		case presets != nil && (err != nil || slices.ContainsFunc(failed, func(f failure) bool { return covered(presets, f.shape) })):
 			presets = nil
-			needs = l.lacking(shapes, nil)
+			needs = lacking(shapes, nil)
 		case err != nil:
 			return nil, fmt.Errorf("the rules that were learnt do not go with the policy; learn without --policy, and add them by hand:\n%w", err)
 		case failed == nil:
@@ -44,27 +48,56 @@ func (l *Learner) Policy() ([]byte, error) {
 }
 
 // lacking picks the shapes that need rules of their own.
-func (l *Learner) lacking(shapes []*shape, presets []*preset) map[*shape]bool {
+func lacking(shapes []*shape, presets []*preset) map[*shape]bool {
 	needs := map[*shape]bool{}
 	for _, s := range shapes {
-		needs[s] = l.base.decide(s.who, s.example).Denied() && !covered(presets, s)
+		needs[s] = s.refusal != "" && !covered(presets, s)
 	}
 	return needs
 }
 
+// withPlaces finds where the rules for each host go, and drops the shapes whose rules can go nowhere.
+func (l *Learner) withPlaces(shapes []*shape) ([]*shape, error) {
+	doc, err := newDocument(l.baseText)
+	if err != nil {
+		return nil, err
+	}
+	l.places = map[string]place{}
+	return slices.DeleteFunc(shapes, func(s *shape) bool {
+		p, known := l.places[s.host()]
+		if !known {
+			p = doc.placeOf(s, l.base.policy(s.who).Enforced())
+			l.places[s.host()] = p
+		}
+		if p.closed && s.refusal != "" {
+			l.omit(shared, s.count, s.String)
+		}
+		return p.closed
+	}), nil
+}
+
+// A failure is a shape that does not pass, with the formats in which it would have to be read.
+type failure struct {
+	*shape
+	wants rules.Format
+}
+
 // mend gives rules to a shape whose host has been taken from a wildcard, and drops one whose rules have failed.
-func (l *Learner) mend(shapes, failed []*shape, needs map[*shape]bool) []*shape {
+func (l *Learner) mend(shapes []*shape, failed []failure, needs map[*shape]bool) []*shape {
 	dropped := map[*shape]bool{}
-	for _, s := range failed {
-		if dropped[s], needs[s] = needs[s], true; dropped[s] {
-			l.omit(unverified, s.count, s.String)
+	for _, f := range failed {
+		dropped[f.shape] = needs[f.shape]
+		needs[f.shape] = true
+		// Of an MCP session, only the initialize lacks the headers by which it is read, and any rule on the endpoint lets that pass.
+		if dropped[f.shape] && f.wants != rules.MCP {
+			l.omit(unverified, f.count, f.String)
 		}
 	}
 	return slices.DeleteFunc(shapes, func(s *shape) bool { return dropped[s] })
 }
 
 // attempt writes a policy, and finds the shapes that do not pass under it.
-func (l *Learner) attempt(shapes []*shape, needs map[*shape]bool, presets []*preset) (text []byte, failed []*shape, err error) {
+func (l *Learner) attempt(shapes []*shape, needs map[*shape]bool, presets []*preset) (text []byte, failed []failure, err error) {
 	doc, err := newDocument(l.baseText)
 	if err != nil {
 		return nil, nil, err
@@ -79,26 +112,26 @@ func (l *Learner) attempt(shapes []*shape, needs map[*shape]bool, presets []*pre
 		}
 	}
 	for _, host := range slices.Sorted(maps.Keys(byHost)) {
-		first := byHost[host][0]
-		doc.addService(host, byHost[host], l.base.decide(first.who, first.example))
+		doc.addService(host, byHost[host], l.places[host])
 	}
 	if text, err = doc.text(); err != nil {
 		return nil, nil, err
 	}
-	j, err := l.load(text)
+	policy, err := l.load(text)
 	if err != nil {
 		return nil, nil, err
 	}
 	for _, s := range shapes {
-		if j.decide(s.who, s.example).Denied() {
-			failed = append(failed, s)
+		if v, _ := policy.DecideRecorded(s.example); v.Denied() {
+			failed = append(failed, failure{s, v.Wants})
 		}
 	}
 	return text, failed, nil
 }
 
-// load does what check does, with every credential of a preset there.
-func (l *Learner) load(text []byte) (*judge, error) {
+// load does what check does, with every credential of a preset there. It binds the policy once,
+// for nobody: learnt rules are the same for every task, and the base has been asked about its own.
+func (l *Learner) load(text []byte) (*rules.Policy, error) {
 	file, err := rules.Parse(cmp.Or(l.config.Base, "the learnt policy"), text)
 	if err != nil {
 		return nil, err
@@ -107,7 +140,7 @@ func (l *Learner) load(text []byte) (*judge, error) {
 	if failures := file.Failures(results); err != nil || failures != nil {
 		return nil, cmp.Or(err, error(failures))
 	}
-	return newJudge(file, l.config.Options)
+	return bind(file, l.config.Options, identity{nobody, nobody, nobody})
 }
 
 // A line is one rule of the policy.
@@ -115,7 +148,9 @@ type line struct {
 	place string
 	words []string
 	write bool
-	count int64
+	// guessed says that a * in it stands for a single value.
+	guessed bool
+	count   int64
 }
 
 func (l line) String() string {
@@ -139,14 +174,18 @@ func linesFor(shapes []*shape) []line {
 				lines[key] = &line{place: g.place, write: g.write}
 			}
 			l := lines[key]
-			if l.words = append(l.words, g.word); !counted[l] {
-				l.count, counted[l] = l.count+s.count, true
+			l.words = append(l.words, g.word)
+			l.guessed = l.guessed || len(s.lone) > 0
+			if !counted[l] {
+				counted[l] = true
+				l.count += s.count
 			}
 		}
 	}
 	var reads, writes []line
-	for _, l := range lines {
-		if l.words = slices.Compact(slices.Sorted(slices.Values(l.words))); l.write {
+	for _, l := range withoutIdle(lines) {
+		l.words = slices.Compact(slices.Sorted(slices.Values(l.words)))
+		if l.write {
 			writes = append(writes, *l)
 		} else {
 			reads = append(reads, *l)
@@ -156,6 +195,19 @@ func linesFor(shapes []*shape) []line {
 	slices.SortFunc(reads, byPlace)
 	slices.SortFunc(writes, byPlace)
 	return append(withoutCovered(reads), writes...)
+}
+
+// withoutIdle drops the rule for an MCP session's upkeep where another is on its endpoint.
+func withoutIdle(lines map[grant]*line) map[grant]*line {
+	for key := range lines {
+		if endpoint, ok := strings.CutPrefix(key.place, "mcp "); ok {
+			endpoint, _, _ = strings.Cut(endpoint, " ")
+			if idle := (grant{place: "mcp " + endpoint + " method"}); key != idle {
+				delete(lines, idle)
+			}
+		}
+	}
+	return lines
 }
 
 // withoutCovered drops a read beside one that has a * for its last segment.
@@ -177,7 +229,8 @@ func grantsOf(shapes []*shape) map[*shape][]grant {
 	paths := map[*shape][]string{}
 	var read [][]string
 	for _, s := range shapes {
-		if paths[s] = slices.Clone(s.segments); s.reads() {
+		paths[s] = slices.Clone(s.segments)
+		if s.reads() {
 			read = append(read, paths[s])
 		}
 	}

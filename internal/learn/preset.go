@@ -22,7 +22,7 @@ func covered(presets []*preset, s *shape) bool {
 
 // fittingPresets tries the latest of each on the shapes whose hosts the base is silent of.
 func (l *Learner) fittingPresets(shapes []*shape) (fitting []*preset) {
-	shapes = slices.DeleteFunc(slices.Clone(shapes), func(s *shape) bool { return l.base.decide(s.who, s.example).Reason != rules.HostNotAllowed })
+	shapes = slices.DeleteFunc(slices.Clone(shapes), func(s *shape) bool { return s.refusal != rules.HostNotAllowed || l.places[s.host()].owners != nil })
 	if l.config.NoPresets || len(shapes) == 0 {
 		return nil
 	}
@@ -50,11 +50,14 @@ func (l *Learner) fit(candidate rules.Preset, shapes []*shape) *preset {
 	p, used := &preset{Preset: candidate, covers: map[*shape]bool{}, hosts: map[string]bool{}}, false
 	for _, s := range shapes {
 		v, _ := policy.DecideRecorded(s.example)
-		switch p.hosts[s.host()] = v.Service != nil; {
+		p.hosts[s.host()] = v.Service != nil
+		switch {
 		case v.Reason == rules.DeniedByRule || v.Allowed() && s.asked:
 			return nil
 		case v.Allowed():
-			p.covers[s], p.hadKey, used = true, p.hadKey || s.hadCredential, used || v.Service.Name() == candidate.Name
+			p.covers[s] = true
+			p.hadKey = p.hadKey || s.hadCredential
+			used = used || v.Service.Name() == candidate.Name
 		}
 	}
 	if !used {

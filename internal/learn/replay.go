@@ -84,7 +84,7 @@ func (p *Replay) Add(r audit.Record) error {
 // verdictOf is what the policy of the time said. It is empty if the record does not tell.
 func verdictOf(r audit.Record) string {
 	switch {
-	case r.Rule == followRule || r.Kind == audit.TCP && r.Phase == "" && r.Reason != rules.HostNotAllowed:
+	case r.Rule == rules.FollowRule || r.Kind == audit.TCP && r.Phase == "" && r.Reason != rules.HostNotAllowed:
 		return ""
 	case r.WouldRefuse != "":
 		return string(r.WouldRefuse)
@@ -108,7 +108,8 @@ func (p *Replay) compare(r audit.Record) {
 	wasRefused := was != "allow" && was != "ask"
 	var change *Change
 	switch {
-	case !sure && p.isUnder(r):
+	// What this very policy refused, it refused for something that the record lacks.
+	case (!sure || wasRefused && !v.Denied()) && p.isUnder(r):
 		c.Unchanged++
 		return
 	// Conditions were taken to turn out well, so they cannot be why it is refused.
@@ -131,12 +132,15 @@ func (p *Replay) compare(r audit.Record) {
 
 // isUnder reports whether this very policy was enforced on the request.
 func (p *Replay) isUnder(r audit.Record) bool {
+	if r.WouldRefuse != "" || r.Policy == "" {
+		return false
+	}
 	policy := p.judge.policy(identityOf(r))
-	return policy != nil && policy.Digest() == r.Policy && r.WouldRefuse == ""
+	return policy != nil && policy.Digest() == r.Policy
 }
 
 func (p *Replay) decide(r audit.Record) (v rules.Verdict, sure bool) {
-	policy := p.judge.policy(identityOf(r))
+	policy := p.judge.policy(p.judge.named(r))
 	if policy == nil {
 		return v, false
 	}
@@ -154,16 +158,17 @@ func (p *Replay) decide(r audit.Record) (v rules.Verdict, sure bool) {
 			v = rules.Refuse(rules.ProtocolNotAllowed, "", "")
 		}
 	default:
-		if v, sure = policy.DecideRecorded(request); !v.Denied() && v.MaxBody > 0 && r.Sent > v.MaxBody {
+		v, sure = policy.DecideRecorded(request)
+		if !v.Denied() && v.MaxBody > 0 && r.Sent > v.MaxBody {
 			v.Action, v.Reason = rules.Deny, rules.LimitExceeded
 		}
 	}
-	v, marked := p.afterMarks(policy.Flows(), r, v)
+	v, marked := p.afterMarks(policy, r, v)
 	return v, sure && marked
 }
 
 // afterMarks applies the flows, and marks the task. It is false if its marks were not kept.
-func (p *Replay) afterMarks(flows []rules.Flow, r audit.Record, v rules.Verdict) (rules.Verdict, bool) {
+func (p *Replay) afterMarks(policy *rules.Policy, r audit.Record, v rules.Verdict) (rules.Verdict, bool) {
 	if v.Denied() || !v.Service.InFlow() {
 		return v, true
 	}
@@ -173,7 +178,7 @@ func (p *Replay) afterMarks(flows []rules.Flow, r audit.Record, v rules.Verdict)
 		return v, false
 	}
 	name, _ := v.Service.Budget()
-	v = v.AfterMarks(slices.DeleteFunc(slices.Clone(flows), func(f rules.Flow) bool { return !f.Guards(name) }), marks)
+	v = policy.AfterMarks(v, marks)
 	if !v.Denied() && !slices.Contains(marks, name) {
 		p.marks[task] = append(marks, name)
 	}
@@ -181,16 +186,15 @@ func (p *Replay) afterMarks(flows []rules.Flow, r audit.Record, v rules.Verdict)
 }
 
 func (c *Change) add(r audit.Record, was string, v rules.Verdict) {
-	segments := strings.SplitN(r.Path, "/", maxSegments)
-	for i := range segments {
-		segments[i] = foldID(segments[i])
+	if path, ok := strings.CutPrefix(r.Path, "/"); ok {
+		r.Path = "/" + strings.Join(foldIDs(strings.SplitN(path, "/", maxSegments), true), "/")
 	}
-	r.Path = strings.Join(segments, "/")
 	g := Group{Request: describe(r), Was: plain.Text(was, maxShown), Now: string(v.Reason), Service: v.Service.Name(), Rule: v.Rule}
 	if !v.Denied() {
 		g.Now = v.Action.String()
 	}
-	if c.Count++; c.counts == nil {
+	c.Count++
+	if c.counts == nil {
 		c.counts = map[Group]int64{}
 	}
 	if c.counts[g] > 0 || len(c.counts) < maxGroups {
@@ -243,8 +247,8 @@ func (c *Changes) String() string {
 			fmt.Fprintf(&out, "%8d  others; --json lists up to %d groups\n", rest, maxGroups)
 		}
 	}
-	fmt.Fprintf(&out, "\n%d newly refused, %d newly asked, %d newly allowed, %d unchanged; %d cannot be told, %d not compared\n",
-		c.Refused.Count, c.Asked.Count, c.Allowed.Count, c.Unchanged+c.Unlearnt.Count, c.Unknown.Count, c.Skipped)
+	fmt.Fprintf(&out, "\n%d newly refused, %d newly asked, %d newly allowed, %d still refused, %d unchanged; %d cannot be told, %d not compared\n",
+		c.Refused.Count, c.Asked.Count, c.Allowed.Count, c.Unlearnt.Count, c.Unchanged, c.Unknown.Count, c.Skipped)
 	return out.String() + "Limits, the addresses of names and the guards around secrets are not replayed.\n"
 }
 

@@ -11,12 +11,16 @@ import (
 
 // A shape stands for the requests that need the same rules.
 type shape struct {
-	// example is the first of them, and who is its task.
+	// example is the first of them, and who is as much of its task as could decide it.
 	example rules.Request
 	who     identity
 	count   int64
+	// refusal is the base's reason, and empty if one of its wildcards allows the requests.
+	refusal rules.Reason
+	// lone has, by its place in the path, each id that has been the same in all of them.
+	lone map[int]string
 
-	// A plain request has methods and segments, and one with operations has grants.
+	// A plain request has methods, and one with operations has grants.
 	methods, segments []string
 	grants            []grant
 
@@ -38,7 +42,7 @@ var (
 	// These take only names that mean nothing more in a rule.
 	plainName  = regexp.MustCompile(`^\w[\w.:/@+-]{0,199}$`)
 	plainField = regexp.MustCompile(`^[A-Za-z_]\w{0,199}$`)
-	plainRef   = regexp.MustCompile(`^refs(?:/\w[\w@+-]*(?:\.[\w@+-]+)*){1,20}$`)
+	plainRef   = regexp.MustCompile(`^refs(?:/[\w\pL#][\w\pL@+#=!&'()-]*(?:\.[\w\pL@+#=!&'()-]+)*){1,20}$`)
 )
 
 // shapeOf is false if no rule can be written for the request and little else.
@@ -48,33 +52,38 @@ func shapeOf(r rules.Request) (s shape, ok bool) {
 	if slices.ContainsFunc(s.methods, func(m string) bool { return !slices.Contains(methods, m) }) || isRead(r.Method) && r.HasBody {
 		return s, false
 	}
-	if s.segments, ok = literalSegments(r.Path()); !ok {
+	literal, ok := literalSegments(r.Path())
+	if !ok {
 		return s, false
 	}
 	if r.Operations != nil {
-		path := "/" + strings.Join(s.segments, "/")
-		s.methods, s.segments = nil, nil
-		for _, o := range r.Operations {
-			g, ok := grantFor(o, path)
-			if !ok {
-				return s, false
-			} else if g.place != "" {
-				s.grants = append(s.grants, g)
-			}
-		}
-		return s, true
-	}
-	if r.WebSocket {
+		s.methods = nil
+	} else if r.WebSocket {
 		s.methods[0] = "WS"
 	}
-	for i, segment := range s.segments {
-		// With a * in its first segment, a write would be one to anything.
-		if i > 0 || s.reads() {
-			s.segments[i] = foldID(segment)
+	s.segments = foldIDs(literal, s.reads())
+	if r.Operations != nil && strings.HasPrefix(string(r.Operations[0].Verb), "git ") {
+		s.segments = literal // A repository is named in full.
+	}
+	s.lone = map[int]string{}
+	for i, segment := range literal {
+		if segment != s.segments[i] {
+			s.lone[i] = segment
+		}
+	}
+	for _, o := range r.Operations {
+		g, ok := grantFor(o, "/"+strings.Join(s.segments, "/"))
+		if !ok {
+			return s, false
+		} else if g.place != "" {
+			s.grants = append(s.grants, g)
 		}
 	}
 	return s, true
 }
+
+// noMethod is named by a rule that is there to let an MCP session start and list, as any rule on its endpoint does.
+const noMethod = "exeat/none"
 
 func (s *shape) reads() bool { return len(s.methods) == 1 && isRead(s.methods[0]) }
 
@@ -90,8 +99,10 @@ func grantFor(o rules.Operation, path string) (g grant, ok bool) {
 	}
 	g = grant{place: protocol + " " + path + " " + kind, word: o.Name, write: true}
 	switch o.Verb {
-	case rules.GitPrepare, rules.GitUpload, rules.MCPSession:
+	case rules.GitPrepare, rules.GitUpload:
 		return grant{}, true
+	case rules.MCPSession:
+		return grant{place: "mcp " + path + " method", word: noMethod}, true
 	case rules.GitFetch:
 		return grant{place: "git fetch " + path}, true
 	case rules.GitPush, rules.GitDelete:
@@ -113,7 +124,7 @@ func grantFor(o rules.Operation, path string) (g grant, ok bool) {
 func (s *shape) key() string {
 	words := slices.Concat([]string{s.example.Scheme(), s.example.HostPort()}, s.methods, []string{"/"}, s.segments)
 	if s.methods == nil {
-		words = append(words, s.example.Method, s.example.Target)
+		words = append(words, s.example.Method, strings.TrimPrefix(s.example.Target, s.example.Path()))
 	}
 	for _, g := range s.grants {
 		words = append(words, g.place, g.word)
@@ -121,7 +132,7 @@ func (s *shape) key() string {
 	if s.asked {
 		words = append(words, "\n")
 	}
-	return strings.Join(words, " ")
+	return strings.Join(append(words, string(s.refusal)), " ")
 }
 
 // host is the entry under hosts that takes the request in.
@@ -131,6 +142,16 @@ func (s *shape) host() string {
 		return d.Host.String()
 	}
 	return d.HostPort()
+}
+
+// destinations are all that [shape.host] takes in.
+func (s *shape) destinations() []rules.Destination {
+	secure, bare := s.example.Destination, s.example.Destination
+	secure.TLS, bare.TLS = true, false
+	if s.host() == secure.Host.String() {
+		secure.Port, bare.Port = 443, 80
+	}
+	return []rules.Destination{secure, bare}
 }
 
 // String is safe to show.

@@ -48,6 +48,10 @@ func TestEveryValidPolicyFits(t *testing.T) {
 	validate, count := validator(t), 0
 	blocks := regexp.MustCompile("(?s)```yaml\n(version: 1\n.*?)```")
 	must(t, filepath.WalkDir("../..", func(path string, entry fs.DirEntry, err error) error {
+		// Such as .tools and .git, which are large and hold nothing of ours.
+		if err == nil && entry.IsDir() && path != "../.." && strings.HasPrefix(entry.Name(), ".") {
+			return fs.SkipDir
+		}
 		if err != nil || entry.IsDir() || filepath.Ext(path) != ".yaml" && filepath.Ext(path) != ".md" {
 			return err
 		}

@@ -103,15 +103,15 @@ func operationOf(e proxy.Event) string {
 	if r.WebSocket {
 		words = append(words, r.RuleMethod())
 	}
-	for _, name := range e.Verdict.Names(maxOperations) {
-		// Rules will be made of this list, so no name may pass for two.
-		if e.Verdict.WouldRefuse != "" {
-			name = strings.ReplaceAll(name, ",", "%2C")
-		}
-		words = append(words, name)
+	// Rules may be made of this list, so no name may pass for two, or for another with a count.
+	var v rules.Verdict
+	for _, o := range e.Verdict.Operations {
+		v.Operations = append(v.Operations, rules.Operation{Verb: o.Verb, Name: escapeName.Replace(o.Name)})
 	}
-	return strings.Join(words, ",")
+	return strings.Join(append(words, v.Names(maxOperations)...), ",")
 }
+
+var escapeName = strings.NewReplacer(",", "%2C", " (", " %28")
 
 // BeginPublished records a connection from outside to a published port, and returns
 // the function that records its end. One that cannot be recorded must be closed.

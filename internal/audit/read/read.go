@@ -140,6 +140,10 @@ func (s *scanner) drain(yield func(Line, error) bool) bool {
 			}
 		case errors.Is(err, io.EOF):
 			return true
+		case s.zipped && errors.Is(err, io.ErrUnexpectedEOF):
+			// Nothing tells how much is lost, even where the cut falls between two lines.
+			line := s.take()
+			return yield(Line{Place: line.Place, Bytes: line.Bytes, Damage: ErrTorn}, nil)
 		case !errors.Is(err, bufio.ErrBufferFull):
 			yield(Line{}, s.failure(err))
 			return false

@@ -43,7 +43,8 @@ func TestLines(t *testing.T) {
 		{"\nnull\n{}\n[\n" + `{"v":2}` + "\n" + line("a") + "{}", "1:bad 2:bad 3:bad 4:bad 5:bad 6:a 7:bad"},
 		{line(strings.Repeat("x", 3*audit.MaxLine)) + line("a"), "1:bad 2:a"},
 		{zipped.String(), "1:a 2:b"},
-		{zipped.String()[:zipped.Len()-4], "1:a 2:b error"},
+		{zipped.String()[:zipped.Len()-4], "1:a 2:b 3:torn"},
+		{zipped.String()[:zipped.Len()-4] + "\xff\xff\xff\xff", "1:a 2:b error"},
 	} {
 		path := filepath.Join(t.TempDir(), "log")
 		if err := os.WriteFile(path, []byte(test.content), 0o600); err != nil {

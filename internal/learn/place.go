@@ -1,0 +1,100 @@
+package learn
+
+import (
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v4"
+
+	"github.com/exeat/exeat/rules"
+)
+
+// A place is where the rules for a host go, so that they are no way round the services that have it.
+type place struct {
+	// joins, if set, is the service that takes them. Else they get a new one.
+	joins *rules.Service
+	// owners are the names of the services that have the host.
+	owners []string
+	// replaces says that the new service decides without them, and newPort that none has its port.
+	replaces, newPort bool
+	// closed says that it would then lack some of their guards.
+	closed bool
+}
+
+func (d *document) placeOf(s *shape, base *rules.Policy) (p place) {
+	if owners, exact := base.Owners(s.example.Destination); exact && d.isJoinable(owners[0]) {
+		return place{joins: owners[0]}
+	}
+	for _, destination := range s.destinations() {
+		owners, exact := base.Owners(destination)
+		p.replaces = p.replaces || len(owners) > 0 && !exact
+		for _, owner := range owners {
+			if name, _ := owner.Budget(); !slices.Contains(p.owners, name) {
+				p.owners = append(p.owners, name)
+			}
+		}
+	}
+	p.newPort = s.refusal == rules.HostNotAllowed
+	p.closed = p.replaces && (len(p.owners) > 1 || !d.isCopyable(p.owners[0]))
+	return p
+}
+
+// isCopyable reports whether all of a service's rules are written under its own keys.
+func (d *document) isCopyable(name string) bool {
+	service := find(d.services, name)
+	return service != nil && !slices.ContainsFunc([]string{"preset", "repos", "server_tools", "<<"}, func(key string) bool { return find(service, key) != nil })
+}
+
+// isJoinable reports whether a rule in a service would open nothing but its one host.
+func (d *document) isJoinable(s *rules.Service) bool {
+	service := find(d.services, s.Name())
+	if service == nil || service.Kind != yaml.MappingNode || service.Anchor != "" || find(service, "<<") != nil {
+		return false
+	}
+	for _, key := range []string{"hosts", "allow", "ask"} {
+		if n := find(service, key); n != nil && (n.Anchor != "" || n.Kind == yaml.AliasNode) {
+			return false
+		}
+	}
+	hosts := find(service, "hosts")
+	if hosts != nil && len(hosts.Content) == 1 {
+		hosts = hosts.Content[0]
+	}
+	return hosts == nil || hosts.Kind == yaml.ScalarNode && !strings.ContainsAny(hosts.Value, "/*$")
+}
+
+// inherit gives a new service the owners' place in flows and, if it replaces one, its rules and limits.
+func (d *document) inherit(service *yaml.Node, name string, p place) {
+	for _, key := range []string{"allow", "ask", "deny", "limits", "meter", "redirects", "refuse_keys"} {
+		if !p.replaces || key == "allow" && p.newPort {
+			continue
+		}
+		if n := find(find(d.services, p.owners[0]), key); n != nil {
+			put(service, key, clone(n))
+		}
+	}
+	for _, flow := range items(find(d.root.Content[0], "flows")) {
+		for _, key := range []string{"after", "to"} {
+			names := find(flow, key)
+			if slices.ContainsFunc(items(names), func(n *yaml.Node) bool { return slices.Contains(p.owners, clone(n).Value) }) {
+				wider := list()
+				for _, n := range append(slices.Clip(items(names)), scalar(name)) {
+					wider.Content = append(wider.Content, clone(n))
+				}
+				wider.Anchor = names.Anchor
+				*names = *wider
+			}
+		}
+	}
+}
+
+func (p place) caution() string {
+	owner := p.owners[0]
+	switch {
+	case p.replaces && p.newPort:
+		return "# review: service " + owner + " has this host on another port; its deny, ask and limits are copied and counted apart, and a credential is not copied"
+	case p.replaces:
+		return "# review: takes the host from service " + owner + "; limits are counted apart, and a credential is not copied"
+	}
+	return "# review: service " + owner + " has this host too; its credential and limits do not cover these rules"
+}
