@@ -7,8 +7,21 @@ import (
 	"testing"
 )
 
+func learningPolicy(t *testing.T, policy string) *Policy {
+	t.Helper()
+	file, err := Parse("p", []byte(policy))
+	if err != nil {
+		t.Fatal(err)
+	}
+	p, err := file.Bind(Options{Learn: true})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return p
+}
+
 func TestLearningOpensOnlyWhatLacksARule(t *testing.T) {
-	file, err := Parse("p", []byte(`version: 1
+	p := learningPolicy(t, `version: 1
 services:
   api:
     hosts: [api.test]
@@ -23,14 +36,7 @@ services:
   one: {hosts: [both.test], allow: [GET /a]}
   two: {hosts: [both.test], allow: [GET /b], limits: {requests: 1}}
 flows: [{after: [wiki], to: ["*"], then: deny}]
-`))
-	if err != nil {
-		t.Fatal(err)
-	}
-	p, err := file.Bind(Options{Learn: true})
-	if err != nil {
-		t.Fatal(err)
-	}
+`)
 	for request, want := range map[string]string{
 		"GET api.test/v1/a": "allow", "POST api.test/refunds": "ask", "POST api.test/v1/a": "allow operation_not_allowed",
 		"PUT new.test:8443/": "allow host_not_allowed", "WS new.test/": "allow host_not_allowed", "GET api.test:8443/v1/a": "allow host_not_allowed",
@@ -63,7 +69,7 @@ flows: [{after: [wiki], to: ["*"], then: deny}]
 }
 
 func TestLearningIsNoWayRoundAConditionOrACredential(t *testing.T) {
-	file, err := Parse("p", []byte(`version: 1
+	p := learningPolicy(t, `version: 1
 services:
   api:
     hosts: [api.test]
@@ -73,14 +79,7 @@ services:
       - {rule: graphql /graphql mutation pay, args: {amount: {max: 10}}}
       - {rule: git fetch /a/b, headers: {X-A: b}}
     credential: {from: {env: KEY}, always: true}
-`))
-	if err != nil {
-		t.Fatal(err)
-	}
-	p, err := file.Bind(Options{Learn: true})
-	if err != nil {
-		t.Fatal(err)
-	}
+`)
 	for request, want := range map[string]bool{
 		"POST api.test/other": true, "PUT api.test/pay": true, "POST api.test:8443/other": true, "GET api.test/search?q=a": true,
 		"graphql api.test/graphql mutation other": true, "git fetch api.test:8443/a/c": true,

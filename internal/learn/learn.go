@@ -63,7 +63,7 @@ const (
 	unverified  omission = "would not pass by the rules made for them, such as a git push that named no ref"
 	masked      omission = "have a secret or a placeholder in their host, path or operation, which the log masks"
 	unnamedPart omission = "have more operations than a record names; the named ones were learnt"
-	shared      omission = "need a service that cannot repeat the guards of those that have their host, since they are several or have a preset or repos; write it yourself"
+	shared      omission = "went to a host whose guards cannot be copied, since several services or one with a preset or repos have it; write its service yourself"
 )
 
 var overflowed = omission(fmt.Sprintf("came after the bound of %d hosts, %d shapes of request or %d MiB of paths; learn from less, with --task, --host or --since", maxHosts, maxShapes, maxKept>>20))

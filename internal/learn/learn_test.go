@@ -167,9 +167,16 @@ tests:
   - {request: GET 8.8.8.8/v1/secrets, expect: ask}
 `), onPort(8443, "GET api.test/v1/7"), onPort(8443, "GET api.test/v1/admin"), seen("POST api.test/%70ay"), seen("GET 8.8.8.8/v1/7"), seen("GET x.corp.test/v1/7"), onPort(8443, "GET pypi.org/"))
 	has(t, policy, "service api has this host on another port", "\n    limits: {requests: 5}")
-	has(t, notes, "2 of the requests, those that are refused by the given policy", "2 of the requests, those that need a service")
+	has(t, notes, "2 of the requests, those that are refused by the given policy", "2 of the requests, those that went to a host whose guards")
 	if strings.Contains(policy, "x.corp") || strings.Contains(policy, "pypi.org") || strings.Contains(policy, "%70") {
 		t.Error(policy)
+	}
+}
+
+func TestAPresetTakesNoHostFromAWildcard(t *testing.T) {
+	for wildcard, want := range map[string]string{"*.test": "preset: pypi", "*.pythonhosted.org": "- GET /simple/six/"} {
+		policy, _ := learnt(t, based(t, "services: {w: {hosts: ['"+wildcard+"'], ask: [GET /**]}}"), seen("GET pypi.org/simple/six/"))
+		has(t, policy, want)
 	}
 }
 

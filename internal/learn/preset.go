@@ -2,6 +2,9 @@ package learn
 
 import (
 	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v4"
 
 	"github.com/exeat/exeat/rules"
 )
@@ -60,7 +63,7 @@ func (l *Learner) fit(candidate rules.Preset, shapes []*shape) *preset {
 			used = used || v.Service.Name() == candidate.Name
 		}
 	}
-	if !used {
+	if !used || l.takesHost(policy) {
 		return nil
 	}
 	p.takesKey = slices.ContainsFunc(policy.Services(), (*rules.Service).HasCredential)
@@ -69,4 +72,23 @@ func (l *Learner) fit(candidate rules.Preset, shapes []*shape) *preset {
 		p.mirrors = found.URLs
 	}
 	return p
+}
+
+// takesHost reports whether a preset would decide for a host in the place of one of the base's services.
+func (l *Learner) takesHost(preset *rules.Policy) bool {
+	var spelt struct {
+		Services map[string]struct{ Hosts yaml.Node }
+	}
+	if yaml.Unmarshal([]byte(preset.YAML()), &spelt) != nil {
+		return true
+	}
+	for _, service := range spelt.Services {
+		for _, host := range items(&service.Hosts) {
+			d, err := rules.ParseDestination(strings.Replace(host.Value, "*", nobody, 1), true)
+			if owners, exact := l.base.sample.Owners(d); err != nil || len(owners) > 0 && !exact {
+				return true
+			}
+		}
+	}
+	return false
 }
