@@ -2,6 +2,9 @@ package learn
 
 import (
 	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v4"
 
 	"github.com/exeat/exeat/rules"
 )
@@ -22,7 +25,7 @@ func covered(presets []*preset, s *shape) bool {
 
 // fittingPresets tries the latest of each on the shapes whose hosts the base is silent of.
 func (l *Learner) fittingPresets(shapes []*shape) (fitting []*preset) {
-	shapes = slices.DeleteFunc(slices.Clone(shapes), func(s *shape) bool { return l.base.decide(s.who, s.example).Reason != rules.HostNotAllowed })
+	shapes = slices.DeleteFunc(slices.Clone(shapes), func(s *shape) bool { return s.refusal != rules.HostNotAllowed || l.places[s.host()].owners != nil })
 	if l.config.NoPresets || len(shapes) == 0 {
 		return nil
 	}
@@ -50,14 +53,17 @@ func (l *Learner) fit(candidate rules.Preset, shapes []*shape) *preset {
 	p, used := &preset{Preset: candidate, covers: map[*shape]bool{}, hosts: map[string]bool{}}, false
 	for _, s := range shapes {
 		v, _ := policy.DecideRecorded(s.example)
-		switch p.hosts[s.host()] = v.Service != nil; {
+		p.hosts[s.host()] = v.Service != nil
+		switch {
 		case v.Reason == rules.DeniedByRule || v.Allowed() && s.asked:
 			return nil
 		case v.Allowed():
-			p.covers[s], p.hadKey, used = true, p.hadKey || s.hadCredential, used || v.Service.Name() == candidate.Name
+			p.covers[s] = true
+			p.hadKey = p.hadKey || s.hadCredential
+			used = used || v.Service.Name() == candidate.Name
 		}
 	}
-	if !used {
+	if !used || l.takesHost(policy) {
 		return nil
 	}
 	p.takesKey = slices.ContainsFunc(policy.Services(), (*rules.Service).HasCredential)
@@ -66,4 +72,23 @@ func (l *Learner) fit(candidate rules.Preset, shapes []*shape) *preset {
 		p.mirrors = found.URLs
 	}
 	return p
+}
+
+// takesHost reports whether a preset would decide for a host in the place of one of the base's services.
+func (l *Learner) takesHost(preset *rules.Policy) bool {
+	var spelt struct {
+		Services map[string]struct{ Hosts yaml.Node }
+	}
+	if yaml.Unmarshal([]byte(preset.YAML()), &spelt) != nil {
+		return true
+	}
+	for _, service := range spelt.Services {
+		for _, host := range items(&service.Hosts) {
+			d, err := rules.ParseDestination(strings.Replace(host.Value, "*", nobody, 1), true)
+			if owners, exact := l.base.sample.Owners(d); err != nil || len(owners) > 0 && !exact {
+				return true
+			}
+		}
+	}
+	return false
 }
