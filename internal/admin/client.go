@@ -62,6 +62,16 @@ func (c Client) Policy(ctx context.Context, id string) (EffectivePolicy, error) 
 	return policy, err
 }
 
+// ModeOf gives the Mode in the [Status] of the gateway that has a task.
+func (c Client) ModeOf(ctx context.Context, id string) (string, error) {
+	from, _, err := find[nothing](ctx, c, "/v1/tasks/"+url.PathEscape(id), noTask(id))
+	if err != nil {
+		return "", err
+	}
+	status, err := exchange[Status](ctx, askTimeout, from, http.MethodGet, "/v1/status", nil)
+	return status.Mode, err
+}
+
 // Start starts a task at a gateway that has the policy.
 func (c Client) Start(ctx context.Context, request StartRequest) (Started, error) {
 	if c.Server != nil {

@@ -3,6 +3,7 @@ package admin
 import (
 	"bytes"
 	"cmp"
+	"errors"
 	"io"
 	"net/http"
 	"net/url"
@@ -16,7 +17,13 @@ func InProcess(api http.Handler) Client {
 
 type handlerTransport struct{ api http.Handler }
 
-func (t handlerTransport) RoundTrip(r *http.Request) (*http.Response, error) {
+// RoundTrip outlives a handler's panic as a server would: it may run in a goroutine that no server guards.
+func (t handlerTransport) RoundTrip(r *http.Request) (_ *http.Response, err error) {
+	defer func() {
+		if recover() != nil {
+			err = errors.New("the call failed inside the gateway")
+		}
+	}()
 	w := &keptAnswer{header: http.Header{}}
 	t.api.ServeHTTP(w, r)
 	return &http.Response{StatusCode: cmp.Or(w.status, http.StatusOK), Header: w.header, Body: io.NopCloser(&w.Buffer)}, nil

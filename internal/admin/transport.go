@@ -45,6 +45,8 @@ type Client struct {
 
 	// inProcess, if set, replaces the network on the way to Server.
 	inProcess http.RoundTripper
+	// silences, if set, has the gateways that are left out of questions for now.
+	silences *silences
 }
 
 // An endpoint is one gateway.
@@ -52,23 +54,24 @@ type endpoint struct {
 	name, base, token string
 	remote            bool
 	transport         *http.Transport
+	socket            string // empty if it is remote
 }
 
 func (c Client) endpoints() (all []endpoint, err error) {
 	if c.inProcess != nil {
 		transport := &http.Transport{}
 		transport.RegisterProtocol(c.Server.Scheme, c.inProcess)
-		return []endpoint{{c.Server.Host, c.Server.String(), c.Token, true, transport}}, nil
+		return []endpoint{{c.Server.Host, c.Server.String(), c.Token, true, transport, ""}}, nil
 	}
 	if c.Server != nil {
 		transport := &http.Transport{Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true, TLSClientConfig: &tls.Config{RootCAs: c.Roots, MinVersion: tls.VersionTLS12}}
-		return []endpoint{{c.Server.Host, strings.TrimSuffix(c.Server.String(), "/"), c.Token, true, transport}}, nil
+		return []endpoint{{c.Server.Host, strings.TrimSuffix(c.Server.String(), "/"), c.Token, true, transport, ""}}, nil
 	}
 	paths, err := sockets(c.State)
 	for _, socket := range paths {
 		transport := &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx, socket) }}
 		pid, _, _ := strings.Cut(filepath.Base(socket), "-")
-		all = append(all, endpoint{name: "process " + pid, base: "http://exeat", transport: transport})
+		all = append(all, endpoint{name: "process " + pid, base: "http://exeat", transport: transport, socket: socket})
 	}
 	return all, err
 }
@@ -155,7 +158,13 @@ func callAll[T any](ctx context.Context, c Client, method, path string) (results
 	values, errs := make([]T, len(all)), make([]error, len(all))
 	var calling sync.WaitGroup
 	for i, e := range all {
-		calling.Go(func() { values[i], errs[i] = exchange[T](ctx, timeout, e, method, path, nil) })
+		calling.Go(func() {
+			if method == http.MethodGet && c.silences != nil && !e.remote {
+				values[i], errs[i] = askBriefly[T](ctx, c.silences, e, path)
+			} else {
+				values[i], errs[i] = exchange[T](ctx, timeout, e, method, path, nil)
+			}
+		})
 	}
 	calling.Wait()
 	for i, e := range all {

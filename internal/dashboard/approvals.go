@@ -26,14 +26,16 @@ type queued struct {
 type queue struct {
 	Approvals []queued `json:"approvals"`
 	More      int      `json:"more"`
+	// Partial says that a gateway did not answer.
+	Partial bool `json:"partial,omitempty"`
 }
 
 func (v *visit) approvals(ctx context.Context, _ nothing) (queue, error) {
 	list, err := v.api.Approvals(ctx)
-	if err != nil && len(list) == 0 {
+	if err != nil && !v.isLocal() {
 		return queue{}, err
 	}
-	q := queue{Approvals: []queued{}, More: max(0, len(list)-maxQueueShown)}
+	q := queue{Approvals: []queued{}, More: max(0, len(list)-maxQueueShown), Partial: err != nil}
 	for _, s := range list[:len(list)-q.More] {
 		headline := plain.Text(s.Headline(), maxLine)
 		s.URL, s.Operations = "", nil

@@ -2,7 +2,6 @@ package dashboard
 
 import (
 	"context"
-	"errors"
 	"strings"
 
 	"github.com/exeat/exeat/internal/admin"
@@ -11,15 +10,21 @@ import (
 
 type nothing struct{}
 
-func hasStatus(err error, status int) bool {
-	p, ok := errors.AsType[*admin.Problem](err)
-	return ok && p.Status == status
+// A person is who is logged in. To say that takes no gateway, so none can keep the kill switch off the page.
+type person struct {
+	Name string `json:"name"`
+	Role string `json:"role"`
+	// ByToken says that approvals are answered under another name, which only the gateway knows.
+	ByToken bool `json:"by_token,omitempty"`
+}
+
+func (v *visit) who(context.Context, nothing) (person, error) {
+	return person{v.caller.Name, v.caller.Role.String(), v.isLocal() && v.api.Token != ""}, nil
 }
 
 // A state is what every page shows.
 type state struct {
-	Name     string              `json:"name"`
-	Role     string              `json:"role"`
+	person
 	Gateways []admin.Status      `json:"gateways"`
 	Switch   killswitch.Position `json:"switch"`
 	Problems []string            `json:"problems,omitempty"`
@@ -27,20 +32,24 @@ type state struct {
 
 func (v *visit) state(ctx context.Context, _ nothing) (state, error) {
 	all, err := v.api.Status(ctx)
-	s := state{Name: v.caller.Name, Role: v.caller.Role.String(), Gateways: all}
+	s := state{Gateways: all}
+	s.person, _ = v.who(ctx, nothing{})
 	if err != nil {
 		s.Problems = strings.Split(err.Error(), "\n")
 	}
 	if v.isLocal() {
 		s.Switch = killswitch.In(v.api.State).Follow().Position()
 	}
+	var logs []string
 	for _, g := range all {
-		if v.history.watch(g.Audit); g.Switch.Killed {
+		logs = append(logs, g.Audit)
+		if g.Switch.Killed {
 			s.Switch = g.Switch
 		} else {
 			s.Problems = append(s.Problems, g.Problems...)
 		}
 	}
+	v.history.watch(logs...)
 	return s, nil
 }
 

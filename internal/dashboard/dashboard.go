@@ -51,7 +51,7 @@ type Dashboard struct {
 // Local returns the dashboard of a state directory, to be served on loopback.
 // Unrevoked names the leases that a kill has left.
 func Local(client admin.Client, auditPath string, unrevoked func() []string) *Dashboard {
-	d := &Dashboard{client: client, gateway: Gateway{Audit: auditPath}, unrevoked: unrevoked}
+	d := &Dashboard{client: client.Impatient(), gateway: Gateway{Audit: auditPath}, unrevoked: unrevoked}
 	d.route()
 	return d
 }
@@ -78,7 +78,7 @@ func (d *Dashboard) Link(at net.Addr) string {
 }
 
 func (d *Dashboard) route() {
-	d.history.watch(d.gateway.Audit)
+	d.history.start(d.gateway.Audit)
 	d.mux = http.NewServeMux()
 	files, _ := fs.Sub(web, "web")
 	d.mux.Handle("GET /{$}", http.RedirectHandler(root, http.StatusFound))
@@ -90,6 +90,7 @@ func (d *Dashboard) route() {
 		"login":  d.login,
 		"logout": loggedIn(d, (*visit).logout),
 
+		"who":       loggedIn(d, (*visit).who),
 		"state":     loggedIn(d, (*visit).state),
 		"overview":  loggedIn(d, (*visit).overview),
 		"records":   loggedIn(d, (*visit).records),

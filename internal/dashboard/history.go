@@ -3,12 +3,10 @@ package dashboard
 import (
 	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
-	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -25,7 +23,6 @@ const (
 	// minWeight stands for a record's own size in memory.
 	minWeight = 600
 	maxTasks  = 1000
-	maxLogs   = 64
 	// The chart has a tally for each tick of the last day.
 	tick      = 10 * time.Second
 	chartSpan = 24 * time.Hour
@@ -40,13 +37,18 @@ type tally struct {
 
 func (t tally) plus(u tally) tally { return tally{t.Allow + u.Allow, t.Ask + u.Ask, t.Deny + u.Deny} }
 
+func isQuestion(r *audit.Record) bool { return r.Kind == audit.Approval && r.Operation == "ask" }
+
+// isAllowedLookUp finds the records that a client makes several of for each request.
+func isAllowedLookUp(r *audit.Record) bool { return r.Kind == audit.DNS && r.Verdict == "allow" }
+
 // tallyOf counts a request when it is done, and a question when it is asked.
 func tallyOf(r *audit.Record) (t tally) {
 	isTraffic := r.Kind == audit.HTTP || r.Kind == audit.DNS || r.Kind == audit.TCP || r.Kind == audit.Packet
 	switch {
-	case r.Kind == audit.Approval && r.Operation == "ask":
+	case isQuestion(r):
 		t.Ask = 1
-	case !isTraffic || r.Phase == audit.Attempt:
+	case !isTraffic || r.Phase == audit.Attempt || isAllowedLookUp(r):
 	case r.Verdict == "allow":
 		t.Allow = max(r.Count, 1)
 	case r.Verdict == "deny":
@@ -59,40 +61,52 @@ func tallyOf(r *audit.Record) (t tally) {
 type entry struct {
 	N uint64 `json:"n"`
 	audit.Record
+	// Held marks a question to approvers, which has no verdict.
+	Held   bool `json:"held,omitempty"`
 	weight int
 }
 
-// A ring has the latest entries, oldest first.
+func (e *entry) compare(other *entry) int {
+	return cmp.Or(e.Time.Compare(other.Time), cmp.Compare(e.N, other.N))
+}
+
+// A ring has the latest entries of all logs, oldest first.
 type ring struct {
 	entries []*entry
 	weight  int
 }
 
 func (r *ring) add(e *entry, limit int) {
-	r.entries, r.weight = append(r.entries, e), r.weight+e.weight
+	at, _ := slices.BinarySearchFunc(r.entries, e, (*entry).compare)
+	r.entries, r.weight = slices.Insert(r.entries, at, e), r.weight+e.weight
 	for r.weight > limit {
 		r.weight -= r.entries[0].weight
 		r.entries[0], r.entries = nil, r.entries[1:]
 	}
 }
 
-// A past is what the log says of a task.
+// A past is what the log says of the latest task with some id.
 type past struct {
-	ID      string            `json:"id"`
-	Agent   string            `json:"agent,omitempty"`
-	User    string            `json:"user,omitempty"`
-	Parent  string            `json:"parent,omitempty"`
-	Labels  map[string]string `json:"labels,omitempty"`
-	Started time.Time         `json:"started"`
-	Last    time.Time         `json:"last"`
-	Ending  string            `json:"ending,omitempty"`
-	Tally   tally             `json:"tally"`
+	ID       string            `json:"id"`
+	Agent    string            `json:"agent,omitempty"`
+	User     string            `json:"user,omitempty"`
+	Parent   string            `json:"parent,omitempty"`
+	Labels   map[string]string `json:"labels,omitempty"`
+	Started  time.Time         `json:"started"`
+	Last     time.Time         `json:"last"`
+	Ending   string            `json:"ending,omitempty"`
+	Tally    tally             `json:"tally"`
+	Learning bool              `json:"learning,omitempty"`
+	// Reused says that an earlier task had the id.
+	Reused bool `json:"reused,omitempty"`
+	// isServed says that somebody started it through the API, which exeat run does not take.
+	hasStart, hasEnded, isServed bool
 }
 
 // A history is the recent part of the logs. It reads on only when somebody looks.
 type history struct {
 	mu                sync.Mutex
-	logs              []*tail
+	logs              logs
 	count             uint64
 	records, refusals ring
 	tasks             map[string]*past
@@ -101,39 +115,25 @@ type history struct {
 	faults            []string
 }
 
-// watch adds logs to those that are read.
+// start names the log that is always read.
+func (h *history) start(path string) {
+	h.tasks, h.ticks, h.logs = map[string]*past{}, map[int64]tally{}, newLogs(path)
+}
+
+// watch names the logs of the gateways that are running.
 func (h *history) watch(paths ...string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.tasks == nil {
-		h.tasks, h.ticks = map[string]*past{}, map[int64]tally{}
-	}
-	for _, path := range paths {
-		path, _ = filepath.Abs(path)
-		if len(h.logs) < maxLogs && !slices.ContainsFunc(h.logs, func(t *tail) bool { return t.path == path }) {
-			h.logs = append(h.logs, &tail{path: path})
-		}
-	}
+	h.logs.watch(paths)
 }
 
 // look calls see with all that has been written until now.
 func (h *history) look(see func()) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.faults = nil
-	var seen []string
-	for _, log := range h.logs {
-		// One log may go by several names.
-		resolved := log.resolved()
-		if slices.Contains(seen, resolved) {
-			continue
-		}
-		seen = append(seen, resolved)
-		skipped, err := log.read(h.take)
-		if h.skipped += skipped; err != nil && !errors.Is(err, fs.ErrNotExist) {
-			h.faults = append(h.faults, fmt.Sprintf("The audit log %s is not shown: %s.", log.path, err))
-		}
-	}
+	var skipped int64
+	skipped, h.faults = h.logs.read(h.take)
+	h.skipped += skipped
 	oldest := tickOf(time.Now().Add(-chartSpan))
 	maps.DeleteFunc(h.ticks, func(at int64, _ tally) bool { return at < oldest })
 	see()
@@ -152,6 +152,7 @@ func (h *history) take(line []byte) {
 	}
 	h.count++
 	e.N, e.Link, e.Time = h.count, audit.Link{}, e.Time.UTC()
+	e.Held = isQuestion(&e.Record)
 	h.records.add(e, maxRecordBytes)
 	t := tallyOf(&e.Record)
 	if t.Deny > 0 {
@@ -166,20 +167,42 @@ func (h *history) take(line []byte) {
 }
 
 func (h *history) noteTask(e *entry, t tally) {
-	p := h.tasks[e.Task]
-	if p == nil || e.Kind == audit.Task && e.Operation == "start" {
-		if len(h.tasks) >= maxTasks {
-			for _, old := range h.latestTasks()[maxTasks*9/10:] {
-				delete(h.tasks, old.ID)
-			}
-		}
-		p = &past{ID: e.Task, Agent: e.Agent, User: e.User, Parent: e.Parent, Labels: e.Labels, Started: e.Time}
-		h.tasks[e.Task] = p
+	p, isStart := h.tasks[e.Task], e.Kind == audit.Task && e.Operation == "start"
+	switch {
+	case p == nil:
+		p = h.addTask(e)
+	case e.Time.Before(p.Started) && (p.hasStart || isStart):
+		// It is from a log that was read later.
+		p.Reused = p.Reused || isStart
+		return
+	case isStart:
+		isReused := p.hasStart || p.hasEnded
+		p = h.addTask(e)
+		p.Reused = isReused
 	}
-	p.Last, p.Tally = e.Time, p.Tally.plus(t)
+	p.Tally = p.Tally.plus(t)
+	if e.Time.After(p.Last) {
+		p.Last = e.Time
+	}
+	p.Learning = p.Learning || e.WouldRefuse != ""
+	if isStart {
+		p.hasStart, p.isServed, p.Learning = true, e.By != "", strings.HasPrefix(e.Message, "learning")
+	}
 	if e.Kind == audit.Task && e.Operation == "end" {
-		p.Ending = cmp.Or(e.Message, string(e.Reason))
+		p.hasEnded, p.Ending = true, cmp.Or(e.Message, string(e.Reason))
+	} else if e.Kind == audit.Task && e.Operation == "restore" {
+		p.hasEnded, p.Ending = false, ""
 	}
+}
+
+func (h *history) addTask(e *entry) *past {
+	if len(h.tasks) >= maxTasks {
+		for _, old := range h.latestTasks()[maxTasks*9/10:] {
+			delete(h.tasks, old.ID)
+		}
+	}
+	h.tasks[e.Task] = &past{ID: e.Task, Agent: e.Agent, User: e.User, Parent: e.Parent, Labels: e.Labels, Started: e.Time}
+	return h.tasks[e.Task]
 }
 
 func (h *history) latestTasks() []*past {

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/exeat/exeat/internal/audit"
@@ -56,18 +57,15 @@ func TestEachRecordIsReadOnce(t *testing.T) {
 	key := logIn(t, d)
 	want := func(paths string) page {
 		t.Helper()
-		p, got := answerOf[page](t, post(d, key, "records", "")), ""
-		for _, e := range slices.Backward(p.Records) {
-			got += e.Path
-		}
-		if got != paths {
+		p := answerOf[page](t, post(d, key, "records", ""))
+		if got := pathsOf(p); got != paths {
 			t.Fatalf("got %s, want %s", got, paths)
 		}
 		return p
 	}
 	want("")
-	torn := lines(refused("/2"))
-	appendTo(t, log, lines(refused("/1"))+torn[:50])
+	first, torn := lines(refused("/1")), lines(refused("/2"))
+	appendTo(t, log, first+torn[:50])
 	want("/1")
 	appendTo(t, log, torn[50:]+"damage\n"+strings.Repeat("x", 2*audit.MaxLine)+"\n"+lines(refused("/3")))
 	lab.Has(t, fmt.Sprint(want("/1/2/3").Notes), "not records: 1")
@@ -85,13 +83,71 @@ func TestEachRecordIsReadOnce(t *testing.T) {
 	check(t, os.Chtimes(log, time.Time{}, time.Now().Add(2*time.Second)))
 	want("/1/2/3/4/5/6")
 	check(t, os.Truncate(log, 0))
+	if notes := fmt.Sprint(d.history.notes()); strings.Contains(notes, "may be missing") {
+		t.Error("no file was lost yet:", notes)
+	}
 	appendTo(t, log, lines(refused("/7"), refused("/8")))
 
 	alias, pipe := filepath.Join(filepath.Dir(log), "alias"), filepath.Join(filepath.Dir(log), "pipe")
 	check(t, os.Symlink(log, alias))
 	check(t, syscall.Mkfifo(pipe, 0o600))
 	d.history.watch(alias, pipe)
-	lab.Has(t, fmt.Sprint(want("/1/2/3/4/5/6/7/8").Notes), "pipe is not shown")
+	lab.Has(t, fmt.Sprint(want("/1/2/3/4/5/6/7/8").Notes), "pipe is not shown", "may be missing")
+}
+
+func pathsOf(p page) (paths string) {
+	for _, e := range slices.Backward(p.Records) {
+		paths += e.Path
+	}
+	return paths
+}
+
+func TestManyRotationsAreReadOrOwnedUpTo(t *testing.T) {
+	d, log := newLocal(t)
+	key := logIn(t, d)
+	for _, c := range []struct{ rotations, kept, notes int }{{0, 1, 0}, {10, 12, 0}, {maxRotated + 3, 13 + maxRotated, 1}} {
+		for range c.rotations {
+			appendTo(t, log, lines(refused("/")))
+			check(t, os.Rename(log, log+time.Now().UTC().Format(rotatedStamp)))
+		}
+		appendTo(t, log, lines(refused("/")))
+		if p := answerOf[page](t, post(d, key, "records", "")); p.Kept != c.kept || len(p.Notes) != c.notes {
+			t.Errorf("after %d rotations: %d records, and the notes %q", c.rotations, p.Kept, p.Notes)
+		}
+	}
+}
+
+func TestLogsAreMergedByTimeAndForgotten(t *testing.T) {
+	d, log := newLocal(t)
+	synctest.Test(t, func(t *testing.T) {
+		key := logIn(t, d)
+		look := func(filter string) page { return answerOf[page](t, post(d, key, "records", filter)) }
+		var others []string
+		for i := range maxLogs {
+			others = append(others, fmt.Sprint(log, i))
+		}
+		// One id serves for two tasks, of which the earlier is in the log that is read later.
+		for i, path := range []string{others[0], others[0], log, log, others[0], others[maxLogs-1]} {
+			time.Sleep(time.Second)
+			r := refused(fmt.Sprint("/", i))
+			if i == 0 || i == 2 {
+				r.Kind, r.Operation = audit.Task, "start"
+			}
+			appendTo(t, path, lines(r))
+		}
+		d.history.watch(others...)
+		all := look("")
+		lab.Has(t, fmt.Sprint(all.Notes), "Not shown: 1")
+		got := []string{pathsOf(all), pathsOf(look(fmt.Sprintf(`{"before": %d}`, all.Records[2].N))), pathsOf(look(`{"task": "job"}`))}
+
+		time.Sleep(2 * logLife)
+		look("")
+		d.history.watch(others[0], others[maxLogs-1])
+		got = append(got, pathsOf(look("")))
+		if want := []string{"/0/1/2/3/4", "/0/1", "/2/3/4", "/0/1/2/3/4/5"}; !slices.Equal(got, want) {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	})
 }
 
 func TestAHugeLogIsReadFromItsEndIntoBoundedMemory(t *testing.T) {
@@ -134,6 +190,7 @@ func TestTheOverviewCountsEachVerdictOnceAndSuggestsWithCare(t *testing.T) {
 		with(func(r *audit.Record) { r.Time = r.Time.Add(-2 * time.Hour) }),
 		with(func(r *audit.Record) { r.Verdict, r.Phase = "allow", audit.Attempt }),
 		with(func(r *audit.Record) { r.Verdict = "allow" }),
+		with(func(r *audit.Record) { r.Verdict, r.Kind = "allow", audit.DNS }),
 		with(func(r *audit.Record) { r.Kind, r.Operation, r.Verdict = audit.Approval, "ask", "" })))
 	o := answerOf[overview](t, post(d, logIn(t, d), "overview", `{"seconds": 3600}`))
 	var sum tally

@@ -4,31 +4,37 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/exeat/exeat/internal/audit"
 )
 
 const pageSize = 100
 
+var kinds = slices.DeleteFunc(audit.Kinds(), func(k string) bool { return k == string(audit.Checkpoint) })
+
 // A filter picks the records that meet all of its fields that are set.
 type filter struct {
-	Task    string     `json:"task"`
+	// Task picks only the latest task with that id.
+	Task string `json:"task"`
+	// Kind, unless it is set, leaves out the look-ups that were allowed.
 	Kind    audit.Kind `json:"kind"`
 	Verdict string     `json:"verdict"`
 	// Text has words, each of which must be somewhere in the record.
 	Text string `json:"text"`
-	// Before is the number of an entry.
+	// Before is the number of the entry that the page follows.
 	Before uint64 `json:"before"`
 }
 
 func (f filter) picks(e *entry, words []string) bool {
 	verdict := e.Verdict
-	if tallyOf(&e.Record).Ask > 0 {
+	if e.Held {
 		verdict = "ask"
 	}
-	return (f.Before == 0 || e.N < f.Before) && (f.Task == "" || e.Task == f.Task) && (f.Kind == "" || e.Kind == f.Kind) &&
-		(f.Verdict == "" || verdict == f.Verdict) &&
-		hasAll(words, e.Labels, e.ID, e.Task, e.Agent, e.User, e.Trace, e.Method, e.Host+e.Path, e.Address, e.Operation, string(e.Reason), e.Message, e.Service, e.Approval, e.Approver, e.By)
+	isOfKind := e.Kind == f.Kind || f.Kind == "" && !isAllowedLookUp(&e.Record)
+	return isOfKind && (f.Task == "" || e.Task == f.Task) && (f.Verdict == "" || verdict == f.Verdict) &&
+		hasAll(words, e.Labels, e.ID, e.Task, e.Agent, e.User, e.Trace, e.Method, e.Host+e.Path, e.Address, e.Operation,
+			string(e.Reason), string(e.WouldRefuse), e.Message, e.Service, e.Approval, e.Approver, e.By)
 }
 
 // maxWords bounds the work of one search.
@@ -55,25 +61,37 @@ type page struct {
 	Records []*entry `json:"records"`
 	More    bool     `json:"more"`
 	// Kept is how many were searched, and Dropped how many older ones are no longer in memory.
-	Kept    int      `json:"kept"`
-	Dropped uint64   `json:"dropped"`
-	Notes   []string `json:"notes,omitempty"`
+	Kept    int    `json:"kept"`
+	Dropped uint64 `json:"dropped"`
+	// Kinds are those that a filter can pick.
+	Kinds []string `json:"kinds"`
+	Notes []string `json:"notes,omitempty"`
 }
 
 func (v *visit) records(_ context.Context, f filter) (page, error) {
-	h, words, p := &v.history, wordsOf(f.Text), page{Records: []*entry{}}
+	h, words, p := &v.history, wordsOf(f.Text), page{Records: []*entry{}, Kinds: kinds}
 	var all []*entry
+	var since time.Time
 	h.look(func() {
 		all = slices.Clone(h.records.entries)
 		p.Kept, p.Dropped, p.Notes = len(all), h.count-uint64(len(all)), h.notes()
+		if t := h.tasks[f.Task]; t != nil && t.Reused {
+			since = t.Started
+		}
 	})
 	// A request that is done stands for its attempt.
 	done := map[string]bool{}
-	for _, e := range slices.Backward(all) {
+	for _, e := range all {
 		if e.Phase == audit.Done {
 			done[e.ID] = true
 		}
-		if e.Phase == audit.Attempt && done[e.ID] || !f.picks(e, words) {
+	}
+	if f.Before != 0 {
+		// If that entry is gone, so are all older ones.
+		all = all[:max(0, slices.IndexFunc(all, func(e *entry) bool { return e.N == f.Before }))]
+	}
+	for _, e := range slices.Backward(all) {
+		if e.Phase == audit.Attempt && done[e.ID] || e.Time.Before(since) || !f.picks(e, words) {
 			continue
 		}
 		if p.More = len(p.Records) == pageSize; p.More {

@@ -19,8 +19,8 @@ const (
 	maxCatchUp = 32 << 20
 	// headSize bytes of a file hold a writer, a number and a time, and so tell it from any other.
 	headSize = 96
-	// maxRotated is how many rotated files are looked into.
-	maxRotated = 4
+	// maxRotated is how many rotated files are read at a time. Older ones are passed over.
+	maxRotated = 64
 )
 
 var errNoFile = errors.New("it is no regular file, so it cannot be read back; give --audit a file")
@@ -30,6 +30,10 @@ type tail struct {
 	path, head string
 	offset     int64
 	changed    time.Time
+	// named is when a gateway last had the log.
+	named time.Time
+	// hasGap says that it once found the file of its place no more.
+	hasGap bool
 }
 
 // A stretch is the unread part of one file.
@@ -64,55 +68,76 @@ func openStretch(path string) (stretch, error) {
 }
 
 // resolved is the path as the log's writers have it, beside which they rotate it.
-func (t *tail) resolved() string {
-	if path, err := filepath.EvalSymlinks(t.path); err == nil && !isDescriptor(t.path) {
-		return path
+func resolved(path string) string {
+	if target, err := filepath.EvalSymlinks(path); err == nil && !isDescriptor(path) {
+		return target
 	}
-	return t.path
+	return path
 }
 
 func (t *tail) isIn(s stretch) bool { return t.head != "" && s.head == t.head && s.to >= t.offset }
 
-// unread returns the stretches oldest first.
-func (t *tail) unread() ([]stretch, error) {
-	path := t.resolved()
+// unread returns the stretches oldest first, and the size of any before those.
+func (t *tail) unread() (all []stretch, skipped int64, err error) {
+	path := resolved(t.path)
 	current, err := openStretch(path)
 	if err != nil {
-		return nil, err
+		return nil, 0, err
 	}
-	all := []stretch{current}
-	if !t.isIn(current) {
-		all = append(t.rotated(path, current), current)
+	if t.isIn(current) {
+		current.from = t.offset
+		return []stretch{current}, 0, nil
 	}
-	if t.isIn(all[0]) {
-		all[0].from = t.offset
+	for _, s := range t.rotated(path, current) {
+		if s.file == nil {
+			skipped += s.to - s.from
+		} else {
+			all = append(all, s)
+		}
 	}
-	return all, nil
+	return append(all, current), skipped, nil
 }
 
-// rotated goes back as far as the tail's own file, or one that is older than that.
+// rotated goes back as far as the tail's own file. Only the newest maxRotated are left open.
 func (t *tail) rotated(path string, current stretch) (all []stretch) {
-	names := audit.Rotated(path)
-	for _, name := range slices.Backward(names[max(0, len(names)-maxRotated):]) {
+	for _, name := range slices.Backward(audit.Rotated(path)) {
 		s, err := openStretch(name)
 		if err != nil {
 			continue
 		}
+		if len(all) >= maxRotated || s.head == current.head {
+			s.close()
+		}
 		// The current one may have been rotated since it was opened.
-		if s.head == current.head || !t.isIn(s) && !s.changed.After(t.changed) {
-			_ = s.file.Close()
+		if s.head == current.head {
 			continue
 		}
 		if all = slices.Insert(all, 0, s); t.isIn(s) {
-			break
+			all[0].from = t.offset
+			return all
 		}
 	}
-	return all
+	t.hasGap = t.hasGap || t.head != ""
+	// Without its own file, only their times tell which have been read.
+	return slices.DeleteFunc(all, func(s stretch) bool {
+		isRead := !s.changed.After(t.changed)
+		if isRead {
+			s.close()
+		}
+		return isRead
+	})
+}
+
+func (s *stretch) close() {
+	if s.file != nil {
+		_ = s.file.Close()
+	}
+	s.file = nil
 }
 
 // read gives take each whole line that is new, and returns how many bytes it passed over.
 func (t *tail) read(take func(line []byte)) (skipped int64, err error) {
-	all, err := t.unread()
+	all, skipped, err := t.unread()
 	excess := int64(-maxCatchUp)
 	for _, s := range all {
 		excess += s.to - s.from
@@ -123,7 +148,7 @@ func (t *tail) read(take func(line []byte)) (skipped int64, err error) {
 		if end := s.lines(skip > 0, take); len(s.head) == headSize {
 			t.head, t.offset, t.changed = s.head, end, s.changed
 		}
-		_ = s.file.Close()
+		s.close()
 	}
 	return skipped, err
 }

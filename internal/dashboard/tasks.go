@@ -2,7 +2,6 @@ package dashboard
 
 import (
 	"context"
-	"net/http"
 	"slices"
 	"sync"
 
@@ -28,11 +27,15 @@ type named struct {
 type taskView struct {
 	Running *admin.TaskDetail `json:"running,omitempty"`
 	Past    *past             `json:"past,omitempty"`
+	// Unheard says that it may be running at a gateway that does not answer.
+	Unheard bool `json:"unheard,omitempty"`
 }
 
 type taskList struct {
 	Running []taskView `json:"running"`
 	Ended   []past     `json:"ended"`
+	// Unheard have no end on record, while some gateway does not answer.
+	Unheard []past `json:"unheard"`
 	// More counts the running ones that are left out.
 	More int `json:"more"`
 }
@@ -47,7 +50,7 @@ func (h *history) pastOf(id string) *past {
 // tasks leaves it to state to tell of a gateway that does not answer.
 func (v *visit) tasks(ctx context.Context, s search) (taskList, error) {
 	infos, err := v.api.Tasks(ctx)
-	if err != nil && len(infos) == 0 {
+	if err != nil && !v.isLocal() {
 		return taskList{}, err
 	}
 	words, isRunning := wordsOf(s.Text), map[string]bool{}
@@ -57,14 +60,18 @@ func (v *visit) tasks(ctx context.Context, s search) (taskList, error) {
 	})
 	slices.Reverse(infos)
 	shown := infos[:min(len(infos), maxRunningShown)]
-	list := taskList{Running: v.details(ctx, shown), Ended: []past{}, More: len(infos) - len(shown)}
+	list := taskList{Running: v.details(ctx, shown), Ended: []past{}, Unheard: []past{}, More: len(infos) - len(shown)}
 	v.history.look(func() {
 		for i, t := range shown {
 			list.Running[i].Past = v.history.pastOf(t.ID)
 		}
 		for _, p := range v.history.latestTasks() {
-			if len(list.Ended) < maxEndedShown && !isRunning[p.ID] && hasAll(words, p.Labels, p.ID, p.Agent, p.User) {
-				list.Ended = append(list.Ended, *p)
+			into := &list.Ended
+			if err != nil && !p.hasEnded {
+				into = &list.Unheard
+			}
+			if len(*into) < maxEndedShown && !isRunning[p.ID] && hasAll(words, p.Labels, p.ID, p.Agent, p.User) {
+				*into = append(*into, *p)
 			}
 		}
 	})
@@ -85,15 +92,19 @@ func (v *visit) details(ctx context.Context, infos []task.Info) []taskView {
 	return views
 }
 
+// task gives an empty view of one that is neither running nor in the log.
 func (v *visit) task(ctx context.Context, n named) (view taskView, err error) {
-	v.history.look(func() { view.Past = v.history.pastOf(n.ID) })
-	detail, err := v.api.Task(ctx, n.ID)
-	if err == nil {
-		view.Running = &detail
-	} else if view.Past != nil && hasStatus(err, http.StatusNotFound) {
-		err = nil
+	infos, err := v.api.Tasks(ctx)
+	if err != nil && !v.isLocal() {
+		return view, err
 	}
-	return view, err
+	v.history.look(func() { view.Past = v.history.pastOf(n.ID) })
+	if i := slices.IndexFunc(infos, func(t task.Info) bool { return t.ID == n.ID }); i >= 0 {
+		view.Running = v.details(ctx, infos[i:i+1])[0].Running
+	} else {
+		view.Unheard = err != nil && (view.Past == nil || !view.Past.hasEnded)
+	}
+	return view, nil
 }
 
 func (v *visit) policy(ctx context.Context, n named) (admin.EffectivePolicy, error) {

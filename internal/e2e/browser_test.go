@@ -138,16 +138,21 @@ func (b *browser) open(hash string, parts ...string) string {
 	return b.sees(parts...)
 }
 
+func (b *browser) awaitUsable(selector string) {
+	b.t.Helper()
+	b.await(fmt.Sprintf("document.querySelector(%q)?.checkVisibility()", selector+":not(:disabled)"), "true")
+}
+
 func (b *browser) click(selector string) {
 	b.t.Helper()
-	b.await(fmt.Sprintf("document.querySelector(%q)?.checkVisibility()", selector), "true")
+	b.awaitUsable(selector)
 	b.do(chromedp.Click(chromedp.CSS(selector)))
 }
 
 // tabTo presses Tab until the focus is on an element, and then types keys.
 func (b *browser) tabTo(selector, keys string) {
 	b.t.Helper()
-	b.await(fmt.Sprintf("document.querySelector(%q)?.checkVisibility()", selector), "true")
+	b.awaitUsable(selector)
 	for range 40 {
 		if b.eval(fmt.Sprintf("document.activeElement.matches(%q)", selector)) == "true" {
 			b.do(chromedp.KeyEvent(keys))

@@ -11,6 +11,7 @@ import (
 	"regexp"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -45,11 +46,12 @@ func TestTheDashboardOfLocalRuns(t *testing.T) {
 	lab.Await(t, "the page to follow by itself", func() bool { return strings.Contains(b.eval("document.body.innerText"), "later") })
 
 	s.Write("text", markup+"\u202egpj.exe\x1b[2J\U000e0041"+strings.Repeat("é", 40_000)+"the very end")
+	s.Write("padded", "amount=5"+strings.Repeat("\n", 3000)+"&amount=99999")
 	s.Write("bytes", "\xff\x00<b>")
 	job := s.startRun(askingFlags+"--id job --label 'note="+markup+"'", `
 		curl -s -X DELETE https://api.test/things/7; curl -s -X DELETE 'https://api.test/any/*'; curl -s https://10.77.0.5/
 		curl -s -X PUT --request-target '/<script>alert(1)</script>' https://api.test/; dig '<b>x</b>.test'
-		curl -sS -d amount=5 https://api.test/refunds/1
+		curl -sS --data-binary @padded https://api.test/refunds/1
 		curl -sS -H 'X-Note: `+markup+`' --data-binary @text https://api.test/refunds/2
 		curl -sS --data-binary @bytes https://api.test/refunds/3; sleep 100`)
 	b.open("#approvals", "POST https://api.test/refunds/1")
@@ -61,12 +63,14 @@ func TestTheDashboardOfLocalRuns(t *testing.T) {
 	// By keyboard alone.
 	s.Seen()
 	b.tabTo(`nav a[href="#approvals"]`, kb.Enter)
+	b.eval(`(new MutationObserver(() => window.wasDisabled ??= document.getElementById('approve')?.disabled)).observe(document.body, {childList: true, subtree: true})`)
 	b.tabTo("#queue a", kb.Enter)
-	b.sees("amount=5", "POST /refunds/**")
+	b.sees("amount=53,000 line breaks\n&amount=99999", "POST /refunds/**")
 	b.look("request")
+	wantApproveToTakeIntent(t, b)
 	same(t, "requests before the approval", s.Seen().Requests)
 	b.tabTo("#approve", kb.Enter)
-	awaitOutput(t, job, `the origin got "amount=5"`)
+	awaitOutput(t, job, `the origin got "amount=5`)
 	same(t, "requests", s.Seen().Requests, "POST api.test/refunds/1")
 
 	b.sees("/refunds/2")
@@ -84,7 +88,7 @@ func TestTheDashboardOfLocalRuns(t *testing.T) {
 	b.click("#queue a")
 	b.sees("ff 00 3c 62 3e", "..<b>")
 
-	b.open("#tasks/job", "note="+markup, "<script>alert(1)</script>", "dns A <b>x</b>.test", "approval reject")
+	b.open("#tasks/job", "note="+markup, "<script>alert(1)</script>", "dns A <b>x</b>.test", "reject POST api.test/refunds/2")
 	b.click("summary")
 	b.sees("- POST /refunds/**")
 	b.look("task")
@@ -119,6 +123,49 @@ func TestTheDashboardOfLocalRuns(t *testing.T) {
 	b.sees("Press Enter in the terminal")
 	b.eval(fmt.Sprintf("location.href = %q", link))
 	b.sees("This link has been used")
+}
+
+// wantApproveToTakeIntent is for a request that has just been opened.
+func wantApproveToTakeIntent(t *testing.T, b *browser) {
+	t.Helper()
+	b.awaitUsable("#approve")
+	same(t, "Approve when it was drawn, below the body, and the calls after a double click", strings.Split(b.eval(`(() => {
+		const yes = document.getElementById('approve'), real = fetch;
+		let calls = 0;
+		window.fetch = () => { calls++; return new Promise(() => {}); };
+		yes.dispatchEvent(new MouseEvent('click', {detail: 2}));
+		window.fetch = real;
+		return [wasDisabled, yes.getBoundingClientRect().top > document.querySelector('.columns').getBoundingClientRect().bottom, calls];
+	})()`), ","), "true", "true", "0")
+}
+
+func TestTheDashboardOutlastsASuspendedRun(t *testing.T) {
+	s := askingStation(t)
+	s.startRun(askingFlags+"--id job", "curl -s -d x https://api.test/refunds/1 & curl -s -d x https://api.test/refunds/2; sleep 100")
+	asleep := s.startRun("--id asleep --learn", "curl -s https://new.test/; sleep 100")
+	awaitOutput(t, asleep, "the origin got")
+	held := awaitApprovals(t, s.Lab, 2)
+	link, _ := startDashboard(s)
+	b := newBrowser(t)
+	s.signal(asleep, syscall.SIGSTOP)
+	b.do(chromedp.Navigate(link))
+	b.awaitUsable("#kill")
+	lacks(t, b.eval("document.body.innerText"), "does not answer")
+	b.open("#tasks", "does not answer", "job", "no answer")
+	lacks(t, b.eval("document.getElementById('ended').innerText"), "asleep")
+	b.look("suspended")
+	lacks(t, b.open("#tasks/asleep", "no answer", "would refuse: host_not_allowed"), "ended")
+	has(t, b.eval("document.querySelector('h1').innerText"), "learning")
+	b.look("learning")
+	lacks(t, b.open("#tasks/nosuch", "has a task with this id"), "Budgets")
+
+	// The focus stays with its request when the one before it goes.
+	b.open("#approvals", "/refunds/1", "/refunds/2")
+	b.eval("document.querySelectorAll('#queue a')[1].focus()")
+	s.signal(asleep, syscall.SIGCONT)
+	s.Sh(0, "exeat approvals reject $1", held[0].ID)
+	b.await("document.querySelectorAll('#queue a').length + ' rows'", "1 rows")
+	has(t, b.eval("document.activeElement.hash"), held[1].ID)
 }
 
 // wantNoOtherPageToAct visits, in the tab that is logged in, a page on another port, as a sandbox could publish.
@@ -156,7 +203,7 @@ func TestTheDashboardOfAnAdminListener(t *testing.T) {
 	people := "version: 1\npeople:\n" + s.enrol("admin", "ops") + s.enrol("viewer", "auditor") + s.enrol("approver", "first")
 	s.Write("access.yaml", people+s.enrol("approver", "second"))
 	s.serve("--access access.yaml --admin " + address)
-	client := s.startAs(s.task("--id ci/7"), "curl -sS -d all 'https://api.test/payouts?to=private'")
+	client := s.startAs(s.task("--id ci/7"), "curl -s -X DELETE https://api.test/things/7; curl -sS -d all 'https://api.test/payouts?to=private'")
 	held := awaitApprovals(t, s.Lab, 1)[0]
 	b := newBrowser(t)
 	b.do(chromedp.Navigate("https://" + address))
@@ -176,6 +223,8 @@ func TestTheDashboardOfAnAdminListener(t *testing.T) {
 	}
 
 	lacks(t, logIn("auditor", "#approvals", "POST https://api.test/payouts", "A viewer cannot"), "private", "Kill switch")
+	lacks(t, b.open("#overview", "- DELETE /things/7", "under allow in service api"), "--allow", "not tried")
+	b.look("served")
 	b.wantQuiet("https://" + address)
 	has(t, call("approve", held.Digest), "auditor has the role viewer")
 	has(t, call("kill", ""), "auditor has the role viewer")
@@ -237,7 +286,7 @@ limits: {time: 30m, requests: 1200, download: 200kB}
 	b := newBrowser(t)
 	b.do(chromedp.Navigate(link))
 	b.tabTo("[name=period]", kb.ArrowUp)
-	b.sees("A bar is 10 s", "refund-4821", "--allow")
+	b.sees("A bar is 10 s", "refund-4821", "In the policy")
 	b.eval("document.activeElement.blur()")
 	b.do(chromedp.EmulateViewport(1200, 700))
 	b.shoot(path, "light")

@@ -119,6 +119,8 @@ jobs:
 	}
 
 	token := sign("acme/site", "main", "1")
+	const logIn = `curl -sk -H "Origin: https://$1" -d "{\"secret\": \"$2\"}" "https://$1/dashboard/api/login"`
+	has(t, s.Sh(0, logIn, address, token), "a CI job's token cannot log in")
 	for _, choice := range []string{"--policy wide", "--id mine", "--user bob", "--param repo=acme/vault", "--parent other"} {
 		has(t, as(1, token, "task start "+choice), "come from its token")
 	}

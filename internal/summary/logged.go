@@ -2,7 +2,9 @@ package summary
 
 import (
 	"cmp"
+	"fmt"
 	"net"
+	"regexp"
 	"strconv"
 	"strings"
 
@@ -13,17 +15,54 @@ import (
 // Describe names what a record is about, in a line. It holds the sandbox's text.
 func Describe(r audit.Record) string { return describe(r) }
 
-// SuggestFromLog returns the narrowest --allow that makes file permit what r refused,
-// or nothing. A record lacks the query and the body, so one that was judged by its
-// operations, or refused "with" something that it held, gets none.
+// SuggestFromLog returns the narrowest --allow that makes file permit what r refused, or
+// nothing. The zero File stands for a policy that is not known, and gives rules only for
+// hosts that were not allowed at all.
 func SuggestFromLog(file *rules.File, r audit.Record) string {
+	// The record of a redirect names the request that was answered with it, and not its target.
+	if r.Reason == rules.RedirectDenied {
+		return ""
+	}
 	var wanted rules.Request
 	if r.Kind != audit.DNS {
 		to, err := rules.ParseDestination(net.JoinHostPort(r.Host, strconv.Itoa(int(r.Port))), r.Protocol != "http")
-		if err != nil || r.Operation != "" || strings.Contains(r.Message, " with ") {
+		if err != nil || r.Operation != "" {
 			return ""
 		}
 		wanted = rules.Request{Destination: to, Method: r.Method, Target: cmp.Or(r.Path, "/")}
 	}
 	return suggest(file, rules.Options{}, r, wanted)
+}
+
+var (
+	bareInYAML = regexp.MustCompile(`^[A-Za-z][\w ./-]*\w$`)
+	notInName  = regexp.MustCompile(`[^a-z0-9]+`)
+)
+
+func yamlText(text string) string {
+	if bareInYAML.MatchString(text) {
+		return text
+	}
+	return strconv.Quote(text)
+}
+
+// PolicyLine spells a rule from [SuggestFromLog] for a policy file: as an entry under allow if
+// a service has the host, and else as a new service. It is empty if a file cannot say the same.
+func PolicyLine(rule string, hasService bool) string {
+	method, place, hasMethod := strings.Cut(rule, " ")
+	if !hasMethod {
+		method, place = "GET", rule+"/**"
+	}
+	host, path, _ := strings.Cut(place, "/")
+	entry := yamlText(method + " /" + path)
+	name := strings.Trim(notInName.ReplaceAllString(host, "-"), "-")
+	service := fmt.Sprintf("%s: {hosts: [%s], allow: [%s]}", yamlText(name), yamlText(host), entry)
+	// In a file, ${ starts a parameter.
+	if _, err := rules.Parse("policy.yaml", []byte("version: 1\nservices:\n  "+service)); err != nil || strings.Contains(rule, "${") {
+		return ""
+	}
+	if hasService {
+		return "- " + entry
+	}
+	return service
 }

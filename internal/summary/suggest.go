@@ -30,17 +30,22 @@ func suggest(file *rules.File, options rules.Options, r audit.Record, wanted rul
 		host = wanted.HostPort()
 	}
 	candidates := []string{wanted.RuleMethod() + " " + host + wanted.Path(), "ANY " + host + wanted.Path()}
-	if wanted.Method == "" || wanted.Method == http.MethodConnect {
+	isWholeHost := wanted.Method == "" || wanted.Method == http.MethodConnect
+	if isWholeHost {
 		wanted.Method, wanted.Target, wanted.HasBody, candidates = http.MethodGet, "/", false, []string{host}
 	}
 	policy, err := file.Bind(options)
 	if err != nil {
 		return ""
 	}
-	// An extra rule would lift a condition, and a plain one open every operation at the path.
-	if v := policy.Decide(wanted); v.Unmet || !v.Denied() {
+	v := policy.Decide(wanted)
+	// A policy that lacks the host is not the one that refused an operation there.
+	isOtherPolicy := r.Reason == rules.OperationNotAllowed && v.Reason == rules.HostNotAllowed
+	if v.Unmet || !v.Denied() || isOtherPolicy {
 		return ""
-	} else if v.Operations != nil || wanted.Read != 0 {
+	}
+	isPlain := v.Operations == nil && wanted.Read == 0
+	if !isPlain {
 		candidates = []string{v.Spell(host, wanted.Path())}
 	}
 	// A request's method must not pass for a word of the rule language.
@@ -52,6 +57,10 @@ func suggest(file *rules.File, options rules.Options, r audit.Record, wanted rul
 		if i > 0 && (wanted.Method != http.MethodGet || !wanted.HasBody) {
 			break
 		}
+		// A name that cannot be looked up has no allow rule to lift.
+		if isPlain && r.Kind != audit.DNS && liftsFinerRules(policy.Enforced(), options, rule, wanted, isWholeHost) {
+			continue
+		}
 		with := options
 		with.Allow = append(slices.Clip(options.Allow), rule)
 		if policy, err := file.Bind(with); err == nil && policy.Decide(wanted).Allowed() {
@@ -62,6 +71,9 @@ func suggest(file *rules.File, options rules.Options, r audit.Record, wanted rul
 }
 
 func isPrivate(host rules.Host, options rules.Options) bool {
+	if strings.HasSuffix("."+host.String(), ".localhost") {
+		return true
+	}
 	everything, err := new(rules.File).Bind(rules.Options{Allow: []string{"*"}, PublicNets: options.PublicNets})
 	probe := rules.Request{Destination: rules.Destination{Host: host, Port: 443, TLS: true}, Method: http.MethodGet, Target: "/"}
 	return err != nil || !everything.Decide(probe).Allowed()

@@ -5,6 +5,7 @@ export const session = {
   set key(key) { key ? sessionStorage.setItem('session', key) : sessionStorage.removeItem('session'); },
   // state is the latest answer to the call of that name.
   state: null,
+  get waiting() { return (this.state?.gateways ?? []).reduce((sum, g) => sum + g.approvals, 0); },
   may(role) {
     const roles = ['viewer', 'approver', 'admin'];
     return roles.indexOf(this.state?.role) >= roles.indexOf(role);
@@ -26,6 +27,8 @@ export async function call(name, body = {}) {
   }
   throw new Error(answer.message);
 }
+
+export const isLocal = async () => (await (await fetch('mode')).json()).local;
 
 // refresh has the page ask again now.
 export const refresh = () => dispatchEvent(new Event('refresh'));

@@ -1,12 +1,27 @@
 import { call, refresh, session } from './api.js';
-import { badge, bytes, card, clock, confirm, empty, facts, field, h, link, number, raw, sentence, title, toast, until, update } from './dom.js';
+import {
+  badge, bytes, card, clock, confirm, dotted, empty, facts, field, h, link, number, raw, sentence, single, title, toast, until, update,
+} from './dom.js';
+
+// Approve waits this long after a request is drawn, for a click that was aimed at something else.
+const settleMs = 800;
 
 function standing(a) {
-  const tone = { waiting: 'ask', approved: 'allow', rejected: 'deny' }[a.state] ?? 'plain';
-  return badge(tone, a.state === 'waiting' && a.needs > 1 ? `${a.approvers?.length ?? 0} of ${a.needs} approved` : a.state);
+  if (a.state !== 'waiting') return badge({ approved: 'allow', rejected: 'deny' }[a.state] ?? 'plain', a.state);
+  return badge('ask', a.needs > 1 ? `${a.approvers?.length ?? 0} of ${a.needs} approved` : 'held');
 }
 
-const remark = (a) => [`${until(a.expires)} left`, !a.held && 'its client has left, and may send it again', a.approvers?.length && `approved by ${a.approvers.join(', ')}`].filter(Boolean).join(' · ');
+const remark = (a) => dotted(
+  `${until(a.expires)} left`,
+  !a.held && 'its client has left, and may send it again',
+  a.approvers?.length && `approved by ${a.approvers.join(', ')}`);
+
+function queued(a) {
+  const headline = h('code.headline', raw(a.headline));
+  return h('li', { 'data-key': a.id },
+    h('div.line', session.may('approver') ? link('approvals', a.id, headline) : headline, standing(a)),
+    h('p.note', raw(dotted(a.task, a.user && `for ${a.user}`, bytes(a.size), remark(a)))));
+}
 
 export const approvalsPage = (id) => (id ? requestPage(id) : queuePage());
 
@@ -16,12 +31,13 @@ function queuePage() {
   return {
     nodes: [h('div.heading', title('Approvals')), list],
     async load() {
-      const { approvals, more } = await call('approvals');
-      const mayOpen = session.may('approver');
-      const item = (a, text = h('code', raw(a.headline))) => h('li', h('div.line', mayOpen ? link('approvals', a.id, text) : text, standing(a)),
-        h('p.note', raw([a.task, a.user && `for ${a.user}`, bytes(a.size), remark(a)].filter(Boolean).join(' · '))));
-      update(list, approvals.length ? h('ol.list', approvals.map((a) => item(a))) : empty('Nothing waits. A request that a policy’s ', h('code', 'ask'), ' rule matches is held here.'),
-        more > 0 && h('p.note', `And ${number(more)} newer ones.`), !mayOpen && h('p.note', 'A viewer cannot open or answer requests.'));
+      const { approvals, more, partial } = await call('approvals');
+      const none = empty('Nothing waits. A request that a policy’s ', h('code', 'ask'), ' rule matches is held here.');
+      update(list,
+        approvals.length ? h('ol.list', approvals.map(queued)) : !partial && none,
+        more > 0 && h('p.note', `And ${number(more)} newer ones.`),
+        partial && h('p.note', 'What waits at a gateway that does not answer is not shown.'),
+        !session.may('approver') && h('p.note', 'A viewer cannot open or answer requests.'));
     },
   };
 }
@@ -40,7 +56,7 @@ const headerLines = (headers) => Object.entries(headers ?? {}).flatMap(([name, v
   values.filter((value) => value || name !== 'User-Agent').map((value) => h('div', raw(`${name}: ${value}`))));
 
 // bodyOf shows one piece at a time. It has no scroll bar of its own, below which text could hide.
-function bodyOf(first, failure) {
+function bodyOf(first, failure, onDraw) {
   const [text, place, starts] = [h('pre', { id: 'body' }), h('span.muted'), [0]];
   let piece = first, reached = 0;
   const draw = () => {
@@ -49,6 +65,7 @@ function bodyOf(first, failure) {
     text.replaceChildren(piece.body_base64 ? hexDump(piece.body_base64, from) : raw(piece.body, { lines: true }));
     update(place, `Bytes ${number(from + 1)} to ${number(piece.end)} of ${number(piece.length)}`);
     [back.disabled, next.disabled] = [from === 0, piece.end === piece.length];
+    onDraw();
   };
   const go = async (offset, move) => {
     back.disabled = next.disabled = true;
@@ -59,19 +76,25 @@ function bodyOf(first, failure) {
       update(failure, raw(sentence(error.message)));
     }
     draw();
+    text.scrollIntoView();
   };
   const back = h('button', { click: () => go(starts.at(-2), () => starts.pop()) }, 'Previous part');
   const next = h('button', { id: 'next', click: (_, { end } = piece) => go(end, () => starts.push(end)) }, 'Next part');
   draw();
   const isEncoded = first.body_base64 || (first.headers?.['Content-Encoding'] && !first.partial);
+  const heading = first.partial ? 'Its commands, without the pack that follows them' : `Body, ${bytes(first.length)}`;
   return {
     unseen: () => first.length - reached,
-    nodes: first.length > 0 && [h('h3', first.partial ? 'Its commands, without the pack that follows them' : `Body, ${bytes(first.length)}`),
-      isEncoded && h('p.note', 'The body is not plain text.'), first.end < first.length && h('div.pager', place, back, next), text],
+    nodes: first.length > 0 && [
+      h('h3', heading),
+      isEncoded && h('p.note', 'The body is not plain text.'),
+      text,
+      first.end < first.length && h('div.pager', place, back, next),
+    ],
   };
 }
 
-function answerForm(d, body, failure) {
+function answerForm(d, body, failure, yes) {
   const reason = h('input', { id: 'reason', maxlength: 200, autocomplete: 'off' });
   const send = async (verb) => {
     const a = await call(verb, { id: d.id, digest: d.digest, reason: reason.value });
@@ -79,41 +102,63 @@ function answerForm(d, body, failure) {
     location.hash = '#approvals';
   };
   const answer = (verb) => send(verb).catch((error) => { update(failure, raw(sentence(error.message))); refresh(); });
-  const approve = () => (body.unseen() === 0 ? answer('approve') : confirm({
-    heading: 'Approve without reading it all?', verb: 'Approve', tone: 'primary', text: `${number(body.unseen())} bytes of the body have not been shown.`,
-  }, () => send('approve')));
-  return h('fieldset', field('Reason (optional). If you reject, the sandbox sees it', reason),
-    h('div.actions', h('button.danger', { id: 'reject', click: () => answer('reject') }, 'Reject'), h('button.primary.solid', { id: 'approve', click: approve }, 'Approve once')));
+  const approve = () => {
+    if (body.unseen() === 0) return answer('approve');
+    const text = `${number(body.unseen())} bytes of the body have not been shown.`;
+    return confirm({ heading: 'Approve without reading it all?', verb: 'Approve', tone: 'primary', text }, () => send('approve'));
+  };
+  yes.addEventListener('click', single(approve));
+  const no = h('button.danger', { id: 'reject', click: single(() => answer('reject')) }, 'Reject');
+  return h('fieldset', field('Reason (optional). If you reject, the sandbox sees it', reason), h('div.actions', no, yes));
 }
 
+const exactRequest = (d, body) => card('The exact request',
+  h('p.note', 'The sandbox wrote everything in these boxes. Invisible characters and long blanks are marked.'),
+  d.operations && [h('h3', 'It asks to'), h('pre', d.operations.map((text) => h('div', raw(text))))],
+  h('pre', { id: 'head' }, h('strong', raw(`${d.method} ${d.url}`)), headerLines(d.headers)),
+  body.nodes,
+  d.trailers && [h('h3', 'Trailers'), h('pre', headerLines(d.trailers))]);
+
+const earlier = (r) => h('li',
+  h('code', raw(`${r.method ?? ''} ${r.url}`.trim())),
+  h('p.note', dotted(clock(r.time), bytes(r.bytes), r.open ? 'still open' : r.status)));
+
+const background = (d) => h('div.stack',
+  card('Why it is held', facts([
+    ['Task', link('tasks', d.task, raw(d.task))], ['Agent', d.agent], ['User', d.user], ['Service', d.service], ['Rule', d.rule],
+    ['It has read from', d.after?.join(', ')], ['May be read as', d.overrides?.join(', ')], ['Digest', d.digest],
+  ])),
+  card('What the task got just before', d.before?.length ? h('ol.list', d.before.map(earlier)) : empty('Nothing.')));
+
 // The request is drawn once, and the answer names its digest: nothing changes under the reader.
+// The answer comes below all of the request, so that none of it lies past the buttons.
 function requestPage(id) {
-  const [view, state, left, failure] = [h('div.columns'), h('span'), h('p.note'), h('p.failure', { role: 'alert' })];
-  let form, drawing;
+  const [view, state, left, failure] = [h('div.stack'), h('span'), h('p.note'), h('p.failure', { role: 'alert' })];
+  const yes = h('button.primary.solid', { id: 'approve' }, 'Approve once');
+  let form, drawing, settling;
+  function settle() {
+    yes.disabled = true;
+    clearTimeout(settling);
+    settling = setTimeout(() => { yes.disabled = false; }, settleMs);
+  }
   async function draw() {
     const d = await call('approval', { id });
-    const body = bodyOf(d, failure);
-    form = answerForm(d, body, failure);
-    view.replaceChildren(
-      card('The exact request', h('p.note', 'The sandbox wrote everything in these boxes. Invisible characters are marked.'),
-        d.operations && [h('h3', 'It asks to'), h('pre', d.operations.map((text) => h('div', raw(text))))],
-        h('pre', { id: 'head' }, h('strong', raw(`${d.method} ${d.url}`)), headerLines(d.headers)), body.nodes,
-        d.trailers && [h('h3', 'Trailers'), h('pre', headerLines(d.trailers))]),
-      h('div.stack',
-        card('Why it is held', facts([['Task', link('tasks', d.task, raw(d.task))], ['Agent', d.agent], ['User', d.user], ['Service', d.service], ['Rule', d.rule],
-          ['It has read', d.after?.join(', ')], ['May be read as', d.overrides?.join(', ')], ['Digest', d.digest]])),
-        card('What the task got just before', d.before?.length ? h('ol.list', d.before.map((r) => h('li', h('code', raw(`${r.method ?? ''} ${r.url}`.trim())),
-          h('p.note', [clock(r.time), bytes(r.bytes), r.open ? 'still open' : r.status].filter(Boolean).join(' · '))))) : empty('Nothing.')),
-        card('Your answer', left, failure, form)));
+    const body = bodyOf(d, failure, settle);
+    form = answerForm(d, body, failure, yes);
+    view.replaceChildren(h('div.columns', exactRequest(d, body), background(d)), card('Your answer', left, failure, form));
+  }
+  function drawFailure(error) {
+    view.replaceChildren(card('It cannot be shown', empty(raw(sentence(error.message)))));
+    drawing = null;
   }
   return {
     nodes: [h('div.heading', title('Held request ', state), h('a', { href: '#approvals' }, 'All approvals')), view],
     async load() {
-      await (drawing ??= draw().catch((error) => view.replaceChildren(card('It cannot be shown', empty(raw(sentence(error.message)))))));
+      await (drawing ??= draw().catch(drawFailure));
       if (!form) return;
-      const { approvals, more } = await call('approvals');
+      const { approvals, more, partial } = await call('approvals');
       const a = approvals.find((one) => one.id === id);
-      if (!a && more) return;
+      if (!a && (more || partial)) return;
       form.disabled = !a || a.state === 'rejected';
       update(state, standing(a ?? { state: 'closed' }));
       update(left, a ? raw(sentence(remark(a))) : 'It has been answered, has expired, or its task has ended.');

@@ -22,11 +22,20 @@ export function h(spec, ...rest) {
 export const svg = (tag, attributes, ...children) =>
   fill(document.createElementNS('http://www.w3.org/2000/svg', tag), attributes, children);
 
+const keyOf = (node) => node?.dataset?.key;
+
 // update changes only what differs, so that focus and selection stay. Elements are
-// reused, so those under parent must have no listeners of their own.
+// reused, so those under parent must have no listeners of their own. One with a
+// data-key is reused only for that key, and so never comes to stand for another thing.
 export function update(parent, ...children) {
   const wanted = nodes(children).map((child) => (child instanceof Node ? child : new Text(child)));
+  const keys = new Set(wanted.map(keyOf));
+  for (const old of [...parent.children]) if (keyOf(old) && !keys.has(keyOf(old))) old.remove();
   wanted.forEach((next, i) => {
+    if (keyOf(next) !== keyOf(parent.childNodes[i])) {
+      const moved = keyOf(next) && [...parent.children].find((old) => keyOf(old) === keyOf(next));
+      parent.insertBefore(moved || next, parent.childNodes[i] ?? null);
+    }
     const now = parent.childNodes[i];
     if (!now) parent.append(next);
     else if (now.isEqualNode(next)) return;
@@ -44,16 +53,34 @@ const unseen = /((?:(?! )[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800])+)/u
 const unseenInLines = /((?:(?![ \n\t])[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800])+)/u;
 const codeOf = (c) => `U+${c.codePointAt(0).toString(16).toUpperCase().padStart(4, '0')}`;
 
+const marked = (text, pattern) =>
+  text.split(pattern).map((part, i) => (i % 2 ? h('mark', [...part].map(codeOf).join(' ')) : part));
+
+const blanks = [['\n', 'line break'], ['\r', 'carriage return'], ['\t', 'tab'], [' ', 'space']];
+const countOf = (run, c) => run.split(c).length - 1;
+const isPadding = (run) => run.length > 80 || countOf(run, '\n') > 3;
+
+// folded stands for a blank run so long that what follows would pass for absent.
+function folded(run, lines) {
+  const counts = blanks.map(([c, name]) => [countOf(run, c), name]).filter(([n]) => n > 0);
+  const words = counts.map(([n, name]) => `${number(n)} ${name}${n > 1 ? 's' : ''}`).join(', ');
+  return [h('mark', words), lines && run.includes('\n') && '\n'];
+}
+
 // raw shows text that somebody else chose: in the order of its bytes, and with a
-// mark for each character that would hide or move others.
+// mark for each character or blank run that would hide or move others.
 export function raw(text, { lines = false } = {}) {
-  const parts = String(text ?? '').split(lines ? unseenInLines : unseen);
-  return h('span.raw', parts.map((part, i) => (i % 2 ? h('mark', [...part].map(codeOf).join(' ')) : part)));
+  const parts = String(text ?? '').split(/([ \t\r\n]{4,})/);
+  const shown = (part, i) => (i % 2 && isPadding(part) ? folded(part, lines) : marked(part, lines ? unseenInLines : unseen));
+  return h('span.raw', parts.map(shown));
 }
 
 export const number = (n) => n.toLocaleString('en');
 export const clock = (time) => new Date(time).toLocaleTimeString('en-GB');
 export const date = (time) => new Date(time).toLocaleString('en-GB', { dateStyle: 'medium', timeStyle: 'medium' });
+const isToday = (time) => new Date(time).toDateString() === new Date().toDateString();
+export const day = (time) => !isToday(time) && new Date(time).toLocaleDateString('en-GB', { dateStyle: 'medium' });
+export const dotted = (...parts) => parts.filter(Boolean).join(' · ');
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1) + (/[.?]$/.test(text) ? '' : '.');
 
 export function bytes(n) {
@@ -69,6 +96,12 @@ export function span(ms) {
 }
 export const since = (time) => span(Date.now() - new Date(time));
 export const until = (time) => span(new Date(time) - Date.now());
+
+// The page has one word for each verdict.
+export const verdicts = [['allow', 'Allowed'], ['ask', 'Held'], ['deny', 'Refused']];
+
+// single ignores the second click of a double one, which was aimed at what was there before.
+export const single = (act) => (event) => event.detail <= 1 && act();
 
 export const link = (page, id, ...children) => h('a', { href: `#${page}/${encodeURIComponent(id)}` }, children);
 export const badge = (tone, text) => h('span', { class: `badge ${tone}` }, text);
@@ -115,7 +148,7 @@ export function confirm({ heading, text, verb, tone = 'danger', withReason = fal
       yes.disabled = false;
     }
   };
-  const yes = h(`button.${tone}.solid`, { id: 'confirm', click: agree }, verb);
+  const yes = h(`button.${tone}.solid`, { id: 'confirm', click: single(agree) }, verb);
   const box = dialog(heading, h('p', text), withReason && field('Reason, for the audit log (optional)', reason), failure,
     h('div.actions', h('button', { autofocus: true, click: () => box.close() }, 'Cancel'), yes));
 }

@@ -1,7 +1,7 @@
 // Login, the frame around every page, and the loop that keeps them current.
 // A page is {nodes, load}: load asks again, and updates the nodes.
 
-import { call, refresh, session } from './api.js';
+import { call, isLocal, refresh, session } from './api.js';
 import { approvalsPage } from './approvals.js';
 import { confirm, date, field, h, inform, raw, sentence, title, toast, update } from './dom.js';
 import { overviewPage } from './overview.js';
@@ -10,25 +10,27 @@ import { taskPage, tasksPage } from './tasks.js';
 
 const $ = (id) => document.getElementById(id);
 const main = document.querySelector('main');
-const pages = new Map([['overview', overviewPage], ['approvals', approvalsPage], ['records', recordsPage], ['tasks', (id) => (id ? taskPage(id) : tasksPage())]]);
-let page, timer, round = 0, waiting = 0;
+const pages = new Map([
+  ['overview', overviewPage], ['approvals', approvalsPage], ['records', recordsPage], ['tasks', (id) => (id ? taskPage(id) : tasksPage())],
+]);
+let page, timer, failure, round = 0, waiting = 0;
 
 async function showLogin(why) {
-  session.key = session.state = page = null;
+  session.key = session.state = page = failure = null;
   round++;
   $('top').hidden = true;
   document.title = 'Log in · Exeat';
   update($('banners'));
   main.replaceChildren();
   document.querySelector('dialog')?.close();
-  const { local } = await fetch('mode').then((response) => response.json());
+  const local = await isLocal();
   const token = h('input', { id: 'token', type: 'password', required: true, autocomplete: 'current-password' });
-  const failure = h('p.failure', { role: 'alert' }, why && raw(sentence(why)));
+  const refusal = h('p.failure', { role: 'alert' }, why && raw(sentence(why)));
   const submit = (event) => {
     event.preventDefault();
-    login(token.value).catch((error) => update(failure, raw(sentence(error.message))));
+    login(token.value).catch((error) => update(refusal, raw(sentence(error.message))));
   };
-  main.replaceChildren(h('section.card.login', h('img', { src: 'icon.svg', alt: '', width: 44, height: 44 }), title('Log in to Exeat'), failure,
+  main.replaceChildren(h('section.card.login', h('img', { src: 'icon.svg', alt: '', width: 44, height: 44 }), title('Log in to Exeat'), refusal,
     local ? h('p', 'Press Enter in the terminal where ', h('code', 'exeat dashboard'), ' runs, and open the link that it prints.')
       : h('form', { submit }, field('Your token', token), h('button.primary.solid', 'Log in'),
         h('p.note', 'An operator makes one with ', h('code', 'exeat token'), '.'))));
@@ -45,11 +47,10 @@ async function route() {
     const secret = location.hash.slice('#login='.length);
     history.replaceState(null, '', '#overview');
     // On an admin listener, a link could log its reader in as its sender.
-    const { local } = await fetch('mode').then((response) => response.json());
-    if (local) return login(secret).catch((error) => (session.key ? route() : showLogin(error.message)));
+    if (await isLocal()) return login(secret).catch((error) => (session.key ? route() : showLogin(error.message)));
   }
   if (!session.key) return showLogin();
-  session.state ??= await call('state').catch(() => null);
+  session.state ??= await call('who').catch(() => null);
   if (!session.key) return;
   const [asked, id = ''] = location.hash.slice(1).split('/');
   const name = pages.has(asked) ? asked : 'overview';
@@ -58,6 +59,7 @@ async function route() {
   main.replaceChildren(...page.nodes);
   $('top').hidden = false;
   for (const a of document.querySelectorAll('nav a')) a.ariaCurrent = a.hash === `#${name}` ? 'page' : null;
+  showFrame();
   scrollTo(0, 0);
   main.querySelector('h1').focus();
   poll();
@@ -72,27 +74,30 @@ async function poll() {
   clearTimeout(timer);
   if (!page) return;
   const mine = ++round, shown = page;
-  let failure;
+  let failed;
   try {
     session.state = await call('state');
-    if (mine === round && !document.hidden) await shown.load();
+    if (mine !== round) return;
+    showFrame();
+    if (!document.hidden) await shown.load();
   } catch (error) {
-    failure = error.message;
+    failed = error.message;
   }
   if (mine !== round) return;
-  showFrame(failure);
+  failure = failed;
+  showFrame();
   timer = setTimeout(poll, document.hidden ? 5000 : 1000);
 }
 
-function showFrame(failure) {
-  const { name, role, gateways = [], problems = [], switch: position = {} } = session.state ?? {};
+function showFrame() {
+  const { name, role, by_token: byToken, problems = [], switch: position = {} } = session.state ?? {};
   const before = waiting;
-  waiting = gateways.reduce((sum, g) => sum + g.approvals, 0);
+  waiting = session.waiting;
   if (waiting > before) $('news').textContent = `Requests that wait for approval: ${waiting}`;
   $('waiting').hidden = !waiting;
   $('waiting').textContent = waiting;
   document.title = `${waiting ? `(${waiting}) ` : ''}${document.querySelector('nav [aria-current]').firstChild.data.trim()} · Exeat`;
-  update($('who'), name && [raw(name), ` · ${role}`]);
+  update($('who'), name && [raw(name), ` · ${role}`, byToken && ' · approves as the token’s holder']);
   $('kill').hidden = !session.may('admin') || position.killed;
   update($('banners'),
     position.killed && h('div.banner.deny',

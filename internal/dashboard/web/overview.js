@@ -1,8 +1,7 @@
 import { call, refresh, session } from './api.js';
-import { badge, card, choice, clock, date, empty, h, link, notes, number, raw, span, svg, title, toast, update } from './dom.js';
+import { badge, card, choice, clock, date, empty, h, link, notes, number, raw, span, svg, title, toast, update, verdicts } from './dom.js';
 import { taskCards } from './tasks.js';
 
-const verdicts = [['allow', 'Allowed'], ['ask', 'Held'], ['deny', 'Refused']];
 const windows = [[300, 'Last 5 minutes'], [3600, 'Last hour'], [21600, 'Last 6 hours'], [86400, 'Last 24 hours']];
 let seconds = 3600;
 
@@ -14,17 +13,21 @@ export function overviewPage() {
   period.addEventListener('change', () => { seconds = Number(period.value); refresh(); });
   return {
     nodes: [h('div.heading', title('Overview'), period), tiles,
-      h('div.columns', h('div.stack', card('Verdicts', graph), card('Running tasks', running), card('Gateways', gateways)), card('Top refusals', refused))],
+      h('div.columns',
+        h('div.stack', card('Verdicts', graph), card('Running tasks', running), card('Gateways', gateways)),
+        card('Top refusals', refused))],
     async load() {
       const o = await call('overview', { seconds });
       const total = (key) => o.bars.reduce((sum, bar) => sum + bar[key], 0);
-      const waiting = session.state.gateways.reduce((sum, g) => sum + g.approvals, 0);
       update(graph, chart(o, total), notes(o.notes));
       update(refused, o.refusals.length ? h('ol.list', o.refusals.map(refusal)) : empty('Nothing was refused in this period.'));
       update(gateways, gatewayList(session.state.gateways));
       const tasks = await call('tasks');
-      update(tiles, tile('#tasks', 'Running tasks', tasks.running.length + tasks.more), tile('#approvals', 'To approve', waiting, waiting ? 'ask' : ''),
-        tile('#records/allow', 'Allowed', total('allow')), tile('#records/deny', 'Refused', total('deny')));
+      update(tiles,
+        tile('#tasks', 'Running tasks', tasks.running.length + tasks.more),
+        tile('#approvals', 'To approve', session.waiting, session.waiting ? 'ask' : ''),
+        tile('#records/allow', 'Allowed', total('allow')),
+        tile('#records/deny', 'Refused', total('deny')));
       update(running, taskCards(tasks, 4));
     },
   };
@@ -50,15 +53,26 @@ function chart({ bars, bar_seconds: width }, total) {
     svg('svg', { viewBox: `0 0 ${bars.length * 10} 100`, preserveAspectRatio: 'none', role: 'img', 'aria-label': `Verdicts over time: ${words(total)}` },
       [0, 50, 100].map((y) => svg('line', { x1: 0, x2: bars.length * 10, y1: y, y2: y })), bars.map(column)),
     h('div.times', { 'aria-hidden': 'true' }, [0, bars.length >> 1].map((i) => h('span', clock(bars[i].time).slice(0, 5))), h('span', 'now')),
-    h('figcaption', verdicts.map(([key, label]) => h('span', h('i', { class: key }), `${label} ${number(total(key))}`)), h('span.muted', `A bar is ${span(width * 1000)}`)));
+    h('figcaption',
+      verdicts.map(([key, label]) => h('span', h('i', { class: key }), `${label} ${number(total(key))}`)),
+      h('span.muted', `A bar is ${span(width * 1000)}`)));
 }
 
-function refusal(r) {
-  return h('li', h('div.line', h('code', raw(r.what)), badge('deny', `${number(r.count)}×`)),
-    h('p.note', raw(r.reason), r.task && [' · ', link('tasks', r.task, raw(r.task))]),
-    r.allow ? h('div.rule', h('code', raw(r.allow)), h('button.quiet', { 'data-copy': r.allow, 'aria-label': `Copy ${r.allow}` }, 'Copy')) : h('p.note', raw(r.message)),
-    r.allow && !r.checked && h('p.note', 'Its policy is no longer running, so this rule was not tried on it.'));
+function remedy(r) {
+  const text = r.allow ?? r.line;
+  if (!text) return h('p.note', raw(r.message));
+  const place = r.service ? ['allow', ' in service ', raw(r.service), ', for all its hosts'] : ['services'];
+  return [
+    h('div.rule', h('code', raw(text)), h('button.quiet', { 'data-copy': text, 'aria-label': `Copy ${text}` }, 'Copy')),
+    r.line && h('p.note', 'In the policy, this goes under ', h('code', place[0]), place.slice(1), '.'),
+    !r.checked && h('p.note', 'This rule was not tried on the policy that refused, which no gateway gave for this task.'),
+  ];
 }
+
+const refusal = (r) => h('li', { 'data-key': r.key },
+  h('div.line', h('code', raw(r.what)), badge('deny', `${number(r.count)}×`)),
+  h('p.note', raw(r.reason), r.task && [' · ', link('tasks', r.task, raw(r.task))]),
+  remedy(r));
 
 // The list may have moved just before the click, so copy says what it took.
 function copy({ target }) {
@@ -67,8 +81,10 @@ function copy({ target }) {
 }
 
 function gatewayList(gateways) {
+  if (!gateways.length && session.state.problems) return empty('None answers.');
   if (!gateways.length) return empty('None is running. Each ', h('code', 'exeat run'), ' or ', h('code', 'serve'), ' appears here as it starts.');
-  const row = (name, detail, isWell, word) => h('li.line', h('span', raw(name), h('span.muted', ' · ', raw(detail))), badge(isWell ? 'allow' : 'deny', word));
+  const row = (name, detail, isWell, word) =>
+    h('li.line', h('span', raw(name), h('span.muted', ' · ', raw(detail))), badge(isWell ? 'allow' : 'deny', word));
   const fleet = gateways.find((g) => g.fleet)?.fleet ?? [];
   return [h('ul.list', gateways.map((g) => row(g.mode, `process ${g.pid} · connections ${g.connections}`, g.ready, g.ready ? 'ready' : 'not ready')),
     fleet.map((m) => row(m.name, `in the fleet, on ${m.host}`, m.live, m.live ? 'live' : 'gone'))),

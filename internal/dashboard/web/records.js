@@ -1,40 +1,53 @@
 import { call, refresh } from './api.js';
-import { badge, bytes, choice, clock, date, empty, facts, field, h, inform, notes, number, raw, title, update } from './dom.js';
+import {
+  badge, bytes, choice, clock, date, day, dotted, empty, facts, field, h, inform, notes, number, raw, title, update, verdicts,
+} from './dom.js';
 
-const kinds = ['http', 'dns', 'tcp', 'packet', 'approval', 'task', 'lease', 'admin', 'alert'];
 const join = (...parts) => parts.filter(Boolean).join(' ');
 
+// A record's badge has its verdict, or with none its kind.
+const verdictOf = (r) => verdicts.find(([key]) => key === (r.held ? 'ask' : r.verdict));
+
 function what(r) {
-  const place = (r.host || r.address || '') + (r.port && ![80, 443].includes(r.port) ? `:${r.port}` : '') + (r.path ?? '');
+  const port = r.port && ![80, 443].includes(r.port) ? `:${r.port}` : '';
+  const place = (r.host || r.address || '') + port + (r.path ?? '');
+  if (r.held) return join(r.method, place);
   if (r.kind === 'http') return join(r.method, place, r.operation);
-  return join(r.kind, r.operation ?? (r.protocol !== r.kind && r.protocol), r.method, place, r.credential);
+  const action = r.operation ?? (r.protocol !== r.kind && r.protocol);
+  return join(verdictOf(r) && r.kind, action, r.method, place, r.credential);
 }
 
 function outcome(r) {
-  const who = r.approver || r.by;
   if (r.phase === 'attempt') return 'under way';
+  const who = r.approver || r.by;
   const detail = r.reason || (r.received ? bytes(r.received) : r.kind !== 'approval' && r.message);
-  return [r.status, detail, r.would_refuse && 'only by learning', who && `by ${who}`, r.count && `${number(r.count)}×`].filter(Boolean).join(' · ');
+  const learnt = r.would_refuse && `learning, would refuse: ${r.would_refuse}`;
+  return dotted(learnt, r.status, detail, who && `by ${who}`, r.count && `${number(r.count)}×`);
 }
 
 function row(r, withTask) {
-  const verdict = r.kind === 'approval' && r.operation === 'ask' ? 'ask' : r.verdict;
-  return h('li', h('button.record', { 'data-n': r.n }, h('time.muted', { datetime: r.time }, clock(r.time)),
-    badge(['allow', 'ask', 'deny'].includes(verdict) ? verdict : 'plain', raw(verdict || r.kind)),
-    h(r.kind === 'dns' && verdict === 'allow' ? 'code.muted' : 'code', raw(what(r))), h('span.muted.outcome', raw(outcome(r))), withTask && h('span.muted.task', raw(r.task))));
+  const [tone, word] = verdictOf(r) ?? ['plain', r.kind];
+  return h('li', { 'data-key': r.n }, h('button.record', { 'data-n': r.n },
+    h('time.muted', { datetime: r.time }, day(r.time) && h('span.day', day(r.time)), clock(r.time)),
+    badge(tone, raw(word.toLowerCase())),
+    h('code', raw(what(r))),
+    h('span.muted.outcome', raw(outcome(r))),
+    withTask && h('span.muted.task', raw(r.task))));
 }
 
 function show(r) {
-  const { n, v, time, ...rest } = r;
-  inform('Record', facts([['time', date(time)], ...Object.entries(rest).map(([name, value]) => [name, typeof value === 'object' ? JSON.stringify(value) : String(value)])]));
+  const { n, v, held, time, ...rest } = r;
+  const spelt = ([name, value]) => [name, typeof value === 'object' ? JSON.stringify(value) : String(value)];
+  inform('Record', facts([['time', date(time)], ...Object.entries(rest).map(spelt)]));
 }
 
 // stream is a live list of one page of records, so it never grows.
 export function stream({ task = '', verdict = '' }) {
+  const kind = choice('kind', [['', 'All but allowed look-ups']]);
   const form = h('form.filters', { role: 'search', submit: (event) => event.preventDefault(), input: () => turn([]) },
     field('Search', h('input', { type: 'search', name: 'text', placeholder: 'host, path, task, reason or label' })),
-    field('Verdict', choice('verdict', [['', 'Any'], ['allow', 'Allowed'], ['ask', 'Held'], ['deny', 'Refused']])),
-    field('Kind', choice('kind', [['', 'Any'], ...kinds.map((kind) => [kind, kind])])));
+    field('Verdict', choice('verdict', [['', 'Any'], ...verdicts])),
+    field('Kind', kind));
   form.elements.verdict.value = verdict;
   const list = h('div', { id: 'records', click: ({ target }) => {
     const record = shown.find((r) => r.n === Number(target.closest('[data-n]')?.dataset.n));
@@ -60,6 +73,7 @@ export function stream({ task = '', verdict = '' }) {
       if (isStill && answered === asked) return;
       const mine = asked, p = await call('records', { ...Object.fromEntries(new FormData(form)), task, before: pages.at(-1) ?? 0 });
       if (mine !== asked) return;
+      if (kind.length === 1) kind.append(...p.kinds.map((name) => h('option', name)));
       [shown, answered, newer.disabled, older.disabled] = [p.records, mine, !pages.length, !p.more];
       update(list, shown.length ? h(task ? 'ol.records' : 'ol.records.wide', shown.map((r) => row(r, !task))) : empty('No record matches.'));
       update(footnotes, notes(p.notes), p.dropped > 0 && h('p.note', `Only the latest ${number(p.kept)} records are searched here. exeat audit reads them all.`));

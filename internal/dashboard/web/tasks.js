@@ -1,40 +1,91 @@
 import { call, refresh, session } from './api.js';
-import { badge, bytes, card, confirm, date, empty, facts, field, h, link, number, raw, since, span, title, toast, until, update } from './dom.js';
+import {
+  badge, bytes, card, confirm, date, dotted, empty, facts, field, h, link, number, raw, since, span, title, toast, until, update,
+} from './dom.js';
 import { stream } from './records.js';
 
 const pairs = (map) => Object.entries(map ?? {}).map(([name, value]) => `${name}=${value}`).join(' ');
 const counts = (t = { allow: 0, deny: 0 }) => `${number(t.allow)} allowed · ${number(t.deny)} refused`;
-const spell = (kind, n) => ({ upload: bytes, download: bytes, spend: (m) => (m / 1e6).toLocaleString('en', { minimumFractionDigits: 2, maximumFractionDigits: 6 }) }[kind] ?? number)(n);
+const money = (millionths) => (millionths / 1e6).toLocaleString('en', { minimumFractionDigits: 2, maximumFractionDigits: 6 });
+const spellings = { upload: bytes, download: bytes, spend: money };
+
+function toneOf(used, limit) {
+  if (used >= limit) return 'deny';
+  return used >= 0.8 * limit ? 'ask' : null;
+}
 
 function budget(label, text, used, limit) {
   return h('div.budget', h('div.line', raw(label), h('span.muted', text)),
-    limit > 0 && h('progress', { value: used, max: limit, 'aria-label': label, class: used >= limit ? 'deny' : used >= 0.8 * limit ? 'ask' : null }));
+    limit > 0 && h('progress', { value: used, max: limit, 'aria-label': label, class: toneOf(used, limit) }));
+}
+
+function usageBudget(u) {
+  const spell = spellings[u.kind] ?? number;
+  const label = [u.service, u.rule || u.kind].filter(Boolean).join(': ');
+  return budget(label, u.limit ? `${spell(u.used)} of ${spell(u.limit)}` : spell(u.used), u.used, u.limit);
 }
 
 function budgets(t, onlyLimited) {
+  const all = (t.usage ?? []).filter((u) => u.limit || !onlyLimited).map(usageBudget);
   const start = new Date(t.started);
-  return [(t.usage ?? []).filter((u) => u.limit || !onlyLimited).map((u) =>
-    budget([u.service, u.rule || u.kind].filter(Boolean).join(': '), spell(u.kind, u.used) + (u.limit ? ` of ${spell(u.kind, u.limit)}` : ''), u.used, u.limit)),
-  t.expires && budget('time', `${until(t.expires)} left`, Date.now() - start, new Date(t.expires) - start)].flat().filter(Boolean);
+  if (t.expires) all.push(budget('time', `${until(t.expires)} left`, Date.now() - start, new Date(t.expires) - start));
+  return all;
 }
 
-const about = (t) => [t.agent, t.user && `for ${t.user}`, pairs(t.labels)].filter(Boolean).join(' · ');
+const about = (t) => dotted(t.agent, t.user && `for ${t.user}`, pairs(t.labels));
+const learning = (past, running) => (past?.learning || running?.policy?.endsWith('(learning)')) && [' ', badge('ask', 'learning')];
 
-export function taskCards({ running, more }, most = Infinity) {
-  if (!running.length) return empty('No task is running.');
-  const left = more + Math.max(0, running.length - most);
-  return [h('ul.tasks', running.slice(0, most).map(({ running: t, past }) => {
-    const limited = budgets(t, true);
-    return h('li', h('div.line', h('strong', link('tasks', t.id, raw(t.id))), t.approvals ? badge('ask', `${t.approvals} held`) : h('span.muted', since(t.started))),
-      h('p.note', raw(about(t))), h('p.note', counts(past?.tally)), limited.length ? limited.slice(0, 4) : h('p.note', 'No limits are set.'));
-  })), left > 0 && h('p.note', `And ${number(left)} more. `, h('a', { href: '#tasks' }, 'Search the tasks'), ' to find one.')];
+function taskCard({ running: t, past }) {
+  const limited = budgets(t, true);
+  return h('li', { 'data-key': t.id },
+    h('div.line',
+      h('strong', link('tasks', t.id, raw(t.id)), learning(past, t)),
+      t.approvals ? badge('ask', `${t.approvals} held`) : h('span.muted', since(t.started))),
+    h('p.note', raw(about(t))),
+    h('p.note', counts(past?.tally)),
+    limited.length ? limited.slice(0, 4) : h('p.note', 'No limits are set.'));
 }
 
-const ended = (p) => h('li', h('div.line', link('tasks', p.id, raw(p.id)), h('span.muted', `${since(p.last)} ago`)),
-  h('p.note', raw([about(p), counts(p.tally), `ran ${span(new Date(p.last) - new Date(p.started))}`, p.ending].filter(Boolean).join(' · '))));
+const unheardCard = (p) => h('li', { 'data-key': p.id },
+  h('div.line', h('strong', link('tasks', p.id, raw(p.id))), badge('ask', 'no answer')),
+  h('p.note', 'It has no end on record, and a gateway does not answer.'));
+
+export function taskCards({ running, unheard, more }, most = Infinity) {
+  const cards = [...running.map(taskCard), ...unheard.map(unheardCard)];
+  if (!cards.length) return empty('No task is running.');
+  const left = more + Math.max(0, cards.length - most);
+  return [
+    h('ul.tasks', cards.slice(0, most)),
+    left > 0 && h('p.note', `And ${number(left)} more. `, h('a', { href: '#tasks' }, 'Search the tasks'), ' to find one.'),
+  ];
+}
+
+const ended = (p) => h('li', { 'data-key': p.id },
+  h('div.line', h('span', link('tasks', p.id, raw(p.id)), learning(p)), h('span.muted', `${since(p.last)} ago`)),
+  h('p.note', raw(dotted(about(p), counts(p.tally), `ran ${span(new Date(p.last) - new Date(p.started))}`, p.ending))));
+
+function standingOf({ running, unheard }) {
+  if (running) return badge('allow', 'running');
+  return unheard ? badge('ask', 'no answer') : badge('plain', 'ended');
+}
+
+function factsOf({ running, past }) {
+  const t = running ?? past;
+  return [
+    facts([
+      ['Agent', t.agent], ['User', t.user], ['Parent', t.parent && link('tasks', t.parent, raw(t.parent))], ['Trace', t.trace],
+      ['Parameters', pairs(t.params)], ['Labels', pairs(t.labels)], ['Policy', t.policy],
+      ['Started', date(t.started)], ['Ending', t.ending], ['Verdicts', counts(past?.tally)],
+      ['Open connections', running && number(t.connections)], ['Leased credentials', running && number(t.leases)],
+      ['Held requests', running && number(t.approvals)], ['Services it has read from', t.marks?.join(', ')],
+    ]),
+    past?.reused && h('p.note', 'An earlier task had this id. Its records are under ', h('a', { href: '#records' }, 'Records'), '.'),
+  ];
+}
 
 export function tasksPage() {
-  const [running, past, text] = [h('div'), h('div', { id: 'ended' }), h('input', { type: 'search', placeholder: 'id, agent, user or label', input: refresh })];
+  const [running, past] = [h('div'), h('div', { id: 'ended' })];
+  const text = h('input', { type: 'search', placeholder: 'id, agent, user or label', input: refresh });
   return {
     nodes: [h('div.heading', title('Tasks'), field('Search', text)), h('div.stack', card('Running', running), card('Ended', past))],
     async load() {
@@ -56,22 +107,29 @@ export function taskPage(id) {
     toast('The task has ended.');
     refresh();
   }) }, 'End task');
+  const missing = h('section.card', { hidden: true });
+  const cards = h('div.stack', { hidden: true },
+    h('div.columns', card('Task', identity), card('Budgets', usage)),
+    h('details.card', h('summary', 'Effective policy'), policy),
+    card('Timeline', timeline.nodes));
   let digest;
   return {
-    nodes: [h('div.heading', title(raw(id), ' ', standing), end),
-      h('div.stack', h('div.columns', card('Task', identity), card('Budgets', usage)),
-        h('details.card', h('summary', 'Effective policy'), policy), card('Timeline', timeline.nodes))],
+    nodes: [h('div.heading', title(raw(id), ' ', standing), end), missing, cards],
     async load() {
-      const [{ running, past }] = await Promise.all([call('task', { id }), timeline.load()]);
-      const t = running ?? past;
-      end.hidden = !running || !session.may('admin');
-      update(standing, badge(running ? 'allow' : 'plain', running ? 'running' : 'ended'));
-      update(identity, facts([['Agent', t.agent], ['User', t.user], ['Parent', t.parent && link('tasks', t.parent, raw(t.parent))], ['Trace', t.trace],
-        ['Parameters', pairs(t.params)], ['Labels', pairs(t.labels)], ['Policy', t.policy], ['Started', date(t.started)], ['Ending', t.ending], ['Verdicts', counts(past?.tally)],
-        ['Holds', running && `connections ${t.connections}, leases ${t.leases}, approvals ${t.approvals}`], ['Answered by', t.marks?.join(', ')]]));
+      const [view] = await Promise.all([call('task', { id }), timeline.load()]);
+      const { running, past, unheard } = view;
+      const isKnown = Boolean(running ?? past);
+      [missing.hidden, cards.hidden, end.hidden] = [isKnown, !isKnown, !running || !session.may('admin')];
+      update(standing, isKnown && [standingOf(view), learning(past, running)]);
+      if (!isKnown) {
+        update(missing, empty('No gateway that answers has a task with this id, nor has the recent log. ', h('a', { href: '#tasks' }, 'All tasks')));
+        return;
+      }
+      update(identity, factsOf(view));
       const used = running ? budgets(running, false) : [];
-      update(usage, used.length ? used : empty(running ? 'It has used nothing yet.' : 'Budgets are kept only while a task runs.'));
-      if (!running && !digest) update(policy, empty('The log keeps only the digest of an ended task’s policy.'));
+      const lacking = (text) => empty(unheard ? 'Its gateway may be the one that does not answer.' : text);
+      update(usage, used.length ? used : lacking(running ? 'It has used nothing yet.' : 'Budgets are kept only while a task runs.'));
+      if (!running && !digest) update(policy, lacking('The log keeps only the digest of an ended task’s policy.'));
       if (running && running.digest !== digest) {
         const p = await call('policy', { id });
         digest = p.digest;
