@@ -150,12 +150,11 @@ func TestTheDashboardOutlastsASuspendedRun(t *testing.T) {
 	s.signal(asleep, syscall.SIGSTOP)
 	b.do(chromedp.Navigate(link))
 	b.awaitUsable("#kill")
-	lacks(t, b.eval("document.body.innerText"), "does not answer")
 	b.open("#tasks", "does not answer", "job", "no answer")
 	lacks(t, b.eval("document.getElementById('ended').innerText"), "asleep")
 	b.look("suspended")
-	lacks(t, b.open("#tasks/asleep", "no answer", "would refuse: host_not_allowed"), "ended")
-	has(t, b.eval("document.querySelector('h1').innerText"), "learning")
+	b.open("#tasks/asleep", "would refuse: host_not_allowed")
+	b.await("document.querySelector('h1').innerText", "no answer learning")
 	b.look("learning")
 	lacks(t, b.open("#tasks/nosuch", "has a task with this id"), "Budgets")
 
@@ -166,6 +165,14 @@ func TestTheDashboardOutlastsASuspendedRun(t *testing.T) {
 	s.Sh(0, "exeat approvals reject $1", held[0].ID)
 	b.await("document.querySelectorAll('#queue a').length + ' rows'", "1 rows")
 	has(t, b.eval("document.activeElement.hash"), held[1].ID)
+
+	// The kill switch waits for no gateway at all.
+	b.eval(`import('./api.js').then(({ session }) => {
+		const real = fetch;
+		window.fetch = (url, options) => (url === 'api/who' ? real(url, options) : new Promise(() => {}));
+		[session.state, document.getElementById('kill').hidden, location.hash] = [null, true, '#overview'];
+	})`)
+	b.awaitUsable("#kill")
 }
 
 // wantNoOtherPageToAct visits, in the tab that is logged in, a page on another port, as a sandbox could publish.

@@ -149,10 +149,11 @@ function requestPage(id) {
   }
   function drawFailure(error) {
     view.replaceChildren(card('It cannot be shown', empty(raw(sentence(error.message)))));
-    drawing = null;
+    // Its gateway may answer again.
+    if (session.may('approver') && session.state.problems) drawing = null;
   }
   return {
-    nodes: [h('div.heading', title('Held request ', state), h('a', { href: '#approvals' }, 'All approvals')), view],
+    nodes: [h('div.heading', title('Request ', state), h('a', { href: '#approvals' }, 'All approvals')), view],
     async load() {
       await (drawing ??= draw().catch(drawFailure));
       if (!form) return;

@@ -48,9 +48,10 @@ function chart({ bars, bar_seconds: width }, total) {
       return height > 0 && svg('rect', { class: key, x: i * 10 + 1, width: 8, y: (y -= height), height });
     }));
   };
+  const frame = { viewBox: `0 0 ${bars.length * 10} 100`, preserveAspectRatio: 'none' };
   return h('figure.chart',
     h('div.scale', { 'aria-hidden': 'true' }, [top, top / 2, 0].map((n) => h('span', number(n)))),
-    svg('svg', { viewBox: `0 0 ${bars.length * 10} 100`, preserveAspectRatio: 'none', role: 'img', 'aria-label': `Verdicts over time: ${words(total)}` },
+    svg('svg', { ...frame, role: 'img', 'aria-label': `Verdicts over time: ${words(total)}` },
       [0, 50, 100].map((y) => svg('line', { x1: 0, x2: bars.length * 10, y1: y, y2: y })), bars.map(column)),
     h('div.times', { 'aria-hidden': 'true' }, [0, bars.length >> 1].map((i) => h('span', clock(bars[i].time).slice(0, 5))), h('span', 'now')),
     h('figcaption',
@@ -65,7 +66,7 @@ function remedy(r) {
   return [
     h('div.rule', h('code', raw(text)), h('button.quiet', { 'data-copy': text, 'aria-label': `Copy ${text}` }, 'Copy')),
     r.line && h('p.note', 'In the policy, this goes under ', h('code', place[0]), place.slice(1), '.'),
-    !r.checked && h('p.note', 'This rule was not tried on the policy that refused, which no gateway gave for this task.'),
+    !r.checked && h('p.note', 'This rule was not tried on the policy: its task has ended, has another policy, or does not answer.'),
   ];
 }
 
@@ -77,7 +78,10 @@ const refusal = (r) => h('li', { 'data-key': r.key },
 // The list may have moved just before the click, so copy says what it took.
 function copy({ target }) {
   const text = target.dataset.copy;
-  if (text) navigator.clipboard.writeText(text).then(() => toast(`Copied: ${text}`), () => toast('The browser refused. Select the rule and copy it.'));
+  if (!text) return;
+  navigator.clipboard.writeText(text).then(
+    () => toast(`Copied: ${text}`),
+    () => toast('The browser refused. Select the rule and copy it.'));
 }
 
 function gatewayList(gateways) {
@@ -88,5 +92,6 @@ function gatewayList(gateways) {
   const fleet = gateways.find((g) => g.fleet)?.fleet ?? [];
   return [h('ul.list', gateways.map((g) => row(g.mode, `process ${g.pid} · connections ${g.connections}`, g.ready, g.ready ? 'ready' : 'not ready')),
     fleet.map((m) => row(m.name, `in the fleet, on ${m.host}`, m.live, m.live ? 'live' : 'gone'))),
-  fleet.length > 0 && h('p.note', 'Tasks, approvals and the kill switch are the whole fleet’s. Records, verdicts and refusals are only those logged here.')];
+  fleet.length > 0 && h('p.note',
+    'Tasks, approvals and the kill switch are the whole fleet’s. Records, verdicts and refusals are only those logged here.')];
 }

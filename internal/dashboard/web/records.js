@@ -76,7 +76,8 @@ export function stream({ task = '', verdict = '' }) {
       if (kind.length === 1) kind.append(...p.kinds.map((name) => h('option', name)));
       [shown, answered, newer.disabled, older.disabled] = [p.records, mine, !pages.length, !p.more];
       update(list, shown.length ? h(task ? 'ol.records' : 'ol.records.wide', shown.map((r) => row(r, !task))) : empty('No record matches.'));
-      update(footnotes, notes(p.notes), p.dropped > 0 && h('p.note', `Only the latest ${number(p.kept)} records are searched here. exeat audit reads them all.`));
+      update(footnotes, notes(p.notes),
+        p.dropped > 0 && h('p.note', `Only the latest ${number(p.kept)} records are searched here. exeat audit reads them all.`));
     },
   };
 }
