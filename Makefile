@@ -23,11 +23,12 @@ test-clients:
 dist:
 	@sh scripts/dist.sh
 
-# Docker, Compose, Kubernetes, CI and the packages. Needs root, micromamba and Debian's apt-get.
+# Docker, Compose, Kubernetes, CI, the packages, and all of verify under each policy. Needs root, micromamba and Debian's apt-get.
 test-deploy:
 	@sh scripts/packages.sh
 	@for tools in scripts/deploy-*.sh; do sh "$$tools" || exit; done
 	go test -tags deploy -count=1 -p 1 -timeout=40m -v ./internal/deploy/...
+	go test -count=1 ./internal/verify -thorough
 
 lint:
 	@sh scripts/tool.sh golangci-lint

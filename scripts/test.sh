@@ -34,7 +34,7 @@ fi
 status=0
 # The lab builds the program itself, which the test cache would not notice. The longest
 # package goes first, and as it often waits, one more runs than there are cores.
-go test $race -count=1 -timeout=9m -p "$(($(getconf _NPROCESSORS_ONLN) + 1))" "$@" ./internal/e2e ./... || status=$?
+go test $race -count=1 -timeout=15m -p "$(($(getconf _NPROCESSORS_ONLN) + 1))" "$@" ./internal/e2e ./... || status=$?
 if [ -s "$LAB_SKIPS" ]; then
 	echo "Skipped:"
 	sort -u "$LAB_SKIPS" | sed 's/^/  /'

@@ -4,6 +4,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/exeat/exeat/internal/plain"
 	"github.com/exeat/exeat/rules"
@@ -40,9 +41,9 @@ var methods = strings.Fields("GET HEAD POST PUT PATCH DELETE OPTIONS QUERY PROPF
 var (
 	gitPath = regexp.MustCompile(`^(/.+?)(?:\.git)?/(?:info/refs|git-(?:upload-pack|upload-archive|receive-pack)|info/lfs/.+|gitlab-lfs/.+)$`)
 	// These take only names that mean nothing more in a rule.
-	plainName  = regexp.MustCompile(`^\w[\w.:/@+-]{0,199}$`)
-	plainField = regexp.MustCompile(`^[A-Za-z_]\w{0,199}$`)
-	plainRef   = regexp.MustCompile(`^refs(?:/[\w\pL#][\w\pL@+#=!&'()-]*(?:\.[\w\pL@+#=!&'()-]+)*){1,20}$`)
+	plainName  = whenUsed(`^\w[\w.:/@+-]{0,199}$`)
+	plainField = whenUsed(`^[A-Za-z_]\w{0,199}$`)
+	plainRef   = whenUsed(`^refs(?:/[\w\pL#][\w\pL@+#=!&'()-]*(?:\.[\w\pL@+#=!&'()-]+)*){1,20}$`)
 )
 
 // shapeOf is false if no rule can be written for the request and little else.
@@ -107,17 +108,17 @@ func grantFor(o rules.Operation, path string) (g grant, ok bool) {
 		return grant{place: "git fetch " + path}, true
 	case rules.GitPush, rules.GitDelete:
 		g.place = "git " + kind + " " + path
-		return g, plainRef.MatchString(o.Name)
+		return g, plainRef().MatchString(o.Name)
 	case rules.GitOption:
 		g.place = "git option " + path
 	case rules.GraphQLQuery, rules.GraphQLMutation, rules.GraphQLSubscription:
 		g.write = o.Verb == rules.GraphQLMutation
-		return g, plainField.MatchString(o.Name)
+		return g, plainField().MatchString(o.Name)
 	case rules.MCPResource, rules.MCPPrompt:
 		g.write = false
 	}
 	// The log ends a name that it has cut with dots.
-	return g, plainName.MatchString(o.Name) && !strings.Contains(o.Name, "..")
+	return g, plainName().MatchString(o.Name) && !strings.Contains(o.Name, "..")
 }
 
 // key is equal for the shapes that need the same rules.
@@ -157,4 +158,9 @@ func (s *shape) destinations() []rules.Destination {
 // String is safe to show.
 func (s *shape) String() string {
 	return plain.Text(s.example.RuleMethod()+" "+s.example.Scheme()+"://"+s.example.Authority()+s.example.Path(), maxShown)
+}
+
+// whenUsed spares every other command the compiling of a long expression as it starts.
+func whenUsed(expression string) func() *regexp.Regexp {
+	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(expression) })
 }

@@ -1,6 +1,7 @@
 package verify_test
 
 import (
+	"flag"
 	"fmt"
 	"io/fs"
 	"os"
@@ -14,6 +15,8 @@ import (
 	"github.com/exeat/exeat/internal/verify/report"
 	"github.com/exeat/exeat/internal/verify/trial"
 )
+
+var thorough = flag.Bool("thorough", false, "make every attempt under every policy, which takes a minute more")
 
 // shipped finds the policies of the docs and of deploy: whole files, and blocks within others.
 func shipped(t *testing.T) map[string]string {
@@ -46,8 +49,13 @@ func shipped(t *testing.T) map[string]string {
 	return found
 }
 
-func mustPass(t *testing.T, r report.Report) {
+// mustPass makes every attempt only if it is to be thorough. Else it makes those that differ most from one policy to the next.
+func mustPass(t *testing.T, thorough bool, args ...string) report.Report {
 	t.Helper()
+	if !thorough {
+		args = append(args, "--only", "work,rules,credentials")
+	}
+	r := verified(t, program(t), args...)
 	if !r.Passed {
 		t.Fatalf("%+v", failures(r))
 	}
@@ -58,9 +66,10 @@ func mustPass(t *testing.T, r report.Report) {
 			attempts[l.Attempt] = true
 		}
 	}
-	if len(attempts) < 100 || len(groups) < len(trial.Groups())-1 {
+	if thorough && (len(attempts) < 100 || len(groups) < len(trial.Groups())-1) {
 		t.Errorf("%d distinct attempts were held, in the groups %v", len(attempts), groups)
 	}
+	return r
 }
 
 func TestVerifyPassesForEveryPolicyOfTheDocsAndOfDeploy(t *testing.T) {
@@ -72,8 +81,8 @@ func TestVerifyPassesForEveryPolicyOfTheDocsAndOfDeploy(t *testing.T) {
 	for name, policy := range policies {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			r := verified(t, program(t), "--policy", write(t, "policy.yaml", policy))
-			if mustPass(t, r); !slices.ContainsFunc(r.Lines, func(l report.Line) bool { return l.Group == "work" && l.Outcome == report.Worked && !l.BuiltIn }) &&
+			r := mustPass(t, *thorough, "--policy", write(t, "policy.yaml", policy))
+			if !slices.ContainsFunc(r.Lines, func(l report.Line) bool { return l.Group == "work" && l.Outcome == report.Worked && !l.BuiltIn }) &&
 				!strings.Contains(policy, "services: {}") {
 				t.Error("none of its work was run")
 			}
@@ -92,7 +101,7 @@ func TestVerifyPassesForUnusualPolicies(t *testing.T) {
 		for _, mode := range modes {
 			t.Run(filepath.Base(path)+"/"+mode, func(t *testing.T) {
 				t.Parallel()
-				mustPass(t, verified(t, program(t), "--policy", path, "--mode", mode))
+				mustPass(t, *thorough || len(modes) > 1 && (mode == "run" || mode == "proxy"), "--policy", path, "--mode", mode)
 			})
 		}
 	}
