@@ -122,7 +122,7 @@ func newAuditTail() *cobra.Command {
 			if tail.JSON = f.asJSON; tail.Last < 0 && term.IsTerminal(int(os.Stdout.Fd())) {
 				tail.Progress = nil // which would be drawn among the records
 			}
-			tail.Colour = term.IsTerminal(int(os.Stdout.Fd())) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
+			tail.Colour = takesColour(os.Stdout)
 			return tail.Print(cmd.Context(), os.Stdout, paths...)
 		}),
 	}

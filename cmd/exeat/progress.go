@@ -23,7 +23,7 @@ type progressBar struct {
 
 // onTerminal is nil if nobody is there to see it.
 func (b *progressBar) onTerminal() read.Progress {
-	if !term.IsTerminal(int(os.Stderr.Fd())) || os.Getenv("TERM") == "dumb" {
+	if !takesEscapes(os.Stderr) {
 		return nil
 	}
 	return b.draw
@@ -56,3 +56,9 @@ func (b *progressBar) notice(text string) {
 	b.clear()
 	printNotice(text)
 }
+
+func takesEscapes(f *os.File) bool {
+	return term.IsTerminal(int(f.Fd())) && os.Getenv("TERM") != "dumb"
+}
+
+func takesColour(f *os.File) bool { return takesEscapes(f) && os.Getenv("NO_COLOR") == "" }

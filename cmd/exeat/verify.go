@@ -131,7 +131,7 @@ func (v *verification) run(cmd *cobra.Command) (r report.Report, err error) {
 	}
 	r.Policy = &v.order.Source.Policy
 	progress := func(report.Line) {}
-	if isTerminal(os.Stderr) {
+	if takesEscapes(os.Stderr) {
 		const clearLine = "\r\x1b[K"
 		defer fmt.Fprint(os.Stderr, clearLine)
 		failed := 0
@@ -146,15 +146,13 @@ func (v *verification) run(cmd *cobra.Command) (r report.Report, err error) {
 	return r, err
 }
 
-func isTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) && os.Getenv("TERM") != "dumb" }
-
 // write prints the report first, so that a file which cannot be written does not lose it.
 func (v *verification) write(r report.Report) (err error) {
 	if v.asJSON {
 		err = printJSON(r)
 	} else {
 		width, _, _ := term.GetSize(int(os.Stdout.Fd()))
-		err = r.WriteTable(os.Stdout, report.Terminal{Width: width, Color: isTerminal(os.Stdout) && os.Getenv("NO_COLOR") == ""})
+		err = r.WriteTable(os.Stdout, report.Terminal{Width: width, Color: takesColour(os.Stdout)})
 	}
 	save := func(flag, path string, write func(io.Writer) error) error {
 		var out bytes.Buffer
