@@ -160,7 +160,7 @@ func selected(document *ast.QueryDocument, set ast.SelectionSet, value any) any 
 func TestGhUnderTheCodingAgentRecipe(t *testing.T) {
 	f := githubForge(t)
 	noteVersion(t, f.Lab, "gh --version")
-	flags := recipe(t, f.Lab, "A coding agent") + " --param repo=acme/app"
+	flags := recipe(t, f.Lab, "A coding agent") + " --param repo=acme/app --env GH_TELEMETRY=false" // which it sends now and then, to a host that the preset lacks
 	run := func(script string) string {
 		t.Helper()
 		return clientOutput(t, f.Lab, flags, script)
