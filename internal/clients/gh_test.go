@@ -57,7 +57,7 @@ func ghLab(t *testing.T) *lab.Lab {
 
 func TestGhReads(t *testing.T) {
 	l := ghLab(t)
-	out := l.Run("--allow github", "gh api repos/team/widget; gh repo view team/widget --json description; gh auth token")
+	out := l.Run("--allow github --env GH_TELEMETRY=false", "gh api repos/team/widget; gh repo view team/widget --json description; gh auth token")
 	has(t, out, "hello from REST", "hello from GraphQL")
 	if strings.Contains(out, githubToken) {
 		t.Error("the token is in the sandbox")
