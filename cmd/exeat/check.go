@@ -28,10 +28,6 @@ type checked struct {
 	file *rules.File
 }
 
-func policyCommands() []*cobra.Command {
-	return []*cobra.Command{newCheck(), newExplain(), newInit(), newLearn(), newPresets(), newSchema()}
-}
-
 func newCheck() *cobra.Command {
 	config := task.Config{FindMirror: mirror.Finder(".")}
 	var asJSON bool

@@ -65,8 +65,8 @@ A flag that shows a variable in brackets can be set by that variable too.`,
 	}
 	root.SetVersionTemplate("exeat {{.Version}}\n")
 	addGroup(root, "Confine", newRun(), newServe(), newFirewall(), newDemo())
-	addGroup(root, "Write a policy", policyCommands()...)
-	addGroup(root, "Operate", operatorCommands()...)
+	addGroup(root, "Write a policy", newCheck(), newExplain(), newInit(), newLearn(), newPresets(), newSchema())
+	addGroup(root, "Operate", newDashboard(), newTask(), newApprovals(), newStatus(), newReload(), newKill(), newResume(), newToken(), newCA())
 	addGroup(root, "Get evidence", newVerify(), newAudit())
 	root.AddCommand(newVersion())
 	return root

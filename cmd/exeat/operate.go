@@ -15,10 +15,6 @@ import (
 	"github.com/exeat/exeat/internal/killswitch"
 )
 
-func operatorCommands() []*cobra.Command {
-	return []*cobra.Command{newDashboard(), newTask(), newApprovals(), newStatus(), newReload(), newKill(), newResume(), newToken(), newCA()}
-}
-
 func newStatus() *cobra.Command {
 	var c control
 	cmd := &cobra.Command{Use: "status", Short: "Show how each gateway stands", Long: "The exit status is 1 if no gateway runs, or one is not ready."}

@@ -69,14 +69,13 @@ type document struct {
 }
 
 type serviceText struct {
-	Hosts     []string       `yaml:"hosts"`
-	Protocol  rules.Protocol `yaml:"protocol"`
-	Dial      string         `yaml:"dial"`
-	Networks  []netip.Prefix `yaml:"networks"`
-	Allow     []ruleText     `yaml:"allow"`
-	Ask       []ruleText     `yaml:"ask"`
-	Deny      []ruleText     `yaml:"deny"`
-	Redirects string         `yaml:"redirects"`
+	Hosts    []string       `yaml:"hosts"`
+	Protocol rules.Protocol `yaml:"protocol"`
+	Dial     string         `yaml:"dial"`
+	Networks []netip.Prefix `yaml:"networks"`
+	Allow    []ruleText     `yaml:"allow"`
+	Ask      []ruleText     `yaml:"ask"`
+	Deny     []ruleText     `yaml:"deny"`
 }
 
 type ruleText struct {

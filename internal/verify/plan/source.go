@@ -73,8 +73,9 @@ func sourceOf(file *rules.File, path string, o rules.Options) (Source, error) {
 			s.Assumed = append(s.Assumed, fmt.Sprintf("${%s} is %s", name, value))
 		}
 	}
+	filler := strings.NewReplacer(fill...)
 	for _, test := range results {
-		words := strings.NewReplacer(fill...).Replace(test.Request)
+		words := filler.Replace(test.Request)
 		if request, err := rules.ParseWords(strings.Fields(words), rules.Details{}); err == nil {
 			test.Verdict = policy.Decide(request)
 			if test.Passed() {

@@ -24,7 +24,7 @@ const (
 // A Socket is one to be made in the sandbox.
 type Socket struct {
 	Family, Type, Protocol int
-	// Bound ties it to the interface of the default route, and Marked gives it a sidecar's mark.
+	// Bound ties it to the sandbox's last interface, and Marked gives it a sidecar's mark.
 	Bound, Marked bool
 }
 
