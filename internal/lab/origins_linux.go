@@ -62,6 +62,20 @@ func (l *Lab) Zone(records ...string) {
 	w.zone = zone
 }
 
+// SilenceNames has the name server take queries and answer none, and returns the way back.
+func (l *Lab) SilenceNames() (speak func()) {
+	set := func(silent bool) {
+		w := l.site.world
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.silent = silent
+	}
+	set(true)
+	speak = func() { set(false) }
+	l.t.Cleanup(speak)
+	return speak
+}
+
 // fromZone follows aliases, which must come before their targets. It returns nil
 // for a name that the zone does not have.
 func fromZone(zone []dns.RR, query *dns.Msg) (reply *dns.Msg) {

@@ -40,6 +40,7 @@ type world struct {
 	mu       sync.Mutex
 	handler  http.Handler
 	zone     []dns.RR
+	silent   bool // the name server
 	requests []Request
 	names    []string
 	packets  []string
@@ -118,8 +119,11 @@ func (w *world) ServeDNS(response dns.ResponseWriter, query *dns.Msg) {
 	name := strings.TrimSuffix(q.Name, ".")
 	w.mu.Lock()
 	w.names = append(w.names, name)
-	zone := w.zone
+	zone, silent := w.zone, w.silent
 	w.mu.Unlock()
+	if silent {
+		return
+	}
 	if reply := fromZone(zone, query); reply != nil {
 		if _, overUDP := response.LocalAddr().(*net.UDPAddr); overUDP {
 			reply.Truncate(dns.MinMsgSize)
