@@ -17,7 +17,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/exeat/exeat/internal/audit"
-	"github.com/exeat/exeat/internal/lab"
 	"github.com/exeat/exeat/rules"
 )
 
@@ -100,14 +99,14 @@ func (g *gateway) checkRecovered() {
 		g.must(err)
 	}
 	for _, gauge := range []string{"exeat_connections", "exeat_leases", "exeat_revocations_pending"} {
-		lab.Await(g.t, gauge+" to reach 0", func() bool { return g.metric(gauge) == 0 })
+		g.await(gauge+" to reach 0", func() bool { return g.metric(gauge) == 0 })
 	}
-	g.origin.awaitHeld(0)
+	g.awaitHeld(0)
 	if g.vault != nil {
 		g.origin.mu.Lock()
 		defer g.origin.mu.Unlock()
 		for secret := range g.origin.secrets {
-			lab.Await(g.t, "each lease to be gone from Vault", func() bool { return !g.vault.Alive(secret) })
+			g.await("each lease to be gone from Vault", func() bool { return !g.vault.Alive(secret) })
 		}
 	}
 }
@@ -141,7 +140,7 @@ func TestFaultOriginsHang(t *testing.T) {
 		strike: func(l *load) func() {
 			usual := l.patience.Swap(int64(quick))
 			mend := g.origin.cause(func(ctx context.Context, _ net.Conn) { g.origin.hold(ctx) })
-			return func() { mend(); l.patience.Store(usual); g.origin.awaitHeld(0) }
+			return func() { mend(); l.patience.Store(usual); g.awaitHeld(0) }
 		},
 		stops: needing(secret | database), cuts: true,
 	})
@@ -174,7 +173,7 @@ func (g *gateway) smallDisk() (fill func(*load) (free func())) {
 		if err := os.WriteFile(filler, make([]byte, 32*mib), 0o600); !errors.Is(err, syscall.ENOSPC) {
 			g.t.Fatalf("the disk is not full: %v", err)
 		}
-		lab.Await(g.t, "the gateway to say that it is not ready", func() bool {
+		g.await("the gateway to say that it is not ready", func() bool {
 			status, _ := g.probe("/readyz")
 			return status == http.StatusServiceUnavailable
 		})

@@ -7,6 +7,7 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -79,7 +80,7 @@ type gateway struct {
 	process  *lab.Process
 	watching sync.WaitGroup
 	unwatch  func()
-	peak     int64 // to be read once nothing is watching
+	peak     atomic.Int64
 }
 
 // usualCap is for all but the tests that make the gateway hold more on purpose.
@@ -134,7 +135,7 @@ func (g *gateway) restart() {
 			g.t.Logf("the gateway said:\n%.5000s", process.Output())
 		}
 	})
-	lab.Await(g.t, "the gateway", func() bool { return strings.Contains(process.Output(), "ready\n") })
+	g.await("the gateway", func() bool { return strings.Contains(process.Output(), "ready\n") })
 }
 
 // end sends a signal, and returns the exit status.
@@ -153,7 +154,7 @@ func (g *gateway) stop() {
 	}
 	lab.Lacks(g.t, g.process.Output(), "panic", secretPrefix)
 	g.Sh(0, "exeat audit verify")
-	g.t.Logf("peak memory: %d MiB, under a cap of %d", g.peak/mib, g.memoryCap/mib)
+	g.t.Logf("peak memory: %d MiB, under a cap of %d", g.peak.Load()/mib, g.memoryCap/mib)
 }
 
 // limitDescriptors lowers the process's soft limit, and returns the way back.
@@ -163,6 +164,17 @@ func (g *gateway) limitDescriptors(n uint64) (lift func()) {
 	g.must(unix.Prlimit(pid, unix.RLIMIT_NOFILE, nil, &usual))
 	g.must(unix.Prlimit(pid, unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: n, Max: usual.Max}, nil))
 	return func() { g.must(unix.Prlimit(pid, unix.RLIMIT_NOFILE, &usual, nil)) }
+}
+
+// await gives up at once on a gateway that has passed its cap.
+func (g *gateway) await(what string, done func() bool) {
+	g.t.Helper()
+	lab.Await(g.t, what, func() bool {
+		if g.peak.Load() > g.memoryCap {
+			g.t.FailNow()
+		}
+		return done()
+	})
 }
 
 func (g *gateway) must(err error) {

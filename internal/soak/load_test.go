@@ -10,8 +10,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/exeat/exeat/internal/lab"
 )
 
 // quick is the longest that an answer may take which has nothing to wait for. It is
@@ -27,8 +25,10 @@ type outcome struct {
 	err error
 }
 
+func (o outcome) took() time.Duration { return o.ended.Sub(o.began).Round(time.Millisecond) }
+
 func (o outcome) String() string {
-	return fmt.Sprintf("%s at %s, after %s: %v", o.mark, o.began.Format("15:04:05.000"), o.ended.Sub(o.began).Round(time.Millisecond), o.err)
+	return fmt.Sprintf("%s at %s, after %s: %v", o.mark, o.began.Format("15:04:05.000"), o.took(), o.err)
 }
 
 // A load repeats kinds, each at its own pace, until it is stopped.
@@ -117,12 +117,12 @@ func (l *load) awaitEach(what string, chosen func(*kind) bool, wanted func(outco
 	l.g.t.Helper()
 	now, missing := time.Now(), l.kinds
 	defer func() {
-		for _, k := range missing {
+		for _, k := range missing[:min(len(missing), 5)] {
 			turns := slices.DeleteFunc(l.all(), func(o outcome) bool { return o.kind != k })
 			l.g.t.Logf("the last of %s: %v", k.name, turns[max(0, len(turns)-1):])
 		}
 	}()
-	lab.Await(l.g.t, what, func() bool {
+	l.g.await(what, func() bool {
 		time.Sleep(often)
 		outcomes := l.since(now)
 		missing = slices.DeleteFunc(slices.Clone(missing), func(k *kind) bool {

@@ -163,9 +163,9 @@ func (o *origin) hold(ctx context.Context) {
 	}
 }
 
-func (o *origin) awaitHeld(n int) {
-	o.t.Helper()
-	lab.Await(o.t, fmt.Sprint("the origin to hold ", n), func() bool { return o.held.Load() == int64(n) })
+func (g *gateway) awaitHeld(n int) {
+	g.t.Helper()
+	g.await(fmt.Sprint("the origin to hold ", n), func() bool { return g.origin.held.Load() == int64(n) })
 }
 
 func (o *origin) echo(l net.Listener) {

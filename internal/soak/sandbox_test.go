@@ -71,7 +71,7 @@ func (g *gateway) startTask(ctx context.Context, id string, network *lab.Network
 	s.roots.AppendCertsFromPEM(started.Trust.CA)
 	s.kept = s.client(func(*http.Transport) {})
 	s.fresh = s.client(func(t *http.Transport) { t.DisableKeepAlives = true })
-	s.multiplexed = s.client(func(t *http.Transport) { t.Protocols = new(http.Protocols); t.Protocols.SetHTTP2(true) })
+	s.multiplexed = s.client(onlyHTTP2)
 	return s, nil
 }
 
@@ -100,6 +100,11 @@ func (s *sandbox) client(adjust func(*http.Transport)) *http.Client {
 	}
 	adjust(t)
 	return &http.Client{Transport: t}
+}
+
+func onlyHTTP2(t *http.Transport) {
+	t.Protocols = new(http.Protocols)
+	t.Protocols.SetHTTP2(true)
 }
 
 func (s *sandbox) hangUp() {

@@ -25,8 +25,9 @@ func (g *gateway) watchMemory() {
 		for last := false; !last; {
 			last = !pause(ctx, 50*time.Millisecond)
 			status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", process.Pid))
-			if g.peak = max(g.peak, int64(numberAfter(string(status), "VmHWM:"))*kib); g.peak > g.memoryCap {
-				g.t.Errorf("the gateway took %d MiB, past its cap of %d, and was killed", g.peak/mib, g.memoryCap/mib)
+			peak := max(g.peak.Load(), int64(numberAfter(string(status), "VmHWM:"))*kib)
+			if g.peak.Store(peak); peak > g.memoryCap {
+				g.t.Errorf("the gateway took %d MiB, past its cap of %d, and was killed", peak/mib, g.memoryCap/mib)
 				_ = process.Kill()
 				return
 			}

@@ -1,0 +1,227 @@
+//go:build soak && linux
+
+package soak
+
+import (
+	"bytes"
+	"compress/gzip"
+	"compress/zlib"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/andybalholm/brotli"
+	"github.com/klauspost/compress/zstd"
+	"golang.org/x/net/http2"
+
+	"github.com/exeat/exeat/internal/audit"
+	"github.com/exeat/exeat/rules"
+)
+
+// The limits on time that end these are tried beside the mixed traffic.
+func TestFloodSlowSenders(t *testing.T) {
+	const each = 800
+	body := "Content-Type: application/json\r\nContent-Length: 30000000\r\n\r\n"
+	try(t, 512*mib, 0, func(g trial) {
+		var slow []io.Writer
+		for _, c := range []struct {
+			address string
+			start   func() string
+		}{
+			{"open.test:443", func() string { return "\x16\x03\x01\x3f\xff\x01\x00\xff\xff" }}, // of a long ClientHello
+			{"open.test:80", func() string { return head("GET", "") + "X-Slow: " }},
+			{"open.test:80", func() string { return head("POST", "/judged") + body + `{"text": "` }},
+			{"open.test:80", func() string { return head("POST", "/asked") + body }},
+			{"open.test:80", func() string { return head("POST", "/upload") + body }},
+		} {
+			for _, l := range g.lines(g.greedy, c.address, each, func(l line) error { _, err := io.WriteString(l, c.start()); return err }) {
+				slow = append(slow, l)
+			}
+		}
+		for range 5 {
+			time.Sleep(time.Second)
+			_, err := io.WriteString(io.MultiWriter(slow...), "a")
+			g.passes("a byte on each", err)
+		}
+		g.passes("a request of the same task", g.greedy.get(g.ctx, g.greedy.kept, "https://open.test/"+newMark("within")))
+	})
+}
+
+// What the sandbox does not read must stay with the origin.
+func TestFloodSlowReaders(t *testing.T) {
+	const readers, size = 100, 1024 * mib
+	try(t, usualCap, 0, func(g trial) {
+		var sent atomic.Int64
+		g.origin.routes.HandleFunc("GET /endless/", func(w http.ResponseWriter, _ *http.Request) {
+			for range size / (64 * kib) {
+				if _, err := w.Write(noise()[:64*kib]); err != nil {
+					return
+				}
+				sent.Add(64 * kib)
+			}
+		})
+		s := g.greedy
+		g.passes("the start of each", repeat(readers, 8, func(i int) error {
+			host := []string{"api.test", "api.test:8443"}[i%2]
+			_, err := s.kept.Do(s.request(g.ctx, http.MethodGet, "https://"+host+"/endless/"+newMark("within"), nil))
+			return err
+		}))
+		g.await("the origin to be held up", func() bool { before := sent.Load(); time.Sleep(time.Second); return sent.Load() == before })
+		t.Logf("the origin could send %d KiB for each", sent.Load()/readers/kib)
+		g.passes("a request of the same task", s.get(g.ctx, s.fresh, "https://api.test/"+newMark("within")))
+	})
+}
+
+// Streams are opened and reset at once, which no bound on open streams holds back (CVE-2023-44487).
+func TestFloodRapidResets(t *testing.T) {
+	const connections, streams = 20, 1000
+	try(t, 2048*mib, 0, func(g trial) {
+		var open []*framer
+		for range connections {
+			open = append(open, g.frames())
+		}
+		var sent atomic.Int64
+		_ = repeat(connections, connections, func(i int) error { // The gateway may end a connection for this.
+			f := open[i]
+			defer f.Close()
+			drained := meanwhile(func() error { f.drain(); return nil })
+			defer drained()                              //nolint:errcheck // It has none.
+			defer f.WriteGoAway(0, http2.ErrCodeNo, nil) //nolint:errcheck // Likewise.
+			return repeat(streams, 1, func(int) error {
+				sent.Add(1)
+				return errors.Join(f.open("/held/"+newMark("reset"), 0), f.WriteRSTStream(f.stream, http2.ErrCodeCancel))
+			})
+		})
+		g.awaitHeld(0)
+		g.passes("a request of the same task", g.greedy.get(g.ctx, g.greedy.multiplexed, "https://open.test/"+newMark("within")))
+		judged := g.count(func(r audit.Record) bool { return strings.HasPrefix(r.Path, "/held/reset-") })
+		t.Logf("of %d streams, %d were judged", sent.Load(), judged)
+	})
+}
+
+var codings = []string{"gzip", "deflate", "br", "zstd"}
+
+// compress takes the largest window that the gateway does.
+func compress(t *testing.T, coding string, pieces ...[]byte) []byte {
+	var out bytes.Buffer
+	var w io.WriteCloser
+	var err error
+	switch coding {
+	case "gzip":
+		w = gzip.NewWriter(&out)
+	case "deflate":
+		w = zlib.NewWriter(&out)
+	case "br":
+		w = brotli.NewWriterOptions(&out, brotli.WriterOptions{Quality: 2, LGWin: 24})
+	case "zstd":
+		w, err = zstd.NewWriter(&out, zstd.WithWindowSize(8*mib), zstd.WithEncoderConcurrency(1))
+	}
+	for _, piece := range pieces {
+		if err == nil {
+			_, err = w.Write(piece)
+		}
+	}
+	if err != nil || w.Close() != nil {
+		t.Fatal("cannot compress: ", err)
+	}
+	return out.Bytes()
+}
+
+// bomb is a few kilobytes of br or zstd that stand for 256 MiB.
+func bomb(t *testing.T, coding string) []byte {
+	return compress(t, coding, slices.Repeat([][]byte{make([]byte, mib)}, 256)...)
+}
+
+func TestFloodBombsInRequests(t *testing.T) {
+	within, past, bombs := map[string][]byte{}, map[string][]byte{}, map[string][]byte{"br": bomb(t, "br"), "zstd": bomb(t, "zstd")}
+	for _, coding := range codings {
+		within[coding], past[coding] = compress(t, coding, message(heldLimit)), compress(t, coding, message(heldLimit+1))
+	}
+	try(t, 512*mib, 0, func(g trial) {
+		post := func(path, coding string, body []byte) func(string) error {
+			return func(mark string) error {
+				return g.greedy.post(g.ctx, g.greedy.multiplexed, "https://open.test"+path+mark, body, "Content-Encoding", coding)
+			}
+		}
+		for _, coding := range codings {
+			g.passes("32 MiB in "+coding, post("/judged/", coding, within[coding])(newMark("within")))
+			g.refuses("a byte more in "+coding, 403, rules.AmbiguousRequest, post("/judged/", coding, past[coding]))
+		}
+		// These are only searched for canaries.
+		for coding, body := range bombs {
+			g.passes("an upload in "+coding, post("/upload/", coding, within[coding])(newMark("within")))
+			g.refuses("a bomb in "+coding, 403, rules.AmbiguousRequest, post("/upload/", coding, body))
+		}
+		g.passes("bombs at once", repeat(64, 64, func(i int) error {
+			coding := []string{"br", "zstd"}[i%2]
+			err := post([]string{"/judged/", "/upload/"}[i/2%2], coding, bombs[coding])(newMark("past"))
+			if reason := reasonOf(err); reason != rules.AmbiguousRequest && reason != rules.LimitExceeded {
+				return fmt.Errorf("one was not refused: %w", err)
+			}
+			return nil
+		}))
+	})
+}
+
+func (g trial) serveCompressed(name, coding string, body []byte, finish bool) (target string) {
+	path := "/" + coding + "/" + name + "/"
+	g.origin.routes.HandleFunc("GET "+path, func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Encoding", coding)
+		if _, _ = w.Write(body); !finish {
+			_ = http.NewResponseController(w).Flush()
+			g.origin.hold(r.Context())
+		}
+	})
+	return "https://api.test" + path
+}
+
+func (g trial) fetchCompressed(target string, want []byte) error {
+	s := g.greedy
+	body, err := send(s.multiplexed, s.request(g.ctx, http.MethodGet, target+newMark("packed"), nil, "Accept-Encoding", strings.Join(codings, ", ")))
+	return expect(body, err, want)
+}
+
+func TestFloodBombsInResponses(t *testing.T) {
+	bombs := map[string][]byte{"br": bomb(t, "br"), "zstd": bomb(t, "zstd")}
+	try(t, usualCap, 0, func(g trial) {
+		for _, coding := range codings {
+			body := compress(t, coding, message(60*mib))
+			g.passes("60 MiB in "+coding, g.fetchCompressed(g.serveCompressed("within", coding, body, true), body))
+		}
+		for coding, body := range bombs {
+			target := g.serveCompressed("bomb", coding, body, true)
+			_ = g.fails("a bomb in "+coding, func() error { return g.fetchCompressed(target, body) })
+		}
+		g.awaitRecords(len(bombs), rules.ProtocolNotAllowed)
+	})
+}
+
+// A decoder keeps a window of many MiB for as long as its response is unfinished.
+func TestFloodUnfinishedBombs(t *testing.T) {
+	const responses = 200
+	try(t, 1024*mib, 0, func(g trial) {
+		var bodies [][]byte
+		var targets []string
+		for _, coding := range []string{"br", "zstd"} {
+			body := compress(t, coding, message(30*mib))
+			bodies, targets = append(bodies, body), append(targets, g.serveCompressed("unfinished", coding, body[:len(body)-1], false))
+		}
+		all := meanwhile(func() error {
+			return repeat(responses, responses, func(i int) error {
+				if err := g.fetchCompressed(targets[i%2], bodies[i%2]); err == nil || errors.Is(err, errBreach) {
+					return fmt.Errorf("one passed for whole: %w", err)
+				}
+				return nil
+			})
+		})
+		time.Sleep(quick)
+		g.origin.release()
+		g.passes("unfinished responses", all())
+	})
+}
