@@ -1,0 +1,95 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/url"
+	"os"
+)
+
+// gatewayAddress is what Exeat's resolver answers.
+const gatewayAddress = "198.18.0.1"
+
+const policy = `version: 1
+services:
+  api:
+    hosts: [` + brokered + `, ` + multiplexed + `]
+    allow:
+      - GET /v1/**
+      - POST /v1/things/*
+    ask:
+      - POST /v1/refunds
+    deny:
+      - ANY /v1/things/*/export
+    credential:
+      placeholder: TOKEN
+      from: {env: API_KEY}
+  open:
+    hosts: [` + open + `]
+    allow: [GET /**]
+  pinned:
+    hosts: [` + pinned + `]
+    protocol: tls
+limits: {time: 2h, requests: 1000000000, upload: 1000GB, download: 100000GB}
+canaries: [AWS_SECRET_ACCESS_KEY]
+`
+
+// A gateway is Exeat with its audit file and metrics on.
+type gateway struct {
+	*process
+	site  *site
+	state string
+}
+
+func (s *site) startGateway(ctx context.Context, port int) (*gateway, error) {
+	state, err := os.MkdirTemp(s.dir, "state-")
+	if err != nil {
+		return nil, err
+	}
+	p, err := s.startProcess(ctx, s.exeat, "serve", "--mode", "proxy", "--state", state, "--policy", s.write("policy.yaml", policy), "--ca-cert", s.path("ca.pem"),
+		"--listen", loopback(port), "--metrics", loopback(port+1), "--public-net", originAddress+"/32")
+	return &gateway{p, s, state}, err
+}
+
+// startTask returns the way into a new task: its own network, with the firewall, or else a token.
+func (g *gateway) startTask(ctx context.Context, transparent bool) (way route, err error) {
+	way = route{site: g.site, network: g.site.network}
+	args := []string{"task", "start", "--json", "--state", g.state}
+	if transparent {
+		if way.network, err = g.site.newSandbox(); err != nil {
+			return way, err
+		}
+		args = append(args, "--netns", fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), way.network))
+	}
+	var task struct{ Env map[string]string }
+	err = g.await(func() error {
+		out, err := g.site.command(ctx, g.site.exeat, args...).CombinedOutput()
+		if err != nil {
+			return fmt.Errorf("%w: %s", err, out)
+		}
+		return json.Unmarshal(out, &task)
+	})
+	if way.address, way.token = gatewayAddress+":443", task.Env["TOKEN"]; err != nil || transparent {
+		return way, err
+	}
+	proxy, err := url.Parse(task.Env["HTTPS_PROXY"])
+	if err == nil {
+		way.address, way.connects = proxy.Host, true
+		way.password, _ = proxy.User.Password()
+	}
+	return way, err
+}
+
+func exeatIn(transparent bool) func(context.Context, *site, int) (*process, route, error) {
+	return func(ctx context.Context, s *site, port int) (*process, route, error) {
+		g, err := s.startGateway(ctx, port)
+		if err != nil {
+			return nil, route{}, err
+		}
+		way, err := g.startTask(ctx, transparent)
+		return g.process, way, err
+	}
+}

@@ -1,0 +1,29 @@
+#!/bin/sh
+# Fetches the programs that Exeat is measured against, and runs internal/bench with
+# the arguments. Debian's are unpacked and not installed, since that would start servers.
+set -eu
+cd "$(dirname "$0")/.."
+prefix=$PWD/.tools/bench
+
+if [ ! -d "$prefix/debian" ]; then
+	echo "Unpacking nginx, Squid and dnsmasq from Debian into .tools/bench" >&2
+	wanted="nginx squid-openssl squid-common squid-langpack dnsmasq-base"
+	apt-cache show nginx >/dev/null 2>&1 || apt-get update -qq
+	# shellcheck disable=SC2086
+	missing=$(apt-get install --simulate --no-install-recommends $wanted | awk '$1 == "Inst" && $2 ~ /^lib/ { print $2 }')
+	mkdir -p "$prefix/unpacking"
+	(
+		cd "$prefix/unpacking"
+		# shellcheck disable=SC2086
+		apt-get download -qq $wanted $missing
+		for package in *.deb; do dpkg-deb --extract "$package" . && rm "$package"; done
+	)
+	mv "$prefix/unpacking" "$prefix/debian"
+fi
+if [ ! -x "$prefix/mitmproxy/bin/mitmdump" ]; then
+	echo "Installing mitmproxy from conda-forge into .tools/bench" >&2
+	micromamba create --yes --quiet --prefix "$prefix/mitmproxy" --override-channels --channel conda-forge mitmproxy=12.2.1 >&2
+fi
+
+CGO_ENABLED=0 go build -o "$prefix/bench" ./internal/bench
+exec "$prefix/bench" -exeat bin/exeat -tools "$prefix" "$@"
