@@ -52,8 +52,10 @@ type Broker struct {
 	trusted sync.Map
 	issued  *lru.Cache[string, issuedToken] // by placeholder
 	// granted has digests of the cookies, signed URLs and realms that brokered hosts gave.
-	granted  *lru.Cache[[sha256.Size]byte, struct{}]
-	decoders atomic.Int32
+	granted *lru.Cache[[sha256.Size]byte, struct{}]
+	// knowsRealms spares most tasks the digest of each path.
+	knowsRealms atomic.Bool
+	decoders    atomic.Int32
 
 	// life orders commits and the end. No request takes it.
 	life      sync.Mutex

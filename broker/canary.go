@@ -129,7 +129,11 @@ func (b *Broker) Screen(service *rules.Service, r rules.Request, header http.Hea
 	if err := b.ScreenName(r.Host.String()); err != nil {
 		return err
 	}
-	if set.Contains([]byte(r.Method + " " + r.Target + " " + unescape(r.Target))) {
+	line := append(append(append(make([]byte, 0, 128), r.Method...), ' '), r.Target...)
+	if decoded := unescape(r.Target); decoded != r.Target {
+		line = append(append(line, ' '), decoded...)
+	}
+	if set.Contains(line) {
 		return leaked("the URL")
 	}
 	for name, values := range header {
@@ -159,7 +163,7 @@ func (b *Broker) ScreenBody(service *rules.Service, r rules.Request, header http
 			return nil, &rules.Refusal{Reason: rules.LimitExceeded, Message: fmt.Sprintf("the task already has %d compressed uploads under way", maxDecoders)}
 		}
 	}
-	return explained{screened, leaked("the body"), errUnsearchable()}, nil
+	return explained{screened}, nil
 }
 
 func errUnsearchable() error {
@@ -167,17 +171,14 @@ func errUnsearchable() error {
 }
 
 // An explained stream gives a refusal for each of the scrubber's errors.
-type explained struct {
-	io.ReadCloser
-	found, doubt error
-}
+type explained struct{ io.ReadCloser }
 
 func (e explained) Read(p []byte) (int, error) {
 	n, err := e.ReadCloser.Read(p)
 	if errors.Is(err, scrub.ErrFound) {
-		err = e.found
+		err = leaked("the body")
 	} else if errors.Is(err, scrub.ErrDoubt) {
-		err = e.doubt
+		err = errUnsearchable()
 	}
 	return n, err
 }

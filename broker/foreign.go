@@ -67,8 +67,22 @@ func isSlot(slots []rules.Slot, kind rules.SlotKind, name string) bool {
 	return slices.ContainsFunc(slots, func(s rules.Slot) bool { return s.Kind == kind && normalName(s.Name) == name })
 }
 
+// mayMatter spares most headers the regular expression. It has each way in which
+// keyHeader can end, and the two headers that are read in a way of their own.
+func mayMatter(name string, slots []rules.Slot) bool {
+	for _, end := range [...]string{"authorization", "authentication", "key", "token", "secret", "auth", "cookie", "protocol"} {
+		if len(name) >= len(end) && strings.EqualFold(name[len(name)-len(end):], end) {
+			return true
+		}
+	}
+	return slices.ContainsFunc(slots, func(s rules.Slot) bool { return len(s.Name) == len(name) })
+}
+
 func (b *Broker) foreignHeader(host rules.Host, slots []rules.Slot, header http.Header) string {
 	for name, values := range header {
+		if !mayMatter(name, slots) {
+			continue
+		}
 		isOwn := b.isOwnValue
 		switch normal := normalName(name); {
 		case normal == "cookie":
@@ -78,7 +92,7 @@ func (b *Broker) foreignHeader(host rules.Host, slots []rules.Slot, header http.
 			isOwn = func(list string) bool {
 				return !slices.ContainsFunc(strings.Split(list, ","), func(word string) bool { return keyInProtocol.MatchString(word) })
 			}
-		case !keyHeader.MatchString(normal) && !isSlot(slots, rules.AsHeader, normal):
+		case normal != "authorization" && !keyHeader.MatchString(normal) && !isSlot(slots, rules.AsHeader, normal):
 			continue
 		}
 		if slices.ContainsFunc(values, func(value string) bool { return !isOwn(value) }) {
@@ -176,7 +190,7 @@ var escape = regexp.MustCompile(`%[[:xdigit:]]{2}`)
 
 // unescape undoes up to three layers of percent-encoding, and passes over a stray sign.
 func unescape(text string) string {
-	for range 3 {
+	for layer := 0; layer < 3 && strings.Contains(text, "%"); layer++ {
 		text = escape.ReplaceAllStringFunc(text, func(one string) string {
 			decoded, _ := url.PathUnescape(one)
 			return decoded
@@ -219,8 +233,12 @@ func (b *Broker) noteGrants(dest rules.Destination, r *http.Response) {
 		}
 		b.granted.Add(grant(domain, "cookie", strings.TrimSpace(pair)), struct{}{})
 	}
-	to, err := url.Parse(r.Header.Get("Location"))
-	if err != nil || !reads(r.Request) {
+	location := r.Header.Get("Location")
+	if location == "" || !reads(r.Request) {
+		return
+	}
+	to, err := url.Parse(location)
+	if err != nil {
 		return
 	}
 	if to.Host != "" {

@@ -29,7 +29,6 @@ type issuedToken struct {
 }
 
 var (
-	usualTokenPath    = regexp.MustCompile(`/(token|access_tokens?|jwt/auth|v2/auth)$`)
 	registryTokenPath = regexp.MustCompile(`^(/v2|/oauth2?|/service|/auth)?/(token|auth|jwt/auth)$`)
 	realm             = regexp.MustCompile(`(?i)^bearer .*realm="([^"]+)"`)
 	tokenField        = regexp.MustCompile(`(?i)^((access|refresh|id)_?)?token$`)
@@ -41,9 +40,23 @@ var (
 // not take a file for one: a key of the sandbox's own would get a placeholder.
 func (b *Broker) issues(service *rules.Service, r *http.Request) bool {
 	return service.HasCredential() && (service.IsTokenPath(pathOf(r)) || slices.ContainsFunc(rules.Readings(pathOf(r)), func(reading string) bool {
-		return registryTokenPath.MatchString(reading) && reads(r) || b.granted.Contains(grant(r.URL.Hostname(), "realm", reading)) && reads(r) ||
-			r.Method == http.MethodPost && usualTokenPath.MatchString(reading) && b.carriesSecret(r)
+		if reads(r) {
+			return isRegistryTokenPath(reading) || b.knowsRealms.Load() && b.granted.Contains(grant(r.URL.Hostname(), "realm", reading))
+		}
+		return r.Method == http.MethodPost && isUsualTokenPath(reading) && b.carriesSecret(r)
 	}))
+}
+
+func endsIn(path string, ends ...string) bool {
+	return slices.ContainsFunc(ends, func(end string) bool { return strings.HasSuffix(path, end) })
+}
+
+func isUsualTokenPath(path string) bool {
+	return endsIn(path, "/token", "/access_token", "/access_tokens", "/jwt/auth", "/v2/auth")
+}
+
+func isRegistryTokenPath(path string) bool {
+	return endsIn(path, "/token", "/auth") && registryTokenPath.MatchString(path)
 }
 
 // carriesSecret is for a request that has been through Inject.
@@ -55,6 +68,7 @@ func (b *Broker) carriesSecret(r *http.Request) bool {
 func (b *Broker) noteRealm(r *http.Response) {
 	if found := realm.FindStringSubmatch(r.Header.Get("Www-Authenticate")); found != nil {
 		if u, err := url.Parse(found[1]); err == nil && u.Host != "" {
+			b.knowsRealms.Store(true)
 			b.granted.Add(grant(strings.ToLower(u.Hostname()), "realm", strings.ToLower(strings.TrimRight(u.Path, "/"))), struct{}{})
 		}
 	}

@@ -2,7 +2,6 @@ package broker
 
 import (
 	"net/http"
-	"slices"
 	"strings"
 
 	"github.com/exeat/exeat/broker/internal/scrub"
@@ -24,9 +23,9 @@ func (b *Broker) Inject(service *rules.Service, dest rules.Destination, r *http.
 	}
 	_, screens := v.leaksFor(service)
 	if watches := b.watches(service, dest); watches || screens {
-		r.Header.Del("Sec-Websocket-Extensions")
+		delete(r.Header, "Sec-Websocket-Extensions")
 		if watches {
-			askForSearchable(r, b.issues(service, r) || isLFSBatch(service, r) || r.Method == http.MethodPost && usualTokenPath.MatchString(strings.ToLower(pathOf(r))))
+			askForSearchable(r, b.issues(service, r) || isLFSBatch(service, r) || r.Method == http.MethodPost && isUsualTokenPath(strings.ToLower(pathOf(r))))
 		}
 	}
 	if c == nil {
@@ -40,17 +39,21 @@ func (b *Broker) Inject(service *rules.Service, dest rules.Destination, r *http.
 
 // askForSearchable leaves the origin only the compression that we can undo.
 func askForSearchable(r *http.Request, mayIssue bool) {
-	r.Header.Del("Grpc-Accept-Encoding")
-	if _, asks := r.Header["Accept-Encoding"]; !asks {
+	delete(r.Header, "Grpc-Accept-Encoding")
+	asked, asks := r.Header["Accept-Encoding"]
+	if !asks {
 		return
 	}
-	offers := slices.DeleteFunc(strings.Split(strings.Join(r.Header["Accept-Encoding"], ","), ","), func(offer string) bool {
-		coding, _, _ := strings.Cut(offer, ";")
-		return !scrub.CanDecode(strings.ToLower(strings.TrimSpace(coding)))
-	})
+	offers := make([]string, 0, 8)
+	for offer := range strings.SplitSeq(strings.Join(asked, ","), ",") {
+		if coding, _, _ := strings.Cut(offer, ";"); scrub.CanDecode(strings.ToLower(strings.TrimSpace(coding))) {
+			offers = append(offers, offer)
+		}
+	}
 	// A range of compressed data cannot be decoded, and a token's reply is rewritten.
 	if len(offers) == 0 || r.Header["Range"] != nil || mayIssue {
-		offers = []string{"identity"}
+		r.Header.Set("Accept-Encoding", "identity")
+	} else if len(asked) > 1 || len(offers) <= strings.Count(asked[0], ",") {
+		r.Header.Set("Accept-Encoding", strings.TrimSpace(strings.Join(offers, ",")))
 	}
-	r.Header.Set("Accept-Encoding", strings.TrimSpace(strings.Join(offers, ",")))
 }

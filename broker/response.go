@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -36,13 +37,10 @@ func (b *Broker) Scrub(service *rules.Service, dest rules.Destination, r *http.R
 			return err
 		}
 	}
-	withheld := func(why string) error {
-		return &rules.Refusal{Reason: rules.ProtocolNotAllowed, Message: fmt.Sprintf("the response of %s %s", dest.Host, why)}
-	}
 	set := b.scrubSet
 	// With the key's id, a signature of ours would work from anywhere until it expires.
-	if found := signature.FindStringSubmatch(r.Request.Header.Get("Authorization") + r.Request.URL.RawQuery); found != nil && service.HasCredential() {
-		also := scrub.NewSet(found[1])
+	if signature := signatureOf(r.Request); signature != "" && service.HasCredential() {
+		also := scrub.NewSet(signature)
 		set = func() scrub.Set { return b.scrubSet().And(also) }
 	}
 	framing := r.Header
@@ -51,17 +49,32 @@ func (b *Broker) Scrub(service *rules.Service, dest rules.Destination, r *http.R
 	}
 	scrubbed, _ := search(r.Body, framing, r.StatusCode == http.StatusSwitchingProtocols, set, false)
 	if scrubbed == nil {
-		return withheld("is compressed in a way that cannot be searched for secrets")
+		return withheld(dest.Host, "is compressed in a way that cannot be searched for secrets")
 	}
 	b.restorePlaceholder(service, r.Header)
 	scrubHeader(set(), r.Header)
 	b.noteGrants(dest, r)
-	scrubbed = explained{scrubbed, withheld("holds a secret in compressed data"), withheld("cannot be searched for secrets")}
-	r.Body = &scrubbedBody{scrubbed: scrubbed, body: r.Body, set: set, response: r}
+	r.Body = &scrubbedBody{host: dest.Host, scrubbed: scrubbed, body: r.Body, set: set, response: r}
 	return nil
 }
 
-var signature = regexp.MustCompile(`Signature=([0-9a-f]{64})`)
+func withheld(host rules.Host, why string) error {
+	return &rules.Refusal{Reason: rules.ProtocolNotAllowed, Message: fmt.Sprintf("the response of %s %s", host, why)}
+}
+
+var signed = regexp.MustCompile(`Signature=([0-9a-f]{64})`)
+
+func signatureOf(r *http.Request) string {
+	for _, text := range [...]string{r.Header.Get("Authorization"), r.URL.RawQuery} {
+		if !strings.Contains(text, "Signature=") {
+			continue
+		}
+		if found := signed.FindStringSubmatch(text); found != nil {
+			return found[1]
+		}
+	}
+	return ""
+}
 
 // search wraps a body, going either way, in the reader that suits its headers. That
 // is nil if none can read it. Decodes says that the reader holds a decoder.
@@ -79,6 +92,9 @@ func search(body io.Reader, header http.Header, webSocket bool, set func() scrub
 
 // codings lists, in lower case, how a body has been compressed.
 func codings(header http.Header) []string {
+	if header["Content-Encoding"] == nil {
+		return nil
+	}
 	list := strings.FieldsFunc(strings.ToLower(strings.Join(header["Content-Encoding"], ",")), func(c rune) bool { return c == ',' || c == ' ' })
 	// The second is S3's framing, which leaves the data readable.
 	return slices.DeleteFunc(list, func(coding string) bool { return coding == "identity" || coding == "aws-chunked" })
@@ -136,6 +152,7 @@ type readCloser struct {
 }
 
 type scrubbedBody struct {
+	host     rules.Host
 	scrubbed io.ReadCloser
 	body     io.Closer
 	set      func() scrub.Set
@@ -146,6 +163,12 @@ func (s *scrubbedBody) Read(p []byte) (int, error) {
 	n, err := s.scrubbed.Read(p)
 	if err != nil {
 		scrubHeader(s.set(), s.response.Trailer)
+	}
+	switch {
+	case errors.Is(err, scrub.ErrFound):
+		err = withheld(s.host, "holds a secret in compressed data")
+	case errors.Is(err, scrub.ErrDoubt):
+		err = withheld(s.host, "cannot be searched for secrets")
 	}
 	return n, err
 }

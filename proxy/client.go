@@ -42,6 +42,7 @@ type client struct {
 	host     rules.Host // from CONNECT or SNI
 	port     uint16
 	tls      bool
+	cork     *corkConn // set with tls
 	tunnel   bool
 	mismatch error // between CONNECT and SNI
 }
@@ -122,26 +123,9 @@ func startsLikeHTTP(first []byte) bool {
 // read why its request is refused.
 func (c *client) handshake(conn net.Conn) net.Conn {
 	c.tls = true
-	var shown rules.Host
-	kept := &helloConn{Conn: conn}
-	server := tls.Server(kept, &tls.Config{
-		GetConfigForClient: func(hello *tls.ClientHelloInfo) (_ *tls.Config, err error) {
-			if shown, err = c.readHello(kept, hello); err == nil {
-				kept.takeTurn(c.session.Load().signing)
-			}
-			return nil, err
-		},
-		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
-			certificate, err := c.proxy.config.Certificate(shown)
-			if err != nil {
-				return nil, errCannotSign
-			}
-			return certificate, nil
-		},
-		NextProtos:             []string{"h2", "http/1.1", "http/1.0"},
-		MinVersion:             tls.VersionTLS12,
-		SessionTicketsDisabled: true,
-	})
+	c.cork = &corkConn{Conn: conn}
+	kept := &helloConn{Conn: c.cork, client: c}
+	server := tls.Server(kept, c.session.Load().tls)
 	err := server.Handshake()
 	kept.endTurn()
 	if err == nil {
@@ -241,7 +225,9 @@ func (r *replayConn) Read(p []byte) (int, error) {
 		return r.Conn.Read(p)
 	}
 	n := copy(p, r.early)
-	r.early = r.early[n:]
+	if r.early = r.early[n:]; len(r.early) == 0 {
+		r.early = nil
+	}
 	return n, nil
 }
 

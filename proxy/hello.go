@@ -14,10 +14,35 @@ var errUnopened = errors.New("the connection is not ours to open")
 // A helloConn keeps the start of a handshake, so that an origin can have it.
 type helloConn struct {
 	net.Conn
+	client  *client
+	shown   rules.Host // whose certificate it gets
 	hello   []byte
 	decided bool
 	passed  bool
 	turn    chan struct{} // set while it has a place there
+}
+
+// newServerConfig is for handshakes on a helloConn. One that resumes a session is judged like any other.
+func (p *Proxy) newServerConfig() *tls.Config {
+	return &tls.Config{
+		GetConfigForClient: func(hello *tls.ClientHelloInfo) (_ *tls.Config, err error) {
+			h, _ := hello.Conn.(*helloConn)
+			if h.shown, err = h.client.readHello(h, hello); err == nil {
+				h.takeTurn(h.client.session.Load().signing)
+			}
+			return nil, err
+		},
+		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+			h, _ := hello.Conn.(*helloConn)
+			certificate, err := p.config.Certificate(h.shown)
+			if err != nil {
+				return nil, errCannotSign
+			}
+			return certificate, nil
+		},
+		NextProtos: []string{"h2", "http/1.1", "http/1.0"},
+		MinVersion: tls.VersionTLS12,
+	}
 }
 
 // takeTurn waits for one of the task's places, and has it until the next read or write.

@@ -2,10 +2,10 @@ package proxy
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
 	"maps"
 	"net"
-	"net/http"
 	"runtime"
 	"slices"
 	"sync"
@@ -29,13 +29,15 @@ type Session struct {
 	// parsing is the same for bodies, whose decoders and parsers take memory that held does not count.
 	parsing chan struct{}
 	held    atomic.Int64 // bytes of bodies that are held
+	// tls has the keys of session tickets, which so are good only within the task.
+	tls *tls.Config
 
 	mu          sync.Mutex
 	connections quota
 	requests    quota
 	passages    map[*passage]struct{}
 	wildcards   map[rules.Host]struct{}
-	transports  map[pool]*http.Transport
+	transports  map[pool]transport
 	idle        *time.Timer
 }
 
@@ -52,6 +54,7 @@ func taskEnded() *rules.Refusal {
 func (p *Proxy) Open(task Task) *Session {
 	s := &Session{
 		proxy:       p,
+		tls:         p.newServerConfig(),
 		task:        task,
 		connections: quota{what: "connections open", max: maxConnections},
 		requests:    quota{what: "requests under way", max: maxRequests},
@@ -59,7 +62,7 @@ func (p *Proxy) Open(task Task) *Session {
 		parsing:     make(chan struct{}, max(1, runtime.GOMAXPROCS(0)/2)),
 		passages:    map[*passage]struct{}{},
 		wildcards:   map[rules.Host]struct{}{},
-		transports:  map[pool]*http.Transport{},
+		transports:  map[pool]transport{},
 	}
 	s.idle = time.AfterFunc(originIdleTimeout, func() {
 		s.mu.Lock()

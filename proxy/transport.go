@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/tls"
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -12,9 +13,11 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/exeat/exeat/proxy/internal/dial"
+	"github.com/exeat/exeat/proxy/internal/direct"
 	"github.com/exeat/exeat/rules"
 )
 
@@ -34,6 +37,8 @@ const (
 	usual style = iota
 	// cleartext is HTTP/2 without TLS, which an origin gets if the client chose it.
 	cleartext
+	// tunnelled goes through the parent proxy, by CONNECT.
+	tunnelled
 	// absolute is plain HTTP handed to the parent proxy, which may allow CONNECT
 	// only to port 443.
 	absolute
@@ -45,8 +50,10 @@ func (s *Session) send(via pool, to rules.Request, out *http.Request, multiplexe
 	switch {
 	case !to.TLS && multiplexed:
 		return s.transport(via, cleartext).RoundTrip(out)
-	case to.TLS || to.WebSocket || dialer.ParentFor(service, to.Destination) == nil:
+	case dialer.ParentFor(service, to.Destination) == nil:
 		return s.transport(via, usual).RoundTrip(out)
+	case to.TLS || to.WebSocket:
+		return s.transport(via, tunnelled).RoundTrip(out)
 	}
 	if to.Method == http.MethodTrace {
 		return nil, &rules.Refusal{Reason: rules.ProtocolNotAllowed, Message: "TRACE is not sent to the upstream proxy, which would repeat the gateway's password"}
@@ -83,17 +90,24 @@ func repeatsPassword(response *http.Response, user *url.Userinfo) bool {
 	return err != nil || strings.Contains(fmt.Sprint(response.Header, string(page)), longest)
 }
 
-func (s *Session) transport(p pool, st style) *http.Transport {
+type transport interface {
+	http.RoundTripper
+	CloseIdleConnections()
+}
+
+func (s *Session) transport(p pool, st style) transport {
 	p.style = st
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.transports[p] == nil {
-		s.transports[p] = s.newTransport(p)
+	t := s.transports[p]
+	if t == nil {
+		t = s.newTransport(p)
+		s.transports[p] = t
 	}
-	return s.transports[p]
+	return t
 }
 
-func (s *Session) newTransport(p pool) *http.Transport {
+func (s *Session) newTransport(p pool) transport {
 	t := &http.Transport{
 		DialContext: func(ctx context.Context, _, hostPort string) (net.Conn, error) {
 			dest, err := rules.ParseDestination(hostPort, false)
@@ -102,7 +116,7 @@ func (s *Session) newTransport(p pool) *http.Transport {
 			}
 			return s.own(s.proxy.dialer.Dial(ctx, p.service, dest))
 		},
-		TLSClientConfig:        &tls.Config{RootCAs: s.proxy.config.Roots, MinVersion: tls.VersionTLS12},
+		TLSClientConfig:        &tls.Config{RootCAs: s.proxy.config.Roots, MinVersion: tls.VersionTLS12, ClientSessionCache: tls.NewLRUClientSessionCache(maxResumable)},
 		TLSHandshakeTimeout:    headerTimeout,
 		DisableKeepAlives:      p.once,
 		ForceAttemptHTTP2:      true,
@@ -116,6 +130,10 @@ func (s *Session) newTransport(p pool) *http.Transport {
 		HTTP2: &http.HTTP2Config{SendPingTimeout: pingAfter},
 	}
 	switch p.style {
+	case usual:
+		if !p.once {
+			return direct.New(t)
+		}
 	case cleartext:
 		t.Protocols = new(http.Protocols)
 		t.Protocols.SetUnencryptedHTTP2(true)
@@ -130,6 +148,9 @@ func (s *Session) newTransport(p pool) *http.Transport {
 // originIdleTimeout closes a pooled connection, and drops the pools of a task that
 // has made no request for as long.
 const originIdleTimeout = 90 * time.Second
+
+// maxResumable bounds the origins of one pool whose TLS sessions are kept.
+const maxResumable = 16
 
 // pingAfter is no shorter than gRPC servers tolerate by default.
 const pingAfter = 6 * time.Minute
@@ -162,6 +183,13 @@ func abort(conn io.Closer) {
 		_ = tcp.SetLinger(0)
 	}
 	_ = conn.Close()
+}
+
+func (c originConn) SyscallConn() (syscall.RawConn, error) {
+	if system, ok := c.Conn.(syscall.Conn); ok {
+		return system.SyscallConn()
+	}
+	return nil, errors.ErrUnsupported
 }
 
 func (c originConn) CloseWrite() error { return closeWrite(c.Conn) }

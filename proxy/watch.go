@@ -93,7 +93,7 @@ func (w *watchedConn) Write(p []byte) (int, error) {
 			w.recordMalformed("the client broke the rules of HTTP/2")
 		}
 	}
-	return w.replayConn.Write(p)
+	return w.client.cork.writeThrough(w.replayConn, p)
 }
 
 // replaceRefusal gets the status line past "HTTP/1.".

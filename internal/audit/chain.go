@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"encoding/hex"
-	"encoding/json"
 	"errors"
 	"time"
 )
@@ -58,7 +57,8 @@ type Link struct {
 // Hash is the SHA-256 of a line without its newline, in hex.
 func Hash(line []byte) string {
 	sum := sha256.Sum256(line)
-	return hex.EncodeToString(sum[:])
+	var text [2 * sha256.Size]byte
+	return string(hex.AppendEncode(text[:0], sum[:]))
 }
 
 // A tie is what the next line will follow.
@@ -101,36 +101,67 @@ type chain struct {
 	prev   string
 	// unsigned is when the first line after the latest checkpoint was written, if any was.
 	unsigned time.Time
-	buffer   bytes.Buffer
+
+	// These are kept from one write for the next.
+	lines []byte
+	ends  []lineEnd
 }
 
-// append sends r to out as the next line.
-func (c *chain) append(out output, r Record) error {
-	t := out.next()
-	r.V, r.Writer, r.Seq, r.Link = Version, c.writer, c.seq+1, Link{Prev: c.prev, Foreign: t.foreign}
-	if t.after != c.prev {
-		r.After = t.after
+// A lineEnd is where in a write a line ends, and its hash.
+type lineEnd struct {
+	offset int
+	hash   string
+}
+
+// append sends records to out as the next lines, and returns how many got there.
+func (c *chain) append(out output, records []Record) (n int, err error) {
+	for n < len(records) && err == nil {
+		var more int
+		more, err = c.write(out, records[n:min(len(records), n+out.mostLines())])
+		n += more
 	}
-	if r.Kind == Checkpoint {
-		r.Key = c.key.String()
+	return n, err
+}
+
+// write stops short of a record that is too long.
+func (c *chain) write(out output, records []Record) (n int, err error) {
+	c.lines, c.ends = c.lines[:0], c.ends[:0]
+	for t, prev := out.next(), c.prev; len(c.ends) < len(records); t = (tie{after: prev}) {
+		r, start := &records[len(c.ends)], len(c.lines)
+		r.V, r.Writer, r.Seq, r.Link = Version, c.writer, c.seq+1+uint64(len(c.ends)), Link{Prev: prev, Foreign: t.foreign}
+		if t.after != prev {
+			r.After = t.after
+		}
+		if r.Kind == Checkpoint {
+			r.Key = c.key.String()
+		}
+		if c.lines = r.appendJSON(c.lines); len(c.lines)-start > maxRecord+maxLink {
+			c.lines = c.lines[:start]
+			break
+		}
+		c.lines = c.key.seal(c.lines, start, r.Kind)
+		prev = Hash(c.lines[start:])
+		c.ends, c.lines = append(c.ends, lineEnd{len(c.lines), prev}), append(c.lines, '\n')
 	}
-	c.buffer.Reset()
-	if err := json.NewEncoder(&c.buffer).Encode(r); err != nil {
-		return err
+	if len(c.ends) == 0 {
+		return 0, errTooLong
 	}
-	if c.buffer.Len() > maxRecord+maxLink {
-		return errTooLong
+	sent, err := out.put(c.lines, c.ends[len(c.ends)-1].hash)
+	// Whoever comes next takes a line that lacks only its newline as whole.
+	for ; n < len(c.ends) && c.ends[n].offset <= sent; n++ {
+		c.advance(records[n].Kind, c.ends[n].hash)
 	}
-	line := c.key.seal(bytes.TrimSuffix(c.buffer.Bytes(), []byte("\n")), r.Kind)
-	hash := Hash(line)
-	if err := out.put(line, hash); err != nil {
-		return err
+	if n == len(c.ends) {
+		err = nil
 	}
-	c.seq, c.prev = r.Seq, hash
-	if r.Kind == Checkpoint {
+	return n, err
+}
+
+func (c *chain) advance(kind Kind, hash string) {
+	c.seq, c.prev = c.seq+1, hash
+	if kind == Checkpoint {
 		c.unsigned = time.Time{}
 	} else if c.unsigned.IsZero() {
 		c.unsigned = time.Now()
 	}
-	return nil
 }

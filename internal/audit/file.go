@@ -94,29 +94,27 @@ func (f *file) readTie() error {
 
 func (f *file) next() tie { return f.tie }
 
-func (f *file) put(line []byte, hash string) error {
+func (*file) mostLines() int { return maxBatch }
+
+func (f *file) put(lines []byte, hash string) (int, error) {
 	if f.tie == (tie{}) {
-		return errors.New("the end of the file cannot be read")
+		return 0, errors.New("the end of the file cannot be read")
 	}
-	if line = append(line, '\n'); f.tie.mend != "" {
-		line = append([]byte(f.tie.mend), line...)
+	mend := f.tie.mend
+	if mend != "" {
+		lines = append([]byte(mend), lines...)
 	}
 	// With the room at hand, a full disk tears no line.
-	if err := f.reserve(int64(len(line))); err != nil {
-		return err
+	if err := f.reserve(int64(len(lines))); err != nil {
+		return 0, err
 	}
-	n, err := f.Write(line)
+	n, err := f.Write(lines)
 	if f.stat.Size += int64(n); err == nil {
 		f.tie = tie{after: hash}
-		return nil
+	} else {
+		f.reserved, err = 0, errors.Join(err, f.readTie())
 	}
-	f.reserved = 0
-	if n == len(line)-1 {
-		// Whoever comes next finds a line that lacks only its newline, and takes it as whole.
-		f.tie = tie{after: hash, mend: "\n"}
-		return nil
-	}
-	return errors.Join(err, f.readTie())
+	return n - len(mend), err
 }
 
 // isAt reports whether path is still the file's name.

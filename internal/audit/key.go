@@ -8,6 +8,8 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/hex"
+	"hash"
+	"sync"
 )
 
 // signingContext keeps a signature from meaning anything outside an audit log.
@@ -26,18 +28,26 @@ const (
 type Key struct {
 	public ed25519.PublicKey
 	sign   func(message []byte) []byte
-	mac    func(message []byte) []byte
+	mac    func(message []byte) [macSize]byte
 }
 
 func keyOf(private ed25519.PrivateKey) (Key, error) {
 	secret, err := hkdf.Key(sha256.New, private.Seed(), nil, "exeat audit record", sha256.Size)
+	// To key a hash costs as much as to use it.
+	type keyed struct {
+		hash.Hash
+		sum [sha256.Size]byte
+	}
+	hashes := &sync.Pool{New: func() any { return &keyed{Hash: hmac.New(sha256.New, secret)} }}
 	return Key{
 		public: ed25519.PublicKey(private[ed25519.SeedSize:]),
 		sign:   func(message []byte) []byte { return ed25519.Sign(private, message) },
-		mac: func(message []byte) []byte {
-			h := hmac.New(sha256.New, secret)
+		mac: func(message []byte) [macSize]byte {
+			h, _ := hashes.Get().(*keyed)
+			defer hashes.Put(h)
+			h.Reset()
 			h.Write(message)
-			return h.Sum(nil)[:macSize]
+			return [macSize]byte(h.Sum(h.sum[:0]))
 		},
 	}, err
 }
@@ -48,16 +58,16 @@ func (k Key) String() string { return "ed25519:" + base64.StdEncoding.EncodeToSt
 // IsPrivate reports whether k can check MACs.
 func (k Key) IsPrivate() bool { return k.mac != nil }
 
-// seal adds a last member to a JSON object: a signature for a checkpoint, and
-// for any other record a MAC, which costs far less.
-func (k Key) seal(object []byte, kind Kind) []byte {
-	body := object[:len(object)-1]
+// seal adds a last member to the JSON object at text[start:]: a signature for a
+// checkpoint, and for any other record a MAC, which costs far less.
+func (k Key) seal(text []byte, start int, kind Kind) []byte {
+	text = text[:len(text)-1]
 	if kind == Checkpoint {
-		signature := k.sign(append([]byte(signingContext), body...))
-		return append(hex.AppendEncode(append(body, sigStart...), signature), sealEnd...)
+		signature := k.sign(append([]byte(signingContext), text[start:]...))
+		return append(hex.AppendEncode(append(text, sigStart...), signature), sealEnd...)
 	}
-	mac := k.mac(body)
-	return append(hex.AppendEncode(append(body, macStart...), mac), sealEnd...)
+	mac := k.mac(text[start:])
+	return append(hex.AppendEncode(append(text, macStart...), mac[:]), sealEnd...)
 }
 
 // Signed reports whether line is a checkpoint that k signed.
@@ -69,7 +79,11 @@ func (k Key) Signed(line []byte) bool {
 // Wrote reports whether line has k's MAC or signature.
 func (k Key) Wrote(line []byte) bool {
 	if body, mac, ok := cutSeal(line, macStart, macSize); ok {
-		return k.IsPrivate() && hmac.Equal(mac, k.mac(body))
+		if !k.IsPrivate() {
+			return false
+		}
+		ours := k.mac(body)
+		return hmac.Equal(mac, ours[:])
 	}
 	return k.Signed(line)
 }

@@ -15,8 +15,8 @@ const (
 	signAfter = 5 * time.Second
 )
 
-// A Log appends records to a file or a stream. Each goes out in a single write,
-// so that a crash loses nothing that was reported as written.
+// A Log appends records to a file or a stream, in whole lines. A crash loses nothing
+// that was reported as written.
 type Log struct {
 	config  Config
 	home    string // the real path at which the log goes on after a rename; empty if it must not
@@ -26,6 +26,7 @@ type Log struct {
 	mu      sync.Mutex
 	out     output
 	chain   chain
+	batch   batch
 	backlog backlog
 	// arrived says that the chain comes from another file, and this one does not say so yet.
 	arrived  bool
@@ -36,12 +37,15 @@ type Log struct {
 	closed         bool
 }
 
-func stamped(r Record) Record {
-	r = r.Printable()
-	if r.ID == "" {
+func (r *Record) stamp(now time.Time) {
+	if r.makePrintable(); r.ID == "" {
 		r.ID = NewID()
 	}
-	r.Time = time.Now().UTC()
+	r.Time = now.UTC()
+}
+
+func stamped(r Record) Record {
+	r.stamp(time.Now())
 	return r
 }
 
@@ -54,28 +58,23 @@ func (l *Log) Write(r Record) error {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	r = stamped(r)
-	written := false
-	err := l.turn(func() error {
-		if err := l.append(r); err != nil {
-			return err
-		}
-		if written = true; r.Phase == Attempt {
-			return l.out.spare()
-		}
-		return nil
-	})
-	if !written && !l.backlog.hold(r) {
-		l.lost++
+	switch mayWait := l.batch.add(&r); {
+	case r.Phase != Attempt:
+		return l.turn(func() error { return nil })
+	case mayWait:
+		return l.flushWithOthers()
 	}
-	return err
+	return l.flush()
 }
 
 // Check reports why the record of traffic that starts now might not be written.
 func (l *Log) Check() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.turn(func() error { return l.out.spare() })
+	if l.batch.busy(time.Now()) && l.batch.sound && !l.closed {
+		return nil
+	}
+	return l.flush()
 }
 
 // Pause keeps records waiting while during runs. A process must stop itself only
@@ -83,11 +82,13 @@ func (l *Log) Check() error {
 func (l *Log) Pause(during func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.hurry()
 	during()
 }
 
 // turn calls do with the output to itself, and with all that was owed written.
-func (l *Log) turn(do func() error) error {
+func (l *Log) turn(do func() error) (err error) {
+	defer func() { l.endTurn(err) }()
 	if l.closed {
 		return os.ErrClosed
 	}
@@ -110,10 +111,16 @@ func (l *Log) turn(do func() error) error {
 	if err := l.backlog.drain(l.append); err != nil {
 		return err
 	}
+	if err := l.writeBatch(); err != nil {
+		return err
+	}
 	return do()
 }
 
-func (l *Log) append(r Record) error { return l.chain.append(l.out, r) }
+func (l *Log) append(r Record) error {
+	_, err := l.chain.append(l.out, []Record{r})
+	return err
+}
 
 func (l *Log) checkpoint(operation, message string) error {
 	err := l.append(stamped(Record{Kind: Checkpoint, Operation: operation, Message: message, Count: l.lost - l.admitted}))
@@ -152,6 +159,7 @@ func (l *Log) Close() error {
 	if l.closed {
 		return os.ErrClosed
 	}
+	l.hurry()
 	err := l.turn(func() error {
 		if l.chain.seq == 0 && l.lost == 0 {
 			return nil

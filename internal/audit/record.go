@@ -121,16 +121,21 @@ const (
 
 // Printable returns r with all text that a sandbox chose made safe to show.
 func (r Record) Printable() Record {
+	r.makePrintable()
+	return r
+}
+
+func (r *Record) makePrintable() {
 	r.Host, r.Method = plain.Text(r.Host, maxWord), plain.Text(r.Method, maxWord)
 	r.Operation, r.Model = plain.Text(r.Operation, MaxText), plain.Text(r.Model, maxWord)
 	r.Approver, r.By = plain.Text(r.Approver, MaxText), plain.Text(r.By, maxWord)
 	r.Path, r.Message = plain.Text(r.Path, MaxText), plain.Text(r.Message, MaxText)
-	return r
 }
 
 // NewID returns a random identifier for a record, a writer or a task.
 func NewID() string {
 	var b [8]byte
 	_, _ = rand.Read(b[:])
-	return hex.EncodeToString(b[:])
+	var text [2 * len(b)]byte
+	return string(hex.AppendEncode(text[:0], b[:]))
 }

@@ -13,9 +13,11 @@ const stallTimeout = 2 * time.Second
 // An output is where lines go: a [file] or a [stream].
 type output interface {
 	next() tie
-	// put appends a line, which it may extend in place. After an error the line
-	// does not count, and its record may be put again.
-	put(line []byte, hash string) error
+	// mostLines is how many one put may have.
+	mostLines() int
+	// put appends lines, of which the last has the hash. It returns how many bytes
+	// count as written. The records of the rest may be put again.
+	put(lines []byte, hash string) (int, error)
 	// spare reports why the records of traffic that starts now might not fit.
 	spare() error
 	Close() error
@@ -30,17 +32,19 @@ type stream struct {
 
 func (*stream) next() tie { return tie{after: InStream} }
 
-func (s *stream) put(line []byte, _ string) error {
+// mostLines keeps a write short enough that no other writer's gets into it.
+func (*stream) mostLines() int { return 1 }
+
+func (s *stream) put(line []byte, _ string) (int, error) {
 	if err := s.spare(); err != nil {
-		return err
+		return 0, err
 	}
-	line = append(line, '\n')
 	n, err := s.write(line)
 	if n == 0 {
-		return err
+		return 0, err
 	}
 	s.rest = append(s.rest, line[n:]...)
-	return nil
+	return len(line), nil
 }
 
 func (s *stream) spare() error {

@@ -30,10 +30,10 @@ func (t *Task) RecordLookup(l dns.Lookup) {
 	r.SetVerdict(l.Verdict)
 	guess := r.Reason == rules.HostNotAllowed && t.extendsAllowedName(l.Name)
 	if !guess {
-		t.countRefusal(rules.Request{}, l.Verdict)
+		t.countRefusal(new(rules.Request), &l.Verdict)
 	}
 	if !guess || !t.fold(r) {
-		t.report(r, rules.Request{})
+		t.report(r, new(rules.Request))
 	}
 }
 

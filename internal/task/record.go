@@ -15,17 +15,16 @@ import (
 
 // Record implements [proxy.Task].
 func (t *Task) Record(e proxy.Event) {
-	wanted := e.Request
+	wanted := &e.Request
 	if e.Verdict.Reason == rules.RedirectDenied {
-		wanted = e.Redirect
+		wanted = &e.Redirect
 	}
-	wanted = t.shorn(wanted)
 	if e.Relayed || e.Address.IsValid() && e.Status != 0 && !e.Request.Host.IsZero() {
 		t.desk.NoteRead(&e, false)
 	}
 	// A request that is told to wait has done no wrong. The count comes first, since a record may be paced.
 	if e.Verdict.RetryAfter == 0 {
-		t.countRefusal(e.Request, e.Verdict)
+		t.countRefusal(&e.Request, &e.Verdict)
 	}
 	t.report(RecordOf(e), wanted)
 }
@@ -40,9 +39,9 @@ func (t *Task) shorn(r rules.Request) rules.Request {
 	return r
 }
 
-func (t *Task) countRefusal(r rules.Request, v rules.Verdict) {
+func (t *Task) countRefusal(r *rules.Request, v *rules.Verdict) {
 	if v.Denied() && v.Reason != "" && !v.Reason.IsFailure() && v.Reason != rules.TaskEnded && v.Reason != rules.Killed {
-		t.ledger.CountRefusal(r, v)
+		t.ledger.CountRefusal(*r, *v)
 	}
 }
 
@@ -143,8 +142,8 @@ func (t *Task) RecordFolded(count uint64) {
 func (t *Task) refusePacket(r audit.Record, message string) {
 	v := rules.Refuse(rules.ProtocolNotAllowed, message, "")
 	r.SetVerdict(v)
-	t.report(r, rules.Request{})
-	t.countRefusal(rules.Request{}, v)
+	t.report(r, new(rules.Request))
+	t.countRefusal(new(rules.Request), &v)
 }
 
 func (t *Task) recordLease(e broker.Event) {
@@ -152,11 +151,11 @@ func (t *Task) recordLease(e broker.Event) {
 	if e.Err != nil {
 		r.Reason, r.Message = rules.CredentialUnavailable, e.Err.Error()
 	}
-	t.report(r, rules.Request{})
+	t.report(r, new(rules.Request))
 }
 
 // report has nobody to give an error to. The log keeps it, and Begin acts on it.
-func (t *Task) report(r audit.Record, wanted rules.Request) {
+func (t *Task) report(r audit.Record, wanted *rules.Request) {
 	// The firewall has a rate of its own, and what reached an origin is never just counted.
 	if r.Verdict == rules.Deny.String() && r.Kind != audit.Packet && (r.Address == "" || r.Host == "" || r.Reason == rules.PrivateAddress) && !t.refusals.Turn(t.ctx, r) {
 		return
@@ -167,9 +166,13 @@ func (t *Task) report(r audit.Record, wanted rules.Request) {
 			_ = t.write(audit.Record{ID: r.ID, Kind: audit.Alert, Host: r.Host, Port: r.Port, Method: r.Method, Path: r.Path, Reason: r.Reason, Message: r.Message, Service: r.Service})
 		}()
 	}
-	_ = t.write(r)
+	if t.complete(&r); r.Verdict == rules.Allow.String() {
+		t.config.Log.Note(&r)
+	} else {
+		_ = t.queue(&r)
+	}
 	if (r.Reason != "" || r.WouldRefuse != "" || r.Status == http.StatusUnauthorized || r.Kind == audit.DNS) && t.config.Observe != nil {
-		t.config.Observe(t.masked(r).Printable(), wanted)
+		t.config.Observe(r.Printable(), t.shorn(*wanted))
 	}
 }
 
@@ -181,19 +184,33 @@ func (t *Task) recordCount(r audit.Record) {
 }
 
 func (t *Task) write(r audit.Record) error {
-	r = t.masked(t.config.Identity.Stamp(r))
+	t.complete(&r)
+	return t.queue(&r)
+}
+
+// complete adds the task's identity to r, takes its secrets and placeholders out, and shows it to the witness.
+func (t *Task) complete(r *audit.Record) {
+	*r = t.masked(t.config.Identity.Stamp(*r))
 	if r.Policy = t.Policy().Digest(); t.config.Witness != nil {
-		t.config.Witness.Recorded(r)
+		t.config.Witness.Recorded(*r)
 	}
-	t.writing.Lock()
-	defer t.writing.Unlock()
-	return t.config.Log.Write(r)
+}
+
+// queue leaves attempts out, which the log writes together if they come together.
+func (t *Task) queue(r *audit.Record) error {
+	if r.Phase != audit.Attempt {
+		t.writing.Lock()
+		defer t.writing.Unlock()
+	}
+	return t.config.Log.Write(*r)
 }
 
 // masked returns r without the task's secrets and placeholders.
 func (t *Task) masked(r audit.Record) audit.Record {
-	for _, text := range []*string{&r.Host, &r.Method, &r.Path, &r.Operation, &r.Message, &r.Model} {
-		*text = t.broker.Mask(*text)
+	for _, text := range [...]*string{&r.Host, &r.Method, &r.Path, &r.Operation, &r.Message, &r.Model} {
+		if *text != "" {
+			*text = t.broker.Mask(*text)
+		}
 	}
 	return r
 }

@@ -5,16 +5,21 @@ import (
 	"cmp"
 	"encoding/binary"
 	"iter"
+	"math"
 	"slices"
+	"sync"
 )
 
 // An index finds many patterns in one pass. It looks at four bytes in every
 // stride, which is short enough that no pattern can lie between two looks.
 type index struct {
 	patterns [][]byte
+	shortest int
 	stride   int
 	maybe    *filter
 	places   []place // by gram
+	// folded finds the patterns in lower case.
+	folded func() *index
 	// keys, if set, also finds the well-known shapes of keys.
 	keys *keyFinder
 }
@@ -34,10 +39,12 @@ type filter [1 << filterBits / 64]uint64
 func slot(gram uint32) uint16 { return uint16(gram * 0x9e3779b1 >> (32 - filterBits)) }
 
 func newIndex(patterns [][]byte) *index {
-	x := &index{patterns: patterns, stride: maxStride, maybe: new(filter)}
+	x := &index{patterns: patterns, shortest: math.MaxInt, maybe: new(filter)}
 	for _, pattern := range patterns {
-		x.stride = min(x.stride, len(pattern)-gramSize+1)
+		x.shortest = min(x.shortest, len(pattern))
 	}
+	x.stride = min(maxStride, x.shortest-gramSize+1)
+	x.folded = sync.OnceValue(func() *index { return newIndex(lowerCase(patterns)) })
 	x.places = make([]place, 0, len(patterns)*x.stride)
 	for i, pattern := range patterns {
 		for offset := range x.stride {
@@ -48,6 +55,26 @@ func newIndex(patterns [][]byte) *index {
 	}
 	slices.SortFunc(x.places, func(a, b place) int { return cmp.Compare(a.gram, b.gram) })
 	return x
+}
+
+func lowerCase(patterns [][]byte) (lower [][]byte) {
+	for _, pattern := range patterns {
+		// A few letters are shorter in lower case.
+		if pattern = bytes.ToLower(pattern); len(pattern) >= gramSize {
+			lower = append(lower, pattern)
+		}
+	}
+	return lower
+}
+
+func (x *index) has(data []byte) bool {
+	if len(data) < x.shortest && x.keys == nil {
+		return false
+	}
+	for range x.matches(data) {
+		return true
+	}
+	return false
 }
 
 func (x *index) placesOf(gram uint32) []place {

@@ -58,10 +58,12 @@ func (r *Reader) settle(data []byte, err error) []byte {
 		r.err = ErrFound
 		return nil
 	}
-	r.err = err
+	if r.err = err; err == io.EOF { //nolint:errorlint // An error that wraps EOF is a broken stream.
+		return data[r.passed:]
+	}
 	decided := len(data) - set.undecided(data)
 	from, to := r.passed, max(r.passed, decided)
-	if len(data)-decided <= maxPassed || err == io.EOF { //nolint:errorlint // An error that wraps EOF is a broken stream.
+	if len(data)-decided <= maxPassed {
 		to = len(data)
 	}
 	r.tail, r.passed = append(r.tail[:0], data[decided:]...), to-decided

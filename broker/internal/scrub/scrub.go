@@ -11,6 +11,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 )
 
 // filler is valid wherever a secret was: in JSON, a URL, a header and base64.
@@ -135,10 +137,7 @@ func (s Set) get() *index {
 
 // Contains reports whether data has a match.
 func (s Set) Contains(data []byte) bool {
-	for range s.get().matches(data) {
-		return true
-	}
-	return s.also != nil && s.also.Contains(data)
+	return s.get().has(data) || s.also != nil && s.also.Contains(data)
 }
 
 // Overwrite replaces each match in data with filler of the same length.
@@ -167,19 +166,23 @@ func (s Set) undecided(data []byte) int {
 
 // String returns text with each match overwritten.
 func (s Set) String(text string) string {
-	if len(text) < minPattern {
+	if len(text) < minPattern || !s.Contains([]byte(text)) {
 		return text
 	}
 	data := []byte(text)
-	if s.Overwrite(data); string(data) == text {
-		return text
-	}
+	s.Overwrite(data)
 	return string(data)
 }
 
 // InName reports a match in a name whose letter case has been lost.
 func (s Set) InName(name string) bool {
-	return slices.ContainsFunc(s.get().patterns, func(pattern []byte) bool {
-		return len(pattern) <= len(name) && strings.Contains(strings.ToLower(name), string(bytes.ToLower(pattern)))
-	})
+	x := s.get()
+	if len(name) < x.shortest {
+		return false
+	}
+	lower := make([]byte, 0, 64)
+	for _, c := range name {
+		lower = utf8.AppendRune(lower, unicode.ToLower(c))
+	}
+	return x.folded().has(lower)
 }

@@ -8,9 +8,17 @@ import (
 	"sync"
 )
 
-const bufferSize = 32 << 10
+// A stream that trickles holds a small buffer while it waits. One that fills that gets a large one.
+const (
+	smallSize = 16 << 10
+	largeSize = 256 << 10
+)
 
-var buffers = sync.Pool{New: func() any { return new([bufferSize]byte) }}
+var small, large = buffersOf(smallSize), buffersOf(largeSize)
+
+func buffersOf(size int) *sync.Pool {
+	return &sync.Pool{New: func() any { return new(make([]byte, size)) }}
+}
 
 // A streamWriter passes each piece of a body on as it comes, and notes the
 // errors that goproxy ignores.
@@ -54,24 +62,32 @@ type body struct {
 	result *Result
 }
 
-// WriteTo makes io.Copy use a pooled buffer.
+// WriteTo makes io.Copy use pooled buffers.
 func (b body) WriteTo(w io.Writer) (total int64, err error) {
-	buffer, _ := buffers.Get().(*[bufferSize]byte)
-	defer buffers.Put(buffer)
-	for {
-		n, readErr := b.Read(buffer[:])
-		if n > 0 {
-			if _, err := w.Write(buffer[:n]); err != nil {
-				return total, err
-			}
-			total += int64(n)
+	for n, buffers := 0, small; ; {
+		var readErr error
+		if n, readErr, err = b.pass(w, buffers); err != nil {
+			return total, err
 		}
-		if readErr == io.EOF { //nolint:errorlint // An error that wraps EOF is a cut.
+		if total += int64(n); readErr == io.EOF { //nolint:errorlint // An error that wraps EOF is a cut.
 			return total, nil
 		}
 		if readErr != nil {
 			b.result.ReadErr = readErr
 			return total, readErr
 		}
+		if buffers = small; n >= smallSize {
+			buffers = large
+		}
 	}
+}
+
+// pass moves one piece.
+func (b body) pass(w io.Writer, buffers *sync.Pool) (n int, readErr, writeErr error) {
+	buffer, _ := buffers.Get().(*[]byte)
+	defer buffers.Put(buffer)
+	if n, readErr = b.Read(*buffer); n > 0 {
+		_, writeErr = w.Write((*buffer)[:n])
+	}
+	return n, readErr, writeErr
 }

@@ -1,0 +1,50 @@
+package proxy
+
+import (
+	"net"
+	"sync"
+)
+
+// recordSize is the most that one record of TLS holds.
+const recordSize = 16 << 10
+
+var corkBuffers = sync.Pool{New: func() any { return new([]byte) }}
+
+// A corkConn lies under TLS, which makes a system call for each record. It lets the
+// records of one large write go out in one.
+type corkConn struct {
+	net.Conn
+	mu   sync.Mutex
+	held *[]byte // nil unless it is corked
+}
+
+func (c *corkConn) Write(p []byte) (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.held == nil {
+		return c.Conn.Write(p)
+	}
+	*c.held = append(*c.held, p...)
+	return len(p), nil
+}
+
+// writeThrough writes p to over, which is the TLS on c. Calls must not overlap.
+func (c *corkConn) writeThrough(over net.Conn, p []byte) (int, error) {
+	if c == nil || len(p) <= recordSize {
+		return over.Write(p)
+	}
+	buffer, _ := corkBuffers.Get().(*[]byte)
+	defer corkBuffers.Put(buffer)
+	c.mu.Lock()
+	c.held, *buffer = buffer, (*buffer)[:0]
+	c.mu.Unlock()
+	n, err := over.Write(p)
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.held = nil
+	if _, err := c.Conn.Write(*buffer); err != nil {
+		return 0, err
+	}
+	return n, err
+}

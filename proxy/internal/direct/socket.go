@@ -1,0 +1,56 @@
+package direct
+
+import (
+	"errors"
+	"io"
+	"net"
+	"syscall"
+)
+
+// A socket can be read without waiting, also through TLS.
+type socket struct {
+	net.Conn
+	raw syscall.RawConn
+	// hurried has Read fail with errEmpty where it would wait.
+	hurried bool
+
+	// These spare each hurried read a closure.
+	attempt func(fd uintptr) bool
+	into    []byte
+	n       int
+	err     error
+}
+
+// errEmpty is temporary, so that crypto/tls goes on from where it was.
+const errEmpty = syscall.EAGAIN
+
+func newSocket(conn net.Conn) (_ *socket, err error) {
+	system, ok := conn.(syscall.Conn)
+	if !ok {
+		return nil, errors.ErrUnsupported
+	}
+	s := &socket{Conn: conn}
+	s.attempt = func(fd uintptr) bool {
+		s.n, s.err = syscall.Read(int(fd), s.into)
+		return true
+	}
+	s.raw, err = system.SyscallConn()
+	return s, err
+}
+
+func (s *socket) Read(p []byte) (int, error) {
+	if !s.hurried {
+		return s.Conn.Read(p)
+	}
+	s.into = p
+	err := s.raw.Read(s.attempt)
+	switch s.into = nil; {
+	case err != nil:
+		return 0, err
+	case s.err != nil:
+		return 0, s.err
+	case s.n == 0:
+		return 0, io.EOF
+	}
+	return s.n, nil
+}
