@@ -71,6 +71,12 @@ func (c *client) join(s *Session) error {
 	return nil
 }
 
+func (c *client) step() {
+	if s := c.session.Load(); s != nil {
+		s.crowd.step()
+	}
+}
+
 func (c *client) leave() {
 	if s := c.session.Load(); s != nil {
 		c.forget()

@@ -47,6 +47,7 @@ func (p *Proxy) handle(w http.ResponseWriter, r *http.Request) {
 	conn.beginRequest()
 	x := &exchange{w: w, r: r, conn: conn, began: time.Now(), upload: newUpload(w, r), event: Event{ID: newID()}}
 	defer x.upload.finish()
+	defer x.step()
 	if p.draining.Load() {
 		w.Header().Set("Connection", "close")
 	}
@@ -63,6 +64,7 @@ func (p *Proxy) handle(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	defer x.session.give(&x.session.requests)
+	x.step()
 	err := malformed
 	if err == nil && r.Method == http.MethodConnect {
 		err = x.tunnel()
@@ -73,6 +75,8 @@ func (p *Proxy) handle(w http.ResponseWriter, r *http.Request) {
 		x.refuse(err)
 	}
 }
+
+func (x *exchange) step() { x.conn.client.step() }
 
 func (x *exchange) release() {
 	if x.room != nil {
@@ -89,7 +93,7 @@ func (x *exchange) identify() error {
 	c := x.conn.client
 	if c.door == nil {
 		x.session = c.session.Load()
-		return x.session.take(&x.session.requests)
+		return x.session.takeRequest(x.began)
 	}
 	if x.r.ProtoMajor != 1 {
 		return &rules.Refusal{Reason: rules.ProtocolNotAllowed, Message: "the proxy itself speaks HTTP/1.1", Hint: "use HTTP/2 inside a CONNECT tunnel"}
@@ -104,7 +108,7 @@ func (x *exchange) identify() error {
 	if err := c.join(x.session); err != nil {
 		return err
 	}
-	return x.session.take(&x.session.requests)
+	return x.session.takeRequest(x.began)
 }
 
 func (x *exchange) tunnel() error {
@@ -136,6 +140,7 @@ func (x *exchange) pass() error {
 	if err := x.judge(policy); err != nil {
 		return err
 	}
+	x.step()
 	request := x.event.Request
 	x.learning = x.event.Verdict.WouldRefuse != ""
 	x.passage = x.conn.client.openPassage(policy, x.event)
@@ -169,6 +174,7 @@ func (x *exchange) pass() error {
 	x.upload.silence = silence
 	x.upload.meter(x.passage)
 	x.askForReadable(out.Header)
+	x.step()
 	if err := task.Begin(x.event); err != nil {
 		return err
 	}
@@ -185,6 +191,7 @@ func (x *exchange) pass() error {
 		x.model = x.newModelCall(meter, &origin)
 		defer x.model.close()
 	}
+	x.step()
 	var response *http.Response
 	respond := func(out *http.Request) *http.Response {
 		if response == nil {
@@ -198,6 +205,7 @@ func (x *exchange) pass() error {
 		return nil
 	}
 	result := x.conn.client.proxy.forwarder.Relay(x.w, out, respond)
+	x.step()
 	x.event.Received = result.Bytes
 	cut := errors.Join(result.ReadErr, result.WriteErr)
 	if cut != nil && x.event.Verdict.Reason == "" {
@@ -218,6 +226,7 @@ func (x *exchange) respond(out *http.Request) *http.Response {
 	} else if x.model.watch(response); response.StatusCode != http.StatusSwitchingProtocols {
 		response.Body = movingBody{x.passage.down(x.withoutDeniedTools(response)), response.Body, x.upload.silence}
 	}
+	x.step()
 	x.event.Status = response.StatusCode
 	x.upload.answered(response)
 	return response
@@ -230,6 +239,7 @@ func (x *exchange) fetch(out *http.Request) (*http.Response, error) {
 	if err != nil {
 		return nil, err
 	}
+	x.step()
 	if err = cmp.Or(x.passage.meter.Answered(), x.clean(response)); err == nil {
 		err = x.checkRedirect(response)
 	}

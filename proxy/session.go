@@ -30,7 +30,8 @@ type Session struct {
 	parsing chan struct{}
 	held    atomic.Int64 // bytes of bodies that are held
 	// tls has the keys of session tickets, which so are good only within the task.
-	tls *tls.Config
+	tls   *tls.Config
+	crowd *crowd
 
 	mu          sync.Mutex
 	connections quota
@@ -54,6 +55,7 @@ func taskEnded() *rules.Refusal {
 func (p *Proxy) Open(task Task) *Session {
 	s := &Session{
 		proxy:       p,
+		crowd:       newCrowd(),
 		tls:         p.newServerConfig(),
 		task:        task,
 		connections: quota{what: "connections open", max: maxConnections},
@@ -150,6 +152,15 @@ func (s *Session) take(q *quota) error {
 	q.used++
 	s.busy.Add(1)
 	return nil
+}
+
+// takeRequest is take for a request that began at the given time.
+func (s *Session) takeRequest(began time.Time) error {
+	err := s.take(&s.requests)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.crowd.enter(began, s.requests.used)
+	return err
 }
 
 func (s *Session) give(q *quota) {

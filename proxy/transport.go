@@ -132,7 +132,7 @@ func (s *Session) newTransport(p pool) transport {
 	switch p.style {
 	case usual:
 		if !p.once {
-			return direct.New(t)
+			return direct.New(t, s.crowd.step)
 		}
 	case cleartext:
 		t.Protocols = new(http.Protocols)

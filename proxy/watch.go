@@ -73,7 +73,9 @@ func (w *watchedConn) Read(p []byte) (int, error) {
 	if len(bytes.TrimLeft(p[:n], "\r\n")) > 0 && !w.handling.Load() {
 		w.unfinished.Store(true)
 	}
-	w.frames.received(p[:n])
+	if w.frames.received(p[:n]); n > 0 {
+		w.client.step()
+	}
 	return n, err
 }
 
@@ -93,6 +95,8 @@ func (w *watchedConn) Write(p []byte) (int, error) {
 			w.recordMalformed("the client broke the rules of HTTP/2")
 		}
 	}
+	w.client.step()
+	defer w.client.step()
 	return w.client.cork.writeThrough(w.replayConn, p)
 }
 

@@ -31,6 +31,7 @@ type conn struct {
 	stream  net.Conn // the socket, or TLS on it
 	reader  *bufio.Reader
 	home    *pool
+	step    func()
 	maxHead int64
 
 	// left is how much more may be read.
@@ -117,6 +118,8 @@ func (c *conn) write(r *http.Request) error {
 	if err := r.Write(w); err != nil {
 		return err
 	}
+	c.step()
+	defer c.step()
 	return w.Flush()
 }
 
@@ -128,6 +131,7 @@ func (c *conn) readHead(r *http.Request) (*http.Response, error) {
 	if _, err := c.reader.Peek(1); err != nil {
 		return nil, unanswered{err}
 	}
+	c.step()
 	for {
 		response, err := http.ReadResponse(c.reader, r)
 		if err != nil || response.StatusCode/100 != 1 || response.StatusCode == http.StatusSwitchingProtocols {

@@ -25,14 +25,16 @@ const maxBody = 16 << 10
 type Transport struct {
 	general *http.Transport
 	config  *tls.Config // a copy, since general changes its own
+	step    func()
 	idle    pool
 	// multiplexed has the address of each origin that speaks HTTP/2.
 	multiplexed sync.Map
 }
 
 // New takes general over, which must dial sockets by its DialContext, and use no proxy.
-func New(general *http.Transport) *Transport {
-	t := &Transport{general: general, config: general.TLSClientConfig.Clone()}
+// Step is called between the stages of a round trip.
+func New(general *http.Transport, step func()) *Transport {
+	t := &Transport{general: general, step: step, config: general.TLSClientConfig.Clone()}
 	t.idle = pool{most: general.MaxIdleConns, mostEach: general.MaxIdleConnsPerHost, life: general.IdleConnTimeout}
 	general.DialTLSContext = t.dialForGeneral
 	return t
@@ -159,7 +161,7 @@ func (t *Transport) dial(ctx context.Context, to origin) (*conn, error) {
 	if err != nil {
 		return nil, errors.Join(err, dialled.Close())
 	}
-	c := &conn{to: to, socket: s, stream: s, home: &t.idle, maxHead: t.general.MaxResponseHeaderBytes}
+	c := &conn{to: to, socket: s, stream: s, home: &t.idle, step: t.step, maxHead: t.general.MaxResponseHeaderBytes}
 	if to.tls {
 		c.stream, err = t.handshake(ctx, s, to.address(), true)
 	}
