@@ -26,9 +26,11 @@ const (
 )
 
 // collect revokes what no broker is left to: the leases of a process that was killed,
-// and those whose revocation failed as their task ended.
+// and those whose revocation failed as their task ended. It also removes ended tasks that
+// the store still has.
 func (s *server) collect(ctx context.Context) {
 	var failed sync.Map // the debts whose failure is on record
+	defer s.forgetEnded()
 	for pause := firstCollectPause; ; {
 		if s.collectOnce(ctx, &failed) == 0 {
 			pause = lastCollectPause
@@ -36,6 +38,9 @@ func (s *server) collect(ctx context.Context) {
 				// Nothing tells of a gateway that is lost.
 				pause = min(pause, s.fleet.Grace()/2)
 			}
+		}
+		if s.forgetEnded() {
+			pause = firstCollectPause
 		}
 		select {
 		case <-ctx.Done():

@@ -51,7 +51,7 @@ func (k *keeper) Keep(t *task.Task) error {
 	row := k.row
 	row.Started, row.Kill = t.Info().Started, k.server.obey().Kill
 	row.Sandbox.Placeholders, row.Sandbox.Canaries = t.Placeholders(), t.Canaries()
-	if k.server.fleet != nil {
+	if k.row.Started = row.Started; k.server.fleet != nil {
 		row.Sandbox.Digest, row.Sandbox.Expires, row.Sandbox.Flows = t.Info().Digest, t.Info().Expires, len(t.Policy().Flows()) > 0
 		k.row, k.shared.Started = row, row.Started
 	}
@@ -65,9 +65,23 @@ func (k *keeper) Forget() error {
 		return k.leaveFleet()
 	}
 	if err := k.server.forget(k.row); err != nil {
-		return fmt.Errorf("a restart would bring it back: %w", err)
+		k.server.unforgotten.Store(k, true)
+		return fmt.Errorf("a restart would bring it back until the store can be written: %w", err)
 	}
 	return nil
+}
+
+// forgetEnded tries again to remove the tasks whose end the store could not take, and
+// reports whether any are left.
+func (s *server) forgetEnded() (left bool) {
+	s.unforgotten.Range(func(key, _ any) bool {
+		k, _ := key.(*keeper)
+		if left = s.store.RemoveTaskOf(k.row.Identity.ID, k.row.Started) != nil; !left {
+			s.unforgotten.Delete(k)
+		}
+		return !left
+	})
+	return left
 }
 
 func (k *keeper) Owe(d broker.Debt) error {

@@ -3,6 +3,7 @@ package gateway
 import (
 	"cmp"
 	"context"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"os"
@@ -80,6 +81,8 @@ type server struct {
 	// brokers has the id of each that is still there to revoke its own debts.
 	brokers sync.Map
 	owed    chan struct{} // wakes the collector
+	// unforgotten has the keeper of each task whose end the store could not take.
+	unforgotten sync.Map
 }
 
 // Serve runs until ctx ends or a signal stops it. Its tasks then lose their streams and
@@ -95,6 +98,9 @@ func Serve(ctx context.Context, o ServeOptions) (err error) {
 		return err
 	}
 	defer s.network.close()
+	// Go reads the machine's roots once, at first use. If sandboxes had taken every
+	// descriptor just then, no origin would ever be verified.
+	_, _ = x509.SystemCertPool()
 	s.ended, _ = lru.New[string, *proxy.Session](maxEndedTokens)
 	first, err := s.read(o.Options)
 	if err != nil {

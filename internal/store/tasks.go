@@ -105,6 +105,13 @@ func (s *Store) RemoveTask(id string) error {
 	return s.write(func(tx transaction) error { return tx.exec(`DELETE FROM tasks WHERE id = $1`, id) })
 }
 
+// RemoveTaskOf spares a later task with the same id.
+func (s *Store) RemoveTaskOf(id string, started time.Time) error {
+	return s.write(func(tx transaction) error {
+		return tx.exec(`DELETE FROM tasks WHERE id = $1 AND started = $2`, id, started.UnixNano())
+	})
+}
+
 // MarkEnded leaves word for a gateway that is down, which records the end when it is back.
 func (s *Store) MarkEnded(id, why string) error {
 	return s.write(func(tx transaction) error { return tx.exec(`UPDATE tasks SET ended = $2 WHERE id = $1`, id, why) })
