@@ -45,7 +45,7 @@ func TestLimitConnections(t *testing.T) {
 }
 
 func TestLimitRequests(t *testing.T) {
-	try(t, 2048*mib, 0, func(g trial) {
+	try(t, 768*mib, 0, func(g trial) {
 		// A connection takes only so many streams.
 		const streams = 128
 		s, clients := g.greedy, make([]*http.Client, perTask/streams)

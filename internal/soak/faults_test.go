@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"io"
 	"net"
 	"net/http"
 	"os"
@@ -139,7 +140,7 @@ func TestFaultOriginsHang(t *testing.T) {
 	g.suffer(fault{
 		strike: func(l *load) func() {
 			usual := l.patience.Swap(int64(quick))
-			mend := g.origin.cause(func(ctx context.Context, _ net.Conn) { g.origin.hold(ctx) })
+			mend := g.origin.cause(func(ctx context.Context, _ io.Writer, _ net.Conn) { g.origin.hold(ctx) })
 			return func() { mend(); l.patience.Store(usual); g.awaitHeld(0) }
 		},
 		stops: needing(secret | database), cuts: true,
@@ -154,8 +155,26 @@ func TestFaultOriginsReset(t *testing.T) {
 	})
 }
 
+// Half of an answer must never pass for the whole.
+func TestFaultOriginsBreakOff(t *testing.T) {
+	g := newGateway(t)
+	g.suffer(fault{
+		strike: func(*load) func() {
+			return g.origin.cause(func(ctx context.Context, w io.Writer, conn net.Conn) {
+				_, _ = io.WriteString(w, "the start of an answer")
+				if response, ok := w.(http.ResponseWriter); ok {
+					_ = http.NewResponseController(response).Flush()
+				}
+				pause(ctx, often)
+				reset(ctx, w, conn)
+			})
+		},
+		stops: needing(secret | database), cuts: true,
+	})
+}
+
 // reset leaves a stream of HTTP/2 for the origin's server to reset.
-func reset(_ context.Context, conn net.Conn) {
+func reset(_ context.Context, _ io.Writer, conn net.Conn) {
 	if secure, ok := conn.(*tls.Conn); ok {
 		conn = secure.NetConn()
 	}
@@ -196,10 +215,32 @@ func TestFaultNoDescriptors(t *testing.T) {
 	g.suffer(fault{
 		strike: func(l *load) func() {
 			// A connection that cannot be accepted waits in the kernel's queue.
-			usual, lift := l.patience.Swap(int64(2*time.Second)), g.limitDescriptors(3)
+			usual, lift := l.patience.Swap(int64(2*time.Second)), g.limitDescriptors(0)
 			return func() { lift(); l.patience.Store(usual) }
 		},
 		stops: needing(newUpstream), mayStop: every, cuts: true,
+		reasons: []rules.Reason{rules.UpstreamUnreachable, rules.CredentialUnavailable},
+	})
+}
+
+// Descriptors run out and come back all the time, and so at every step of every kind.
+func TestFaultFewDescriptors(t *testing.T) {
+	g := leasingGateway(t)
+	g.suffer(fault{
+		strike: func(l *load) func() {
+			usual := uint64(g.metric("process_open_fds"))
+			for i := range uint64(1000) {
+				lift := g.limitDescriptors(usual - i%25)
+				time.Sleep(8 * time.Millisecond)
+				lift()
+				time.Sleep(2 * time.Millisecond)
+			}
+			if !slices.ContainsFunc(l.all(), failed) {
+				t.Error("nothing went short")
+			}
+			return func() {}
+		},
+		stops: needing(0), mayStop: every, cuts: true,
 		reasons: []rules.Reason{rules.UpstreamUnreachable, rules.CredentialUnavailable},
 	})
 }

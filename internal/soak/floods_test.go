@@ -81,7 +81,7 @@ func TestFloodSlowReaders(t *testing.T) {
 // Streams are opened and reset at once, which no bound on open streams holds back (CVE-2023-44487).
 func TestFloodRapidResets(t *testing.T) {
 	const connections, streams = 20, 1000
-	try(t, 2048*mib, 0, func(g trial) {
+	try(t, 512*mib, 0, func(g trial) {
 		var open []*framer
 		for range connections {
 			open = append(open, g.frames())

@@ -33,6 +33,8 @@ const (
 	metricsAddress = "127.0.0.1:9090"
 )
 
+const serve = "exeat serve --mode proxy --policy policies --export export --audit-max-size 4MB --listen " + proxyAddress + " --metrics " + metricsAddress
+
 // The secret is either fixed, or a Vault token that is renewed to its maximum and then replaced.
 // Both start alike, so that either is noticed in a sandbox.
 const (
@@ -127,7 +129,7 @@ func (g *gateway) serve() {
 // restart does all that a supervisor would: it runs the same command again.
 func (g *gateway) restart() {
 	g.t.Helper()
-	g.process = g.Start("exec exeat serve --mode proxy --policy policies --audit-max-size 4MB --listen $1 --metrics $2", proxyAddress, metricsAddress)
+	g.process = g.Start("exec " + serve)
 	g.watchMemory()
 	process := g.process
 	g.t.Cleanup(func() {

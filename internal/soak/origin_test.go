@@ -49,6 +49,9 @@ type origin struct {
 	held    atomic.Int64
 	release context.CancelFunc // answers them, and all later ones
 	freed   context.Context
+	// hellos counts the handshakes on 8443, which wait while greeting is locked.
+	hellos   atomic.Int64
+	greeting sync.RWMutex
 
 	mu      sync.Mutex
 	arrived map[string]string // the method, by the mark at the end of the path
@@ -56,8 +59,8 @@ type origin struct {
 	secrets map[string]time.Time // when each was last seen to be alive
 }
 
-// A trouble gets a connection that has not been answered, or for HTTP/2 none. The client has left when ctx ends.
-type trouble func(ctx context.Context, conn net.Conn)
+// A trouble takes the place of an answer. It gets no connection for HTTP/2. The client has left when ctx ends.
+type trouble func(ctx context.Context, answer io.Writer, conn net.Conn)
 
 type connKey struct{}
 
@@ -80,7 +83,13 @@ func startOrigin(g *gateway) *origin {
 		Handler: o, ErrorLog: log.New(io.Discard, "", 0),
 		ConnContext: func(ctx context.Context, c net.Conn) context.Context { return context.WithValue(ctx, connKey{}, c) },
 	}
-	secure := tls.NewListener(g.Listen(8443), &tls.Config{Certificates: []tls.Certificate{g.Certificate("api.test")}})
+	certificate := g.Certificate("api.test")
+	secure := tls.NewListener(g.Listen(8443), &tls.Config{GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+		o.hellos.Add(1)
+		o.greeting.RLock()
+		defer o.greeting.RUnlock()
+		return &certificate, nil
+	}})
 	go func() { _ = older.Serve(secure) }()
 	g.t.Cleanup(func() { _ = older.Close() })
 	odd := g.Listen(8080)
@@ -120,7 +129,7 @@ func (o *origin) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if harm := o.trouble.Load(); harm != nil && brokered {
 		_, _ = io.Copy(io.Discard, r.Body)
 		conn, _ := r.Context().Value(connKey{}).(net.Conn)
-		(*harm)(r.Context(), conn)
+		(*harm)(r.Context(), w, conn)
 		panic(http.ErrAbortHandler)
 	}
 	o.routes.ServeHTTP(w, r)
@@ -182,7 +191,7 @@ func (o *origin) echo(l net.Listener) {
 			if harm := o.trouble.Load(); harm != nil {
 				ctx, left := context.WithCancel(o.t.Context())
 				go func() { _, _ = io.Copy(io.Discard, conn); left() }()
-				(*harm)(ctx, conn)
+				(*harm)(ctx, conn, conn)
 			} else {
 				_, _ = io.Copy(conn, conn)
 			}
