@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"context"
 	"crypto/sha256"
 	"fmt"
 	"net/http"
@@ -45,7 +44,7 @@ func (x *exchange) holdForApproval() error {
 
 // ask waits for approval, and then judges the request again: the policy may have
 // changed in the meantime.
-func (x *exchange) ask(ctx context.Context) (err error) {
+func (x *exchange) ask() (err error) {
 	task := x.session.task
 	x.upload.fillTrailer()
 	q := Question{Event: x.event, Header: x.outboundHeader(), Trailer: x.upload.trailer.Clone(), Body: x.upload.whole, Release: sync.OnceFunc(x.ownRoom().release)}
@@ -55,7 +54,7 @@ func (x *exchange) ask(ctx context.Context) (err error) {
 			q.Body = fmt.Appendf(q.Body, "%d bytes with the pack, sha256:%x\n", len(whole), sha256.Sum256(whole))
 		}
 	}
-	if x.event.Approval, err = task.Ask(ctx, q); err != nil {
+	if x.event.Approval, err = task.Ask(x.passage.ctx, q); err != nil {
 		return err
 	}
 	v := x.passage.rejudge(task.Policy())

@@ -3,7 +3,6 @@ package proxy
 import (
 	"fmt"
 	"net/http"
-	"net/http/httptrace"
 	"time"
 
 	"github.com/exeat/exeat/rules"
@@ -92,7 +91,8 @@ func (x *exchange) hop(first *http.Request, e Event) (response *http.Response, e
 		}
 		task.Record(e)
 	}()
-	out, err := newRequest(e.Request)
+	var origin addressNoter
+	out, err := newRequest(origin.watch(x.passage.ctx), &e.Request, http.Header{})
 	if err != nil {
 		return nil, err
 	}
@@ -104,8 +104,6 @@ func (x *exchange) hop(first *http.Request, e Event) (response *http.Response, e
 	if err := task.Begin(e); err != nil {
 		return nil, err
 	}
-	var origin addressNoter
-	out = out.WithContext(httptrace.WithClientTrace(x.ctx, origin.trace()))
 	if response, err = x.session.send(pool{service: e.Verdict.Service.Anonymous()}, e.Request, out, false); err != nil {
 		return nil, err
 	}

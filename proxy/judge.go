@@ -60,6 +60,9 @@ func (x *exchange) readAhead() error {
 	if err := x.checkBodySize(); err != nil {
 		return err
 	}
+	if !request.HasBody && x.event.Verdict.Action != rules.Ask {
+		return nil
+	}
 	form := &form{request: *request}
 	if u.whole == nil && request.Method == http.MethodPost && request.HasBody {
 		if err := x.watchForm(form); err != nil {
@@ -98,10 +101,11 @@ func (x *exchange) checkBodySize() error {
 // screen looks for secrets in the request's head, and has its body and trailers
 // looked through as they are read.
 func (x *exchange) screen() (err error) {
-	task, service, request, u := x.session.task, x.event.Verdict.Service, x.event.Request, x.upload
-	if err := task.Screen(service, request, x.r.Header); err != nil || !request.HasBody {
+	task, service, u := x.session.task, x.event.Verdict.Service, x.upload
+	if err := task.Screen(service, x.event.Request, x.r.Header); err != nil || !x.event.Request.HasBody {
 		return err
 	}
+	request := x.event.Request
 	if u.screen, err = task.ScreenBody(service, request, x.r.Header, u.from); u.screen != nil {
 		u.from = &finalCheck{u.screen, func() error { return task.Screen(service, request, x.r.Trailer) }}
 	}

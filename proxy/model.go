@@ -14,16 +14,15 @@ const assumedRatio = 4
 
 // A modelCall charges what a request's answer says that it has used.
 type modelCall struct {
-	x      *exchange
-	tap    *usage.Tap
-	origin *addressNoter
-	told   int64 // bytes of the body of which the tap knows
-	used   rules.Usage
-	turns  turns
+	x     *exchange
+	tap   *usage.Tap
+	told  int64 // bytes of the body of which the tap knows
+	used  rules.Usage
+	turns turns
 }
 
-func (x *exchange) newModelCall(meter rules.Meter, origin *addressNoter) *modelCall {
-	m := &modelCall{x: x, origin: origin}
+func (x *exchange) newModelCall(meter rules.Meter) *modelCall {
+	m := &modelCall{x: x}
 	m.tap = usage.New(meter, func(u rules.Usage) {
 		x.passage.meter.Consume(u)
 		m.used = rules.Usage{Model: cmp.Or(u.Model, m.used.Model), Input: m.used.Input + u.Input, Output: m.used.Output + u.Output,
@@ -39,7 +38,7 @@ func (m *modelCall) noteSent() {
 	if m.x.r.Header["Content-Encoding"] != nil {
 		sent = cmp.Or(m.x.decoded, sent*assumedRatio)
 	}
-	if m.origin.get().IsValid() && sent > m.told {
+	if m.x.origin.get().IsValid() && sent > m.told {
 		m.tap.Sent(sent - m.told)
 		m.told = sent
 	}

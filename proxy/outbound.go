@@ -13,12 +13,11 @@ import (
 
 // outbound builds the request for the origin from what was judged.
 func (x *exchange) outbound(ctx context.Context) (*http.Request, error) {
-	judged := x.event.Request
-	out, err := newRequest(judged)
+	judged := &x.event.Request
+	out, err := newRequest(ctx, judged, x.outboundHeader())
 	if err != nil {
 		return nil, err
 	}
-	out.Header = x.outboundHeader()
 	// A signature may cover a default port that the client spelt out.
 	if hasPort(x.r.Host) {
 		out.Host = judged.HostPort()
@@ -32,7 +31,7 @@ func (x *exchange) outbound(ctx context.Context) (*http.Request, error) {
 		x.upload.fillTrailer()
 		x.upload.sent.Store(int64(len(whole)))
 	}
-	return out.WithContext(ctx), nil
+	return out, nil
 }
 
 func (x *exchange) outboundHeader() http.Header {
@@ -49,7 +48,7 @@ func (x *exchange) outboundHeader() http.Header {
 
 // firstBytes is what out carries before any stream: all that the sandbox chose.
 func (x *exchange) firstBytes(out *http.Request) int64 {
-	judged := x.event.Request
+	judged := &x.event.Request
 	return int64(len(judged.Method)+len(out.Host)+len(judged.Target)+len(x.upload.whole)) + sizeOf(out.Header) + sizeOf(out.Trailer)
 }
 
@@ -63,7 +62,7 @@ func sizeOf(header http.Header) (size int64) {
 	return size
 }
 
-func newRequest(judged rules.Request) (*http.Request, error) {
+func newRequest(ctx context.Context, judged *rules.Request, header http.Header) (*http.Request, error) {
 	path, query, hasQuery := strings.Cut(judged.Target, "?")
 	// Path would be escaped anew. Opaque goes out as it is, unless it starts like
 	// an authority.
@@ -75,5 +74,5 @@ func newRequest(judged rules.Request) (*http.Request, error) {
 	if target.RequestURI() != judged.Target {
 		return nil, ambiguous("the path cannot be sent byte for byte")
 	}
-	return &http.Request{Method: judged.Method, URL: target, Host: target.Host, Header: http.Header{}}, nil
+	return (&http.Request{Method: judged.Method, URL: target, Host: target.Host, Header: header}).WithContext(ctx), nil
 }

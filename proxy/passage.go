@@ -38,9 +38,11 @@ type passage struct {
 	// hop is where the gateway has followed a redirect to.
 	hop atomic.Pointer[rules.Request]
 
-	// ctx ends early only with a *rules.Refusal for its cause.
+	// ctx ends when it is cut, with its session, and with a request's own context.
 	ctx context.Context
-	cut context.CancelCauseFunc
+	end context.CancelCauseFunc
+	// why is set if it was cut.
+	why atomic.Pointer[rules.Refusal]
 
 	maxBody  atomic.Int64 // by the latest policy
 	meter    Meter
@@ -49,15 +51,18 @@ type passage struct {
 }
 
 // openPassage is for an event whose verdict the given policy made.
-func (c *client) openPassage(judgedBy *rules.Policy, e Event) *passage {
+func (c *client) openPassage(ctx context.Context, judgedBy *rules.Policy, e *Event) *passage {
 	s := c.session.Load()
 	way := &passage{session: s, client: c, request: e.Request, verdict: e.Verdict}
-	way.ctx, way.cut = context.WithCancelCause(s.ctx)
+	way.ctx, way.end = context.WithCancelCause(ctx)
 	way.maxBody.Store(e.Verdict.MaxBody)
 	s.mu.Lock()
 	s.passages[way] = struct{}{}
 	s.mu.Unlock()
-	// A Rejudge in between would have missed it.
+	// The session's end, or a Rejudge, in between would have missed it.
+	if s.ctx.Err() != nil {
+		way.end(context.Cause(s.ctx))
+	}
 	if policy := s.task.Policy(); policy != judgedBy {
 		way.rejudge(policy)
 	}
@@ -71,7 +76,7 @@ func (way *passage) close() {
 		s.idle.Reset(originIdleTimeout)
 	}
 	s.mu.Unlock()
-	way.cut(nil)
+	way.end(nil)
 	if way.meter != nil {
 		way.client.passing.Add(-1)
 		way.meter.Close(way.setOut)
@@ -83,10 +88,18 @@ func (way *passage) refusal() error {
 	if why := way.session.proxy.halted.Load(); why != nil {
 		return why
 	}
-	if way.ctx.Err() == nil {
-		return nil
+	if why := way.why.Load(); why != nil {
+		return why
 	}
-	return context.Cause(way.ctx)
+	if ctx := way.session.ctx; ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return nil
+}
+
+func (way *passage) cut(why *rules.Refusal) {
+	way.why.CompareAndSwap(nil, why)
+	way.end(why)
 }
 
 // rejudge cuts the passage unless policy lets it pass on no harder terms and by the
@@ -116,11 +129,11 @@ func (way *passage) rejudge(policy *rules.Policy) rules.Verdict {
 }
 
 // admit charges the passage, with the bytes that go out in one piece at its start.
-func (way *passage) admit(ctx context.Context, e Event, first int64) error {
+func (way *passage) admit(e *Event, first int64) error {
 	if err := way.refusal(); err != nil {
 		return err
 	}
-	meter, err := way.session.task.Admit(ctx, e, first)
+	meter, err := way.session.task.Admit(way.ctx, *e, first)
 	if err != nil {
 		return err
 	}
@@ -129,18 +142,25 @@ func (way *passage) admit(ctx context.Context, e Event, first int64) error {
 	return way.refusal()
 }
 
-// up meters what the sandbox sends, of which max_body may allow only so much.
-func (way *passage) up(r io.Reader) io.Reader {
-	return metered{r, way, func(n int64) (int64, error) {
-		maxBody := way.maxBody.Load()
-		if way.uploaded += n; maxBody > 0 && way.uploaded > maxBody {
-			return 0, bodyTooLarge(maxBody)
-		}
-		return way.meter.Upload(n)
-	}}
-}
+// up meters what the sandbox sends, and down what it gets.
+func (way *passage) up(r io.Reader) metered   { return metered{r, way, true} }
+func (way *passage) down(r io.Reader) metered { return metered{r, way, false} }
 
-func (way *passage) down(r io.Reader) io.Reader { return metered{r, way, way.meter.Download} }
+// charge returns how many of n bytes may pass: all, or fewer and a refusal.
+func (way *passage) charge(n int64, up bool) (int64, error) {
+	// Thousands of sockets take a while to close. Nothing passes in the meantime.
+	if refusal := way.refusal(); refusal != nil || n == 0 {
+		return 0, refusal
+	}
+	if !up {
+		return way.meter.Download(n)
+	}
+	maxBody := way.maxBody.Load()
+	if way.uploaded += n; maxBody > 0 && way.uploaded > maxBody {
+		return 0, bodyTooLarge(maxBody)
+	}
+	return way.meter.Upload(n)
+}
 
 func bodyTooLarge(maxBody int64) error {
 	return &rules.Refusal{Reason: rules.LimitExceeded, Message: fmt.Sprintf("the body is larger than the rule's max_body of %d bytes", maxBody)}
@@ -149,19 +169,12 @@ func bodyTooLarge(maxBody int64) error {
 type metered struct {
 	from    io.Reader
 	passage *passage
-	charge  func(n int64) (int64, error)
+	up      bool
 }
 
 func (m metered) Read(p []byte) (int, error) {
 	n, err := m.from.Read(p)
-	// Thousands of sockets take a while to close. Nothing passes in the meantime.
-	if refusal := m.passage.refusal(); refusal != nil {
-		return 0, refusal
-	}
-	if n == 0 {
-		return 0, err
-	}
-	if passed, refusal := m.charge(int64(n)); refusal != nil {
+	if passed, refusal := m.passage.charge(int64(n), m.up); refusal != nil {
 		return int(passed), refusal
 	}
 	return n, err

@@ -2,13 +2,9 @@ package proxy
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"io"
 	"net/http"
-	"net/http/httptrace"
-	"net/netip"
-	"sync/atomic"
 	"time"
 
 	"github.com/exeat/exeat/proxy/internal/inspect/git"
@@ -26,10 +22,11 @@ type exchange struct {
 	upload  *upload
 	event   Event
 
-	passage *passage
-	room    *room           // that its body takes up, unless it has been put to approvers
-	ctx     context.Context // of the request to the origin
-	socket  io.WriteCloser  // to the origin, of a WebSocket
+	passage  *passage
+	room     *room // that its body takes up, unless it has been put to approvers
+	origin   addressNoter
+	response *http.Response // the origin's, or ours in its place
+	socket   io.WriteCloser // to the origin, of a WebSocket
 	// learning says that it passes only by learning. It never changes once the request is judged.
 	learning bool
 
@@ -141,35 +138,30 @@ func (x *exchange) pass() error {
 		return err
 	}
 	x.step()
-	request := x.event.Request
+	request := &x.event.Request
 	x.learning = x.event.Verdict.WouldRefuse != ""
-	x.passage = x.conn.client.openPassage(policy, x.event)
+	x.passage = x.conn.client.openPassage(x.r.Context(), policy, &x.event)
 	defer x.passage.close()
-	ctx, cancel := context.WithCancelCause(x.r.Context())
-	defer cancel(nil)
-	defer context.AfterFunc(x.passage.ctx, func() { cancel(x.passage.refusal()) })()
-	x.ctx = ctx
 
 	if x.event.Verdict.Action == rules.Ask {
-		if err := x.ask(ctx); err != nil {
+		if err := x.ask(); err != nil {
 			return err
 		}
 	}
-	verdict := x.event.Verdict
+	verdict := &x.event.Verdict
 	if verdict.Wildcard {
 		if err := x.session.countWildcard(request.Host); err != nil {
 			return err
 		}
 	}
-	var origin addressNoter
-	out, err := x.outbound(httptrace.WithClientTrace(ctx, origin.trace()))
+	out, err := x.outbound(x.origin.watch(x.passage.ctx))
 	if err != nil {
 		return err
 	}
-	if err := x.passage.admit(ctx, x.event, x.firstBytes(out)); err != nil {
+	if err := x.passage.admit(&x.event, x.firstBytes(out)); err != nil {
 		return err
 	}
-	silence := time.AfterFunc(silenceTimeout, func() { cancel(errSilence) })
+	silence := time.AfterFunc(silenceTimeout, func() { x.passage.end(errSilence) })
 	defer silence.Stop()
 	x.upload.silence = silence
 	x.upload.meter(x.passage)
@@ -188,28 +180,22 @@ func (x *exchange) pass() error {
 	x.passage.setOut = true
 	defer x.record()
 	if meter := x.passage.meter.Model(); meter != "" {
-		x.model = x.newModelCall(meter, &origin)
+		x.model = x.newModelCall(meter)
 		defer x.model.close()
 	}
 	x.step()
-	var response *http.Response
-	respond := func(out *http.Request) *http.Response {
-		if response == nil {
-			response = x.respond(out)
-			x.event.Address = cmp.Or(x.event.Address, origin.get())
-		}
-		return response
-	}
-	if request.WebSocket && respond(out).StatusCode == http.StatusSwitchingProtocols {
-		x.upgrade(response)
+	if request.WebSocket && x.respond(out).StatusCode == http.StatusSwitchingProtocols {
+		// A WebSocket may be silent for as long as its ends like.
+		silence.Stop()
+		x.upgrade(x.response)
 		return nil
 	}
-	result := x.conn.client.proxy.forwarder.Relay(x.w, out, respond)
+	result := x.conn.client.proxy.forwarder.Relay(x.w, out, x.respond)
 	x.step()
 	x.event.Received = result.Bytes
 	cut := errors.Join(result.ReadErr, result.WriteErr)
 	if cut != nil && x.event.Verdict.Reason == "" {
-		x.noteCut(ctx, result.ReadErr)
+		x.noteCut(result.ReadErr)
 	}
 	// A client that has hung up, if only its own half, gets no answer.
 	if cut != nil || x.event.Verdict.Message == clientLeft {
@@ -218,16 +204,19 @@ func (x *exchange) pass() error {
 	return nil
 }
 
-// respond returns the origin's response, or ours in its place.
+// respond returns the origin's response, or ours in its place. It asks only once.
 func (x *exchange) respond(out *http.Request) *http.Response {
+	if x.response != nil {
+		return x.response
+	}
 	response, err := x.fetch(out)
 	if err != nil {
-		response = x.refusalResponse(x.fail(x.ctx, err))
+		response = x.refusalResponse(x.fail(err))
 	} else if x.model.watch(response); response.StatusCode != http.StatusSwitchingProtocols {
 		response.Body = movingBody{x.passage.down(x.withoutDeniedTools(response)), response.Body, x.upload.silence}
 	}
 	x.step()
-	x.event.Status = response.StatusCode
+	x.response, x.event.Status, x.event.Address = response, response.StatusCode, cmp.Or(x.event.Address, x.origin.get())
 	x.upload.answered(response)
 	return response
 }
@@ -268,20 +257,6 @@ func (x *exchange) clean(response *http.Response) error {
 	}
 	cleanResponse(response.Header)
 	return x.session.task.Scrub(x.event.Verdict.Service, x.event.Request.Destination, response)
-}
-
-// An addressNoter learns which address a transport has used.
-type addressNoter struct{ addr atomic.Pointer[netip.Addr] }
-
-func (n *addressNoter) trace() *httptrace.ClientTrace {
-	return &httptrace.ClientTrace{GotConn: func(got httptrace.GotConnInfo) { n.addr.Store(new(addrPortOf(got.Conn.RemoteAddr()).Addr())) }}
-}
-
-func (n *addressNoter) get() netip.Addr {
-	if addr := n.addr.Load(); addr != nil {
-		return *addr
-	}
-	return netip.Addr{}
 }
 
 func (x *exchange) record() {

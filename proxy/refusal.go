@@ -22,7 +22,8 @@ const statusClientLeft = 499
 func newID() string {
 	var b [8]byte
 	_, _ = rand.Read(b[:])
-	return hex.EncodeToString(b[:])
+	var text [2 * len(b)]byte
+	return string(hex.AppendEncode(text[:0], b[:]))
 }
 
 func refusalOf(err error) rules.Verdict {
@@ -55,8 +56,8 @@ func (x *exchange) refuse(err error) {
 }
 
 // fail puts into the event why a request that set out got no response.
-func (x *exchange) fail(ctx context.Context, err error) failure {
-	if cause := x.interruption(ctx); cause != nil && !errors.As(err, new(*rules.Refusal)) {
+func (x *exchange) fail(err error) failure {
+	if cause := x.interruption(); cause != nil && !errors.As(err, new(*rules.Refusal)) {
 		err = cause
 	}
 	return x.event.noteFailure(err)
@@ -79,23 +80,23 @@ func (e *Event) noteFailure(err error) failure {
 }
 
 // noteCut puts into the event why a response's body ended early.
-func (x *exchange) noteCut(ctx context.Context, readErr error) {
+func (x *exchange) noteCut(readErr error) {
 	if refusal := refusalIn(readErr); refusal != nil {
-		_ = x.fail(ctx, refusal)
-	} else if x.interruption(ctx) == nil && readErr != nil {
+		_ = x.fail(refusal)
+	} else if x.interruption() == nil && readErr != nil {
 		x.event.Verdict.Refusal = rules.Refusal{Reason: rules.UpstreamUnreachable, Message: x.event.Request.Host.String() + " cut its response off"}
 	} else {
-		_ = x.fail(ctx, context.Canceled)
+		_ = x.fail(context.Canceled)
 	}
 }
 
 // interruption is what stopped the exchange from our side, if anything did.
-func (x *exchange) interruption(ctx context.Context) error {
+func (x *exchange) interruption() error {
 	switch fault := x.upload.fault.Load(); {
 	case x.passage.refusal() != nil:
 		return x.passage.refusal()
 	case fault != nil:
 		return *fault
 	}
-	return context.Cause(ctx)
+	return context.Cause(x.passage.ctx)
 }

@@ -85,7 +85,15 @@ func (s *Session) Cut(why rules.Refusal) {
 	defer s.mu.Unlock()
 	if s.ctx.Err() == nil {
 		s.abrupt.Store(true)
-		s.end(&why)
+		s.finish(&why)
+	}
+}
+
+// finish needs the lock. The first reason stands.
+func (s *Session) finish(why *rules.Refusal) {
+	s.end(why)
+	for way := range s.passages {
+		way.end(context.Cause(s.ctx))
 	}
 }
 
@@ -93,7 +101,7 @@ func (s *Session) Cut(why rules.Refusal) {
 // requests are refused as task_ended, unless it was cut.
 func (s *Session) Close() {
 	s.mu.Lock()
-	s.end(taskEnded())
+	s.finish(taskEnded())
 	s.mu.Unlock()
 	s.busy.Wait()
 
@@ -143,6 +151,18 @@ func (s *Session) Connections() int {
 func (s *Session) take(q *quota) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	return s.use(q)
+}
+
+// takeRequest is take for a request that began at the given time.
+func (s *Session) takeRequest(began time.Time) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.crowd.enter(began, s.requests.used+1)
+	return s.use(&s.requests)
+}
+
+func (s *Session) use(q *quota) error {
 	if s.ctx.Err() != nil {
 		return context.Cause(s.ctx)
 	}
@@ -152,15 +172,6 @@ func (s *Session) take(q *quota) error {
 	q.used++
 	s.busy.Add(1)
 	return nil
-}
-
-// takeRequest is take for a request that began at the given time.
-func (s *Session) takeRequest(began time.Time) error {
-	err := s.take(&s.requests)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.crowd.enter(began, s.requests.used)
-	return err
 }
 
 func (s *Session) give(q *quota) {

@@ -156,7 +156,7 @@ func refusalIn(errs ...error) *rules.Refusal {
 func (c *client) openOpaque(e *Event, protocol rules.Protocol) *passage {
 	policy := c.session.Load().task.Policy()
 	e.Verdict = policy.Connect(e.Request.Host, e.Request.Port)
-	way := c.openPassage(policy, *e)
+	way := c.openPassage(context.Background(), policy, e)
 	if !e.Verdict.Allowed() || e.Verdict.Service.Protocol() != protocol {
 		way.cut(&rules.Refusal{Reason: cmp.Or(e.Verdict.Reason, rules.ProtocolNotAllowed), Message: "the policy has changed, and no longer passes this connection on"})
 	}
@@ -174,7 +174,7 @@ func (way *passage) dial(e *Event) (net.Conn, error) {
 			return nil, err
 		}
 	}
-	if err := way.admit(way.ctx, *e, int64(len(e.Request.Host.String()))); err != nil {
+	if err := way.admit(e, int64(len(e.Request.Host.String()))); err != nil {
 		return nil, err
 	}
 	if err := s.task.Begin(*e); err != nil {

@@ -10,9 +10,12 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptrace"
+	"net/netip"
 	"net/url"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -154,6 +157,18 @@ const maxResumable = 16
 
 // pingAfter is no shorter than gRPC servers tolerate by default.
 const pingAfter = 6 * time.Minute
+
+// An addressNoter learns which address a transport has used.
+type addressNoter struct{ remote atomic.Pointer[net.TCPAddr] }
+
+func (n *addressNoter) watch(ctx context.Context) context.Context {
+	return httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(got httptrace.GotConnInfo) {
+		remote, _ := got.Conn.RemoteAddr().(*net.TCPAddr)
+		n.remote.Store(remote)
+	}})
+}
+
+func (n *addressNoter) get() netip.Addr { return n.remote.Load().AddrPort().Addr().Unmap() }
 
 // own has a connection end with the session, whatever a pool thinks of it.
 func (s *Session) own(conn net.Conn, err error) (net.Conn, error) {

@@ -163,7 +163,7 @@ func (u *upload) finish() {
 
 // A movingBody puts off the silence timeout with each read.
 type movingBody struct {
-	from io.Reader
+	from metered
 	io.Closer
 	silence *time.Timer
 }

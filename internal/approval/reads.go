@@ -31,30 +31,43 @@ type Read struct {
 // reads are those from which bytes came last, oldest first.
 type reads struct {
 	mu     sync.Mutex
-	latest []read
+	latest []Reading
 }
 
-type read struct {
+// A Reading is a Read as it is kept.
+type Reading struct {
 	Read
 	id   string
 	from rules.Destination
 	path string
 }
 
-// NoteRead takes an event each time that bytes come, and once more when it is over.
-func (d *Desk) NoteRead(e *proxy.Event, open bool) {
-	r := read{Read{Time: time.Now(), Method: e.Request.Method, Status: e.Status, Bytes: e.Received, Open: open}, e.ID, e.Request.Destination, e.Request.Path()}
+// ReadingOf is that of an event as it stands.
+func ReadingOf(e *proxy.Event) Reading {
+	r := Reading{Read{Method: e.Request.Method, Status: e.Status, Bytes: e.Received}, e.ID, e.Request.Destination, e.Request.Path()}
 	// A piece of a long target would keep all of it.
 	if len(e.Request.Target) > maxReadPath {
 		r.path = strings.Clone(r.path[:min(len(r.path), maxReadPath)])
 	}
+	return r
+}
+
+// NoteRead is called each time that bytes come, and once more when they have ended.
+func (d *Desk) NoteRead(r *Reading) {
+	r.Time = time.Now()
 	d.reads.mu.Lock()
 	defer d.reads.mu.Unlock()
-	latest := slices.DeleteFunc(d.reads.latest, func(other read) bool { return other.id == e.ID })
+	latest := d.reads.latest
+	for i := range latest {
+		if latest[i].id == r.id {
+			latest = slices.Delete(latest, i, i+1)
+			break
+		}
+	}
 	if len(latest) == maxReads {
 		latest = slices.Delete(latest, 0, 1)
 	}
-	latest = append(latest, r)
+	latest = append(latest, *r)
 	d.reads.latest = latest
 }
 

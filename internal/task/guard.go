@@ -79,20 +79,20 @@ func (t *Task) Admit(ctx context.Context, e proxy.Event, first int64) (proxy.Met
 	if err != nil {
 		return nil, err
 	}
-	return &meter{m, t.desk, e}, nil
+	return &meter{m, t.desk, approval.ReadingOf(&e)}, nil
 }
 
 // A meter also keeps what approvers are shown up to date with a stream that is open.
 type meter struct {
 	*budget.Meter
-	desk  *approval.Desk
-	event proxy.Event
+	desk    *approval.Desk
+	reading approval.Reading
 }
 
 func (m *meter) Download(n int64) (int64, error) {
 	n, err := m.Meter.Download(n)
-	m.event.Received += n
-	m.desk.NoteRead(&m.event, true)
+	m.reading.Bytes, m.reading.Open = m.reading.Bytes+n, true
+	m.desk.NoteRead(&m.reading)
 	return n, err
 }
 

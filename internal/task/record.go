@@ -20,7 +20,7 @@ func (t *Task) Record(e proxy.Event) {
 		wanted = &e.Redirect
 	}
 	if e.Relayed || e.Address.IsValid() && e.Status != 0 && !e.Request.Host.IsZero() {
-		t.desk.NoteRead(&e, false)
+		t.desk.NoteRead(new(approval.ReadingOf(&e)))
 	}
 	// A request that is told to wait has done no wrong. The count comes first, since a record may be paced.
 	if e.Verdict.RetryAfter == 0 {

@@ -1,0 +1,50 @@
+// Package heap gives the garbage collector room while a gateway is busy. Its live heap
+// is a few megabytes, so by default it would be collected every few hundred requests.
+package heap
+
+import (
+	"os"
+	"runtime"
+	"runtime/debug"
+	"runtime/metrics"
+	"time"
+)
+
+const (
+	// room is how much may be allocated between two collections, if the live heap is less.
+	room = 24 << 20
+	// Collections less than busyGap apart get the room, and one after calmGap takes it back.
+	busyGap = 100 * time.Millisecond
+	calmGap = 10 * time.Second
+
+	usualPercent = 100
+	// leastHeap is what the runtime takes a smaller heap for.
+	leastHeap = 4 << 20
+)
+
+// Relax lasts as long as the process. It does nothing if GOGC is set.
+func Relax() {
+	if os.Getenv("GOGC") == "" {
+		collector{}.await()
+	}
+}
+
+type collector struct {
+	last    time.Time
+	relaxed bool
+}
+
+// await has the next collection call collected. The object is too large to be packed with others.
+func (c collector) await() { runtime.AddCleanup(new([32]byte), collector.collected, c) }
+
+func (c collector) collected() {
+	gap, percent := time.Since(c.last), usualPercent
+	if c.last, c.relaxed = time.Now(), gap < busyGap || c.relaxed && gap < calmGap; c.relaxed {
+		sizes := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/stack:bytes"}, {Name: "/gc/scan/globals:bytes"}}
+		metrics.Read(sizes)
+		base := sizes[0].Value.Uint64() + sizes[1].Value.Uint64() + sizes[2].Value.Uint64()
+		percent = max(percent, int(usualPercent*room/max(base, leastHeap)))
+	}
+	debug.SetGCPercent(percent)
+	c.await()
+}
