@@ -83,8 +83,7 @@ func (f *File) bind(r *report, o Options) *Policy {
 	slices.SortStableFunc(services, byName)
 	shared := cmp.Or(f.shared, new(shelves))
 	for i, s := range services {
-		name, _ := s.Budget()
-		s.flowRoles = rolesIn(f.flows, name)
+		s.flowRoles = rolesIn(f.flows, s.budgetName())
 		services[i] = s.compiled(o.PublicNets, shared)
 	}
 	meaning := f.limits.describe() + strings.Join(sortedStrings(services, (*Service).describe), "") + strings.Join(sortedStrings(f.canaries, func(t text) string { return t.value }), " ")
@@ -94,8 +93,7 @@ func (f *File) bind(r *report, o Options) *Policy {
 	p := &Policy{flows: f.flows, prices: f.prices, services: services, index: newHostIndex(services), digest: fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(meaning)))}
 	p.settings, p.variables, p.limits = b.mergeSettings(settings), variables, f.limits
 	b.plant(f.canaries, p)
-	b.checkProtocols(p.index)
-	b.checkRoutes(p.index)
+	b.checkConflicts(p.index)
 	b.checkMeters(f, services)
 	return p
 }
@@ -241,26 +239,6 @@ func (b binder) checkPlaceholders(specs []serviceSpec) {
 			first[p.Env] = spec
 		} else if other.credential.Placeholder != p {
 			b.fail(spec.credential.at, fmt.Sprintf("service %s gives placeholder %s another prefix or format; make them agree", other.name.value, p.Env))
-		}
-	}
-}
-
-// checkRoutes makes sure that no request could go out in two ways, since the
-// order of services must never decide.
-func (b binder) checkRoutes(index hostIndex) {
-	for _, claims := range index.claims {
-		if !slices.ContainsFunc(claims, func(c claim) bool { return !c.service.goesLike(claims[0].service) }) {
-			continue
-		}
-		for i, c := range claims {
-			for _, d := range claims[:i] {
-				if !c.service.goesLike(d.service) && c.sharesPort(d.hostPattern) && c.service.overlaps(d.service.rulebook) {
-					b.fail(c.service.at, fmt.Sprintf(
-						"services %s and %s can both allow one request to %s, but differ in credential, networks, dial, meter or flows; join them, or part their rules",
-						d.service.name, c.service.name, c.hostPattern))
-					break
-				}
-			}
 		}
 	}
 }

@@ -76,10 +76,9 @@ func (v Verdict) AfterMarks(flows []Flow, marks []string) Verdict {
 
 // DecideAfter is [Policy.Decide] for a task that the named services have answered.
 func (p *Policy) DecideAfter(r Request, answered []string) (Verdict, error) {
-	known := p.budgetNames()
 	for _, name := range answered {
-		if !slices.Contains(known, name) {
-			return Verdict{}, fmt.Errorf("the policy has no service %q%s", clip(name), didYouMean(name, known))
+		if !slices.ContainsFunc(p.services, func(s *Service) bool { return s.budgetName() == name }) {
+			return Verdict{}, fmt.Errorf("the policy has no service %q%s", clip(name), didYouMean(name, sortedStrings(p.services, (*Service).budgetName)))
 		}
 	}
 	v := p.Decide(r)
@@ -93,10 +92,6 @@ func (p *Policy) DecideAfter(r Request, answered []string) (Verdict, error) {
 func (p *Policy) AfterMarks(v Verdict, marks []string) Verdict {
 	name, _ := v.Service.Budget()
 	return v.AfterMarks(slices.DeleteFunc(slices.Clone(p.flows), func(f Flow) bool { return !f.Guards(name) }), marks)
-}
-
-func (p *Policy) budgetNames() []string {
-	return sortedStrings(p.services, func(s *Service) string { name, _ := s.Budget(); return name })
 }
 
 func (d *decoder) flows(n *yaml.Node, services []serviceSpec) (flows []Flow) {

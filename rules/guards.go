@@ -71,13 +71,25 @@ func Readings(path string) []string {
 }
 
 // Brokers reports whether some service has a credential for d.
-func (p *Policy) Brokers(d Destination) bool { return p.Slots(d) != nil }
+func (p *Policy) Brokers(d Destination) bool {
+	for c := range p.index.matching(d.Host) {
+		if p.lends(c, d) {
+			return true
+		}
+	}
+	return false
+}
 
-// Slots lists those of every credential that a service has for d. A policy that learns
-// has opened the host's other ports, and so counts the credentials of every port.
+// lends reports whether the claim has a credential for d. A policy that learns has opened
+// the host's other ports, and so counts the credentials of every port.
+func (p *Policy) lends(c *claim, d Destination) bool {
+	return c.service.credential != nil && (c.servesPort(d) || p.learner != nil)
+}
+
+// Slots lists those of every credential that a service has for d.
 func (p *Policy) Slots(d Destination) (slots []Slot) {
 	for c := range p.index.matching(d.Host) {
-		if (c.servesPort(d) || p.learner != nil) && c.service.credential != nil {
+		if p.lends(c, d) {
 			slots = append(slots, c.service.credential.Slots...)
 		}
 	}

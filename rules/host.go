@@ -89,18 +89,20 @@ func checkName(name string) error {
 		return fmt.Errorf("the name is longer than %d characters", maxNameLength)
 	}
 	var last string
-	for label := range strings.SplitSeq(name, ".") {
-		if label == "" || len(label) > maxLabelLength {
+	for start, end := 0, 0; end <= len(name); end++ {
+		if end < len(name) && name[end] != '.' {
+			if notInLabel(rune(name[end])) {
+				return fmt.Errorf("a name cannot hold %q", name[end])
+			}
+			continue
+		}
+		if last, start = name[start:end], end+1; last == "" || len(last) > maxLabelLength {
 			return fmt.Errorf("each part of a name needs 1 to %d characters", maxLabelLength)
 		}
-		if i := strings.IndexFunc(label, notInLabel); i >= 0 {
-			return fmt.Errorf("a name cannot hold %q", label[i])
-		}
-		last = label
 	}
 	// Resolvers read 2130706433, 0x7f.1 and 127.1 as addresses, so none of
 	// them may pass as a name.
-	if isNumber(last) {
+	if isDigit(last[0]) && isNumber(last) {
 		return errors.New("a name cannot end in a number; write an address as four decimal parts")
 	}
 	return nil
@@ -120,7 +122,11 @@ func isNumber(label string) bool {
 func isDigit(c byte) bool { return '0' <= c && c <= '9' }
 
 func isASCII(s string) bool {
-	return !strings.ContainsFunc(s, func(r rune) bool { return r >= utf8.RuneSelf })
+	var all byte
+	for i := range len(s) {
+		all |= s[i]
+	}
+	return all < utf8.RuneSelf
 }
 
 // A Destination is where a request goes.

@@ -132,6 +132,8 @@ type claim struct {
 type hostIndex struct {
 	claims map[hostSet][]claim
 	bits   []int // the CIDR lengths in use, ascending
+	// These spare most policies the look-ups for *.name and for *.
+	hasSuffix, hasEvery bool
 }
 
 func newHostIndex(services []*Service) hostIndex {
@@ -139,6 +141,7 @@ func newHostIndex(services []*Service) hostIndex {
 	for _, s := range services {
 		for _, p := range s.hosts {
 			index.claims[p.hostSet] = append(index.claims[p.hostSet], claim{p, s})
+			index.hasSuffix, index.hasEvery = index.hasSuffix || p.suffix != "", index.hasEvery || p.hostSet == hostSet{}
 			if p.prefix.IsValid() && !slices.Contains(index.bits, p.prefix.Bits()) {
 				index.bits = append(index.bits, p.prefix.Bits())
 			}
@@ -166,7 +169,7 @@ func (x *hostIndex) walk(h Host, yield func(*claim) bool) {
 	if h.IsZero() || h.name != "" && !visit(hostSet{name: h.name}) {
 		return
 	}
-	for i := range len(h.name) {
+	for i := 0; x.hasSuffix && i < len(h.name); i++ {
 		if h.name[i] == '.' && !visit(hostSet{suffix: h.name[i:]}) {
 			return
 		}
@@ -179,7 +182,9 @@ func (x *hostIndex) walk(h Host, yield func(*claim) bool) {
 			return
 		}
 	}
-	visit(hostSet{})
+	if x.hasEvery {
+		visit(hostSet{})
+	}
 }
 
 // wider yields the claims of the wildcards that take a name in.

@@ -58,8 +58,10 @@ func (s *Service) Budget() (name string, limits Limits) {
 	if s == nil {
 		return "", Limits{}
 	}
-	return cmp.Or(s.budget.name, s.name), s.budget.limits
+	return s.budgetName(), s.budget.limits
 }
+
+func (s *Service) budgetName() string { return cmp.Or(s.budget.name, s.name) }
 
 type budget struct {
 	name   string

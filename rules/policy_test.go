@@ -1,7 +1,6 @@
 package rules
 
 import (
-	"fmt"
 	"regexp"
 	"slices"
 	"strings"
@@ -130,7 +129,7 @@ func TestTrieAgreesWithTheSlowMatcher(t *testing.T) {
 			}
 			rules = append(rules, r)
 		}
-		return newTrie(rules, func(form string) string { return form })
+		return newTrie(rules, asWritten)
 	}
 	rapid.Check(t, func(t *rapid.T) {
 		left, right := patterns.Draw(t, "left"), patterns.Draw(t, "right")
@@ -161,23 +160,4 @@ func FuzzDecide(f *testing.F) {
 			t.Fatalf("%q was allowed, and means %q", target, clean)
 		}
 	})
-}
-
-func BenchmarkDecide(b *testing.B) {
-	for _, n := range []int{10, maxRules} {
-		var source strings.Builder
-		source.WriteString("version: 1\nservices:\n a:\n  hosts: api.test\n  allow:\n")
-		for i := range n {
-			fmt.Fprintf(&source, "  - GET /v1/thing%d/*/parts/**\n", i)
-		}
-		p, r := mustBind(b, source.String(), Options{}), request(b, "GET api.test/v1/thing7/9/parts/a?page=2")
-		b.Run(fmt.Sprint(n), func(b *testing.B) {
-			b.ReportAllocs()
-			for b.Loop() {
-				if !p.Decide(r).Allowed() {
-					b.Fatal("denied")
-				}
-			}
-		})
-	}
 }

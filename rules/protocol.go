@@ -56,25 +56,6 @@ func (d *decoder) checkOpaque(o object, protocol Protocol) {
 	}
 }
 
-// checkProtocols makes sure that a connection has one protocol before its first byte.
-func (b binder) checkProtocols(index hostIndex) {
-	for _, claims := range index.claims {
-		i := slices.IndexFunc(claims, func(c claim) bool { return c.service.Protocol() != HTTP })
-		if i < 0 {
-			continue
-		}
-		for _, c := range claims[i:] {
-			for _, d := range claims {
-				if c.service.Protocol() != HTTP && c.service.routeKey != d.service.routeKey && c.sharesPort(d.hostPattern) {
-					b.fail(c.service.at, fmt.Sprintf("services %s and %s both have %s, but differ in protocol, networks or dial; remove it from one",
-						d.service.name, c.service.name, c.hostPattern))
-					break
-				}
-			}
-		}
-	}
-}
-
 // HasTCP reports whether a service of protocol tcp has host, on some port. Such a
 // name needs an address of its own, since nothing else tells what a connection is for.
 func (p *Policy) HasTCP(host Host) bool {

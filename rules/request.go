@@ -81,6 +81,9 @@ func (r Request) Path() string {
 // IsMethodField reports whether a query or form key, still percent-encoded, is
 // one that web frameworks read as the request's real method.
 func IsMethodField(key string) bool {
+	if len(key) < len("_method") {
+		return false
+	}
 	// PHP drops leading spaces from a key, ends it at a NUL and turns dots into
 	// underscores. Brackets make a list, of which Express takes the first.
 	key = strings.TrimLeft(decodeAll(key), " +[")

@@ -36,7 +36,7 @@ func (b binder) review(spec serviceSpec, s *Service) {
 		return
 	}
 	b.reviewGrants(spec, s)
-	allow, ask, deny := newCovers(s.allow, strings.Clone), newCovers(s.ask, loosen), newCovers(s.deny, loosen)
+	allow, ask, deny := newCovers(s.allow, asWritten), newCovers(s.ask, loosen), newCovers(s.deny, loosen)
 	if allow == nil || ask == nil || deny == nil {
 		b.warn(s.at, fmt.Sprintf("service %s has over %d rules on operations or with a * inside a segment, and is not searched for rules without effect", s.name, maxGlobs))
 		return

@@ -25,7 +25,7 @@ func (b *rulebook) index() *rulebook {
 	build := func(rules []*rule, spell func(string) string) *trie {
 		return newTrie(slices.SortedFunc(slices.Values(rules), func(a, b *rule) int { return cmp.Compare(a.text, b.text) }), spell)
 	}
-	b.allowed, b.denied = build(b.allow, func(form string) string { return form }), build(b.deny, loosen)
+	b.allowed, b.denied = build(b.allow, asWritten), build(b.deny, loosen)
 	if len(b.ask) > 0 {
 		b.asked = build(b.ask, loosen)
 	}

@@ -140,11 +140,16 @@ func (s *Service) Route() string {
 	return s.routeKey.Value()
 }
 
-// goesLike reports whether a request would go out the same way, and under the same
-// watch, by either service.
-func (s *Service) goesLike(other *Service) bool {
-	return s.routeKey == other.routeKey && s.meter == other.meter && s.flowRoles == other.flowRoles
+// A way is how a service's requests go out, and under which watch.
+type way struct {
+	route     unique.Handle[string]
+	meter     Meter
+	flowRoles string
 }
+
+func (s *Service) way() way { return way{s.routeKey, s.meter, s.flowRoles} }
+
+func (s *Service) goesLike(other *Service) bool { return s.way() == other.way() }
 
 // countsLike also demands that it makes no difference which of the two is charged.
 func (s *Service) countsLike(other *Service) bool {

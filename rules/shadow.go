@@ -12,7 +12,7 @@ func (b binder) checkShadows(spec serviceSpec, s *Service) {
 	if spec.fromPreset || len(s.deny) == 0 || len(s.allow) != len(spec.allow) {
 		return
 	}
-	denied := newTrie(s.deny, loosen)
+	denied := newTrie(slices.DeleteFunc(slices.Clone(s.deny), func(r *rule) bool { return !r.isPlain() }), loosen)
 	for i, allow := range s.allow {
 		if allow.operation.verb.isGit() {
 			continue

@@ -10,22 +10,23 @@ import (
 type trie struct {
 	literal map[string]*trie
 	globs   []glob
-	here    []*rule // rules whose path ends at this node
-	rest    []*rule // rules whose path goes on with /**
-}
-
-type glob struct {
-	parts []string // the text around each *; at least two
-	next  *trie
+	byEnds  *globIndex // nil while there are few
+	here    []*rule    // rules whose path ends at this node
+	rest    []*rule    // rules whose path goes on with /**
 }
 
 // newTrie indexes rules under spell(form) for each of their forms.
 func newTrie(rules []*rule, spell func(string) string) *trie {
 	root := &trie{}
-	globs := map[globKey]*trie{}
+	root.add(rules, spell, map[globKey]*trie{})
+	return root
+}
+
+// add takes the globs that are below t already, and adds to them.
+func (t *trie) add(rules []*rule, spell func(string) string, globs map[globKey]*trie) {
 	for _, r := range rules {
 		for _, form := range r.forms {
-			node := root
+			node := t
 			for path := spell(form); path != ""; {
 				var segment string
 				segment, path = nextSegment(path)
@@ -38,8 +39,10 @@ func newTrie(rules []*rule, spell func(string) string) *trie {
 			}
 		}
 	}
-	return root
 }
+
+// asWritten is the spelling in which allow rules and paths meet.
+func asWritten(path string) string { return path }
 
 type globKey struct {
 	parent  *trie
@@ -51,7 +54,7 @@ func (t *trie) child(segment string, globs map[globKey]*trie) *trie {
 		key := globKey{t, segment}
 		if globs[key] == nil {
 			globs[key] = &trie{}
-			t.globs = append(t.globs, glob{strings.Split(segment, star), globs[key]})
+			t.addGlob(glob{strings.Split(segment, star), globs[key]})
 		}
 		return globs[key]
 	}
@@ -142,10 +145,10 @@ func (t *trie) find(path string, q query) *rule {
 			return r
 		}
 	}
-	for _, g := range t.globs {
-		// "DELETE /things/*" must not allow DELETE /things/, the whole collection.
-		if (segment != "" || q.denying) && g.matches(segment) {
-			if r := g.next.find(rest, q); r != nil {
+	// "DELETE /things/*" must not allow DELETE /things/, the whole collection.
+	if segment != "" || q.denying {
+		for i := t.nextGlob(segment, 0); i < len(t.globs); i = t.nextGlob(segment, i+1) {
+			if r := t.globs[i].next.find(rest, q); r != nil {
 				return r
 			}
 		}
@@ -163,10 +166,8 @@ func (t *trie) all(found []*rule, path string, q query) []*rule {
 		if next := t.literal[segment]; next != nil {
 			found = next.all(found, rest, q)
 		}
-		for _, g := range t.globs {
-			if g.matches(segment) {
-				found = g.next.all(found, rest, q)
-			}
+		for i := t.nextGlob(segment, 0); i < len(t.globs); i = t.nextGlob(segment, i+1) {
+			found = t.globs[i].next.all(found, rest, q)
 		}
 	}
 	for _, rules := range [][]*rule{here, t.rest} {
@@ -179,29 +180,13 @@ func (t *trie) all(found []*rule, path string, q query) []*rule {
 	return found
 }
 
-func (g glob) matches(segment string) bool {
-	segment, ok := strings.CutPrefix(segment, g.parts[0])
-	for _, part := range g.parts[1 : len(g.parts)-1] {
-		if !ok {
-			return false
-		}
-		_, segment, ok = strings.Cut(segment, part)
-	}
-	return ok && strings.HasSuffix(segment, g.parts[len(g.parts)-1])
-}
-
-// meets reports whether some segment matches both. Each has a *, which can
-// swallow the other's middle, so only the ends can disagree.
-func (g glob) meets(h glob) bool {
-	a, b := g.parts[0], h.parts[0]
-	y, z := g.parts[len(g.parts)-1], h.parts[len(h.parts)-1]
-	return (strings.HasPrefix(a, b) || strings.HasPrefix(b, a)) && (strings.HasSuffix(y, z) || strings.HasSuffix(z, y))
-}
-
 // overlaps reports whether one request could match a rule in each trie.
 func (t *trie) overlaps(u *trie) bool {
 	if shareMethod(t.here, u.here) || u.anyShares(t.rest) || t.anyShares(u.rest) {
 		return true
+	}
+	if len(u.literal) < len(t.literal) {
+		t, u = u, t
 	}
 	for segment, next := range t.literal {
 		if other := u.literal[segment]; other != nil && next.overlaps(other) {
@@ -217,9 +202,12 @@ func (t *trie) overlaps(u *trie) bool {
 }
 
 func (t *trie) globsOverlapLiterals(u *trie) bool {
-	for _, g := range t.globs {
-		for segment, next := range u.literal {
-			if segment != "" && g.matches(segment) && g.next.overlaps(next) {
+	if len(t.globs) == 0 {
+		return false
+	}
+	for segment, next := range u.literal {
+		for i := t.nextGlob(segment, 0); segment != "" && i < len(t.globs); i = t.nextGlob(segment, i+1) {
+			if t.globs[i].next.overlaps(next) {
 				return true
 			}
 		}

@@ -1,0 +1,158 @@
+package rules
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"pgregory.net/rapid"
+)
+
+// A layout is one way to spread a large policy's rules. Each %[1]d is the number of a rule.
+type layout struct {
+	name string
+	// The policy is head and then a line for each rule, or for each two if there is a second part.
+	head, line, secondHead, secondLine string
+	// request is allowed by rule 7.
+	request string
+}
+
+const oneService = " a:\n  hosts: api.test\n  allow:\n"
+
+var layouts = []layout{
+	{name: "one-service", head: oneService, line: "  - GET /v1/thing%d/*/parts/**\n", request: "GET api.test/v1/thing7/9/parts/a?page=2"},
+	{name: "many-services", line: " s%[1]d: {hosts: h%[1]d.test, allow: GET /v1/thing/*/parts/**}\n", request: "GET h7.test/v1/thing/9/parts/a?page=2"},
+	{name: "many-wildcards", line: " s%[1]d: {hosts: '*.h%[1]d.test', allow: GET /v1/thing/*/parts/**}\n", request: "GET a.h7.test/v1/thing/9/parts/a?page=2"},
+	{name: "half-denials", head: oneService, line: "  - GET /v1/thing%d/*/parts/**\n", secondHead: "  deny:\n", secondLine: "  - ANY /v1/thing%d/*/parts/keys\n", request: "GET api.test/v1/thing3/9/parts/a?page=2"},
+	{name: "globs", head: oneService, line: "  - GET /v1/thing%d-*/parts/**\n", secondHead: "  deny:\n", secondLine: "  - ANY /v1/*.key%d/**\n", request: "GET api.test/v1/thing3-9/parts/a?page=2"},
+	{name: "one-host", line: " s%[1]d: {hosts: api.test, allow: GET /v1/t%[1]d/**, dial: 'h%[1]d:80'}\n", request: "GET api.test/v1/t7/9/parts/a?page=2"},
+	{name: "one-path", head: oneService, line: "  - mcp /mcp read_%d\n", secondHead: "  deny:\n", secondLine: "  - mcp /mcp write_%d\n", request: "mcp api.test/mcp read_3"},
+}
+
+func (l layout) policy(rules int) string {
+	var text strings.Builder
+	part := func(head, line string, count int) {
+		text.WriteString(head)
+		for i := range count {
+			fmt.Fprintf(&text, line, i)
+		}
+	}
+	if l.secondLine == "" {
+		part("version: 1\nservices:\n"+l.head, l.line, rules)
+	} else {
+		part("version: 1\nservices:\n"+l.head, l.line, rules/2)
+		part(l.secondHead, l.secondLine, rules/2)
+	}
+	return text.String()
+}
+
+// eachLayout builds a policy only for a benchmark that is run.
+func eachLayout(b *testing.B, sizes []int, run func(b *testing.B, l layout, rules int)) {
+	for _, l := range layouts {
+		for _, rules := range sizes {
+			b.Run(fmt.Sprint(l.name, "/", rules), func(b *testing.B) { run(b, l, rules) })
+		}
+	}
+}
+
+func BenchmarkDecide(b *testing.B) {
+	eachLayout(b, []int{10, maxRules}, func(b *testing.B, l layout, rules int) {
+		p := mustBind(b, l.policy(rules), Options{})
+		r, err := ParseWords(strings.Fields(l.request), Details{})
+		b.ReportAllocs()
+		for b.Loop() {
+			if !p.Decide(r).Allowed() {
+				b.Fatal("denied", err)
+			}
+		}
+	})
+}
+
+// BenchmarkLoad is what a gateway does before a task's first request.
+func BenchmarkLoad(b *testing.B) {
+	perRule(b, func(file *File) error {
+		_, err := file.Bind(Options{})
+		return err
+	})
+}
+
+// BenchmarkCheck is what exeat check does.
+func BenchmarkCheck(b *testing.B) {
+	perRule(b, func(file *File) error {
+		file.Review()
+		_, err := file.Test(Options{})
+		return err
+	})
+}
+
+func perRule(b *testing.B, use func(*File) error) {
+	eachLayout(b, []int{1000, 10_000, maxRules}, func(b *testing.B, l layout, rules int) {
+		text := []byte(l.policy(rules))
+		for b.Loop() {
+			file, err := Parse("p.yaml", text)
+			if err == nil {
+				err = use(file)
+			}
+			if err != nil {
+				b.Fatal(err)
+			}
+		}
+		b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*rules), "ns/rule")
+	})
+}
+
+func BenchmarkParseDestination(b *testing.B) {
+	b.ReportAllocs()
+	for b.Loop() {
+		if _, err := ParseDestination("api.billing.example:8443", true); err != nil {
+			b.Fatal(err)
+		}
+	}
+}
+
+func TestALookUpAmongManyGlobsFindsWhatAScanDoes(t *testing.T) {
+	globs := rapid.SliceOfN(rapid.StringMatching(`[ab]{0,2}\*([ab]\*)?[ab]{0,2}`), fewGlobs+1, 40)
+	rapid.Check(t, func(t *rapid.T) {
+		node := new(trie)
+		for _, text := range globs.Draw(t, "globs") {
+			node.addGlob(glob{parts: strings.Split(text, "*")})
+		}
+		segment, scanned := rapid.StringMatching(`[ab]{0,5}`).Draw(t, "segment"), &trie{globs: node.globs}
+		for from := range len(node.globs) + 1 {
+			if got, want := node.nextGlob(segment, from), scanned.nextGlob(segment, from); got != want || node.byEnds == nil {
+				t.Fatalf("from %d: got %d, want %d", from, got, want)
+			}
+		}
+	})
+}
+
+func TestServicesConflictTogetherOnlyIfSomeTwoDo(t *testing.T) {
+	service := rapid.StringMatching(`\{hosts: 'a\.test(|:80|:443|:81)', dial: '[xyz]:1', (allow|allow|ask): (GET|PUT) (/(a|A|b|\*|a\*)){1,2}(|/|/\*\*)\}`)
+	conflict := func(t *rapid.T, services ...string) bool {
+		text := "version: 1\nservices:\n"
+		for i, s := range services {
+			text += fmt.Sprintf(" s%d: %s\n", i, s)
+		}
+		_, err := Parse("p.yaml", []byte(text))
+		if err != nil && !strings.Contains(err.Error(), "can both allow") {
+			t.Fatal(err)
+		}
+		return err != nil
+	}
+	rapid.Check(t, func(t *rapid.T) {
+		services, want := rapid.SliceOfN(service, 2, 6).Draw(t, "services"), false
+		var alone []*Service
+		for _, text := range services {
+			file, _ := Parse("p.yaml", []byte("version: 1\nservices: {s: "+text+"}"))
+			p, _ := file.Bind(Options{})
+			s := p.services[0]
+			for _, other := range alone {
+				want = want || !s.goesLike(other) && s.hosts[0].sharesPort(other.hosts[0]) && s.overlaps(other.rulebook)
+			}
+			alone = append(alone, s)
+		}
+		if got := conflict(t, services...); got != want {
+			t.Fatalf("got %t", got)
+		}
+	})
+}
