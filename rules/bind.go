@@ -49,7 +49,55 @@ func (f *File) Bind(o Options) (*Policy, error) {
 func (f *File) bind(r *report, o Options) *Policy {
 	b := binder{r, o}
 	written, extras := b.addPresets(f.services, o.Allow)
-	var specs []serviceSpec
+	specs := b.expand(written)
+	p := &Policy{flows: f.flows, prices: f.prices, limits: f.limits, variables: secretVariables(specs)}
+	p.services, p.settings = b.services(specs)
+	byName := func(a, b *Service) int { return cmp.Compare(a.name, b.name) }
+	slices.SortFunc(p.services, byName)
+	p.services = b.addExtras(p.services, extras, f.flows)
+	slices.SortStableFunc(p.services, byName)
+	shared := cmp.Or(f.shared, new(shelves))
+	for i, s := range p.services {
+		b.checkQuerySlot(s)
+		s.flowRoles = rolesIn(f.flows, s.budgetName())
+		p.services[i] = s.compiled(o.PublicNets, shared)
+	}
+	p.index, p.digest = newHostIndex(p.services), f.digest(p.services)
+	b.plant(f.canaries, p)
+	b.checkConflicts(p.index)
+	b.checkMeters(f, p.services)
+	return p
+}
+
+// digest is in records and reports, so the text that it is taken of never changes for a
+// policy that keeps its meaning. That text has the Go names of some types and fields.
+func (f *File) digest(services []*Service) string {
+	meaning := f.limits.describe() + strings.Join(sortedStrings(services, (*Service).describe), "") + strings.Join(sortedStrings(f.canaries, func(t text) string { return t.value }), " ")
+	if len(f.flows)+len(f.prices) > 0 {
+		meaning += fmt.Sprintf("%#v %#v", f.flows, f.prices)
+	}
+	return fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(meaning)))
+}
+
+func secretVariables(specs []serviceSpec) (variables []string) {
+	for _, spec := range specs {
+		for _, s := range spec.credential.sources() {
+			if s.Kind == FromEnv {
+				variables = append(variables, s.Location)
+			}
+		}
+	}
+	return variables
+}
+
+// A binder turns specs into services.
+type binder struct {
+	*report
+	Options
+}
+
+// expand gives the services that the written ones stand for, by their presets and options.
+func (b binder) expand(written []serviceSpec) (specs []serviceSpec) {
 	for _, spec := range written {
 		group := []serviceSpec{spec}
 		if spec.preset.Name != "" {
@@ -57,18 +105,13 @@ func (f *File) bind(r *report, o Options) *Policy {
 		}
 		specs = append(specs, b.withOptions(spec.options, group)...)
 	}
-	var services []*Service
-	var settings []setting
-	var variables []string
+	return specs
+}
+
+// services also settles, in specs, which credential of a first_of each has.
+func (b binder) services(specs []serviceSpec) (services []*Service, settings []setting) {
 	for i, spec := range specs {
-		for _, c := range spec.credential.choices() {
-			for _, s := range c.Source.WithNested() {
-				if s.Kind == FromEnv {
-					variables = append(variables, s.Location)
-				}
-			}
-		}
-		specs[i].credential = spec.credential.choose(o.IsSet)
+		specs[i].credential = spec.credential.choose(b.IsSet)
 		s := b.service(specs[i])
 		if spec.credential != nil && s.credential == nil {
 			s.absence = spec.credential.absence
@@ -77,31 +120,7 @@ func (f *File) bind(r *report, o Options) *Policy {
 		services, settings = append(services, s), append(settings, s.settings...)
 	}
 	b.checkPlaceholders(specs)
-	byName := func(a, b *Service) int { return cmp.Compare(a.name, b.name) }
-	slices.SortFunc(services, byName)
-	services = b.addExtras(services, extras, f.flows)
-	slices.SortStableFunc(services, byName)
-	shared := cmp.Or(f.shared, new(shelves))
-	for i, s := range services {
-		s.flowRoles = rolesIn(f.flows, s.budgetName())
-		services[i] = s.compiled(o.PublicNets, shared)
-	}
-	meaning := f.limits.describe() + strings.Join(sortedStrings(services, (*Service).describe), "") + strings.Join(sortedStrings(f.canaries, func(t text) string { return t.value }), " ")
-	if len(f.flows)+len(f.prices) > 0 {
-		meaning += fmt.Sprintf("%#v %#v", f.flows, f.prices)
-	}
-	p := &Policy{flows: f.flows, prices: f.prices, services: services, index: newHostIndex(services), digest: fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(meaning)))}
-	p.settings, p.variables, p.limits = b.mergeSettings(settings), variables, f.limits
-	b.plant(f.canaries, p)
-	b.checkConflicts(p.index)
-	b.checkMeters(f, services)
-	return p
-}
-
-// A binder turns specs into services.
-type binder struct {
-	*report
-	Options
+	return services, b.mergeSettings(settings)
 }
 
 func (b binder) service(spec serviceSpec) *Service {
@@ -179,9 +198,14 @@ func hideUserinfo(s string) string {
 	return s
 }
 
+const dnsPort = 53
+
 func (b binder) checkHost(spec serviceSpec, p hostPattern, at position) {
 	if spec.protocol == TCP && p.port == 0 {
 		b.fail(at, fmt.Sprintf("a host of protocol tcp needs its port, as in %s", hostPattern{p.hostSet, 5432}))
+	}
+	if p.port == dnsPort {
+		b.warn(at, fmt.Sprintf("%q can be reached only in proxy mode, since in every other the gateway's resolver takes all connections to port 53; give the host another port, and the real address under dial", p))
 	}
 	if len(spec.dnsTypes) > 0 && p.name == "" {
 		b.fail(at, "dns_types needs exact names, or the sandbox could put data into a look-up; list them")

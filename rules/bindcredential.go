@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -102,4 +103,18 @@ var sampleValue = regexp.MustCompile(`^sample\d+$`)
 // parameter, and so says nothing about an owner. The broker checks again.
 func isSample(entry, text string) bool {
 	return strings.HasPrefix(entry, "${") && sampleValue.MatchString(text)
+}
+
+// checkQuerySlot finds a placeholder that no GraphQL request could carry: one with
+// anything else in its query is refused as ambiguous.
+func (b binder) checkQuerySlot(s *Service) {
+	c := s.credential
+	if c == nil || c.Always || len(c.Slots) == 0 || slices.ContainsFunc(c.Slots, func(slot Slot) bool { return slot.Kind != AsQuery }) {
+		return
+	}
+	rules := slices.Concat(s.allow, s.ask, s.deny)
+	if i := slices.IndexFunc(rules, func(r *rule) bool { return r.operation.verb.format() == GraphQL }); i >= 0 {
+		b.fail(s.at, fmt.Sprintf(`service %s takes its placeholder only in the query, where the rule %q would refuse it; add "always: true" to the credential and have the client send no key, or add a slot in a header`,
+			s.name, clip(rules[i].text)))
+	}
 }

@@ -8,7 +8,7 @@ import (
 
 // firstOf reads a credential that is the first of several whose variable is set.
 func (d *decoder) firstOf(n *yaml.Node, what string) *credentialSpec {
-	o := d.object(n, what, shape{keys: []string{"first_of", "hint", "needed"}})
+	o := d.object(n, what, "first_of", "hint", "needed")
 	hint, _ := d.text(o.fields["hint"], "hint")
 	c := &credentialSpec{at: o.at, absence: absence{visible(hint.value), d.flag(o.fields["needed"], "needed")}}
 	for _, item := range items(o.fields["first_of"]) {
@@ -42,6 +42,14 @@ func (c *credentialSpec) choices() []*credentialSpec {
 		return c.alternatives
 	}
 	return []*credentialSpec{c}
+}
+
+// sources lists where the secrets of all those are kept.
+func (c *credentialSpec) sources() (sources []Source) {
+	for _, one := range c.choices() {
+		sources = append(sources, one.Source.withNested()...)
+	}
+	return sources
 }
 
 // choose returns nil if c is a first_of with no variable set.

@@ -131,7 +131,7 @@ var unsentHeaders = []string{
 func (d *decoder) conditionValue(c *condition, n *yaml.Node) {
 	what := fmt.Sprintf("%s of %s", clip(c.key.value), c.part)
 	if n.Kind == yaml.MappingNode {
-		o := d.object(n, what, shape{keys: longForm})
+		o := d.object(n, what, longForm...)
 		c.optional, c.not = d.flag(o.fields["optional"], "optional"), o.fields["not"] != nil
 		c.min, c.max = d.bound(o, "min"), d.bound(o, "max")
 		if n = cmp.Or(o.fields["not"], o.fields["is"]); c.not && o.fields["is"] != nil || (n == nil) == (c.min+c.max == "") && !o.faulty {

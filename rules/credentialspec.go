@@ -52,7 +52,7 @@ func (d *decoder) credential(n *yaml.Node, what string, besidePreset bool) *cred
 			return d.firstOf(n, what)
 		}
 	}
-	o := d.object(n, what, shape{keys: []string{"placeholder", "from", "as", "always", "allow_wildcard", "allow_plaintext", "first_of"}})
+	o := d.object(n, what, "placeholder", "from", "as", "always", "allow_wildcard", "allow_plaintext", "first_of")
 	c := &credentialSpec{at: o.at, allowWildcard: d.flag(o.fields["allow_wildcard"], "allow_wildcard")}
 	if merged := o.fields["first_of"]; merged != nil {
 		d.fail(positionOf(merged), "first_of cannot come by a merge key; write it out")
@@ -82,7 +82,7 @@ func (d *decoder) credential(n *yaml.Node, what string, besidePreset bool) *cred
 func (d *decoder) placeholder(n *yaml.Node) Placeholder {
 	var p Placeholder
 	if n != nil && n.Kind == yaml.MappingNode {
-		o := d.object(n, "placeholder", shape{keys: []string{"env", "prefix", "suffix", "format"}})
+		o := d.object(n, "placeholder", "env", "prefix", "suffix", "format")
 		affix := func(key string) string {
 			t, ok := d.text(o.fields[key], key)
 			if ok && !unreserved.MatchString(t.value) {
@@ -132,7 +132,7 @@ func (d *decoder) slot(n *yaml.Node) Slot {
 		}
 		return Slot{Kind: kind}
 	}
-	o := d.object(n, "as", shape{keys: []string{"header", "query", "basic"}})
+	o := d.object(n, "as", "header", "query", "basic")
 	if len(o.fields) != 1 && !o.faulty {
 		d.fail(o.at, "a slot has exactly one of header, query and basic; for several slots, write a list")
 	}

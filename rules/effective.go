@@ -16,13 +16,11 @@ func (p *Policy) YAML() string {
 	names, services := uniqueNames(p.services), blockMap()
 	sharers := map[string][]string{}
 	for i, s := range p.services {
-		budget, _ := s.Budget()
-		sharers[budget] = append(sharers[budget], names[i])
+		sharers[s.budgetName()] = append(sharers[s.budgetName()], names[i])
 	}
 	for i, s := range p.services {
-		budget, _ := s.Budget()
 		key := textNode(names[i])
-		key.HeadComment = s.remarks(names[i], sharers[budget])
+		key.HeadComment = s.remarks(names[i], sharers[s.budgetName()])
 		services.Content = append(services.Content, key, s.node())
 	}
 	root := blockMap()
@@ -123,14 +121,14 @@ func (s *Service) putSettings(n *yaml.Node) {
 		marks = append(marks, placeholderMark+s.credential.Placeholder.Env+placeholderMark, "${placeholder}")
 	}
 	unbind := strings.NewReplacer(marks...)
-	for _, kind := range []string{"env", "files", "git"} {
+	for _, kind := range settingKinds {
 		values := map[string][]string{}
 		for _, one := range s.settings {
 			if one.kind == kind {
 				values[one.key] = append(values[one.key], unbind.Replace(one.value))
 			}
 		}
-		put(n, kind, valuesNode(values))
+		put(n, string(kind), valuesNode(values))
 	}
 }
 

@@ -58,7 +58,7 @@ func checkRoundTrip(t *testing.T, file *File, o Options) {
 	t.Helper()
 	// The first stands for a file without tests.
 	for _, test := range append([]testSpec{{request: text{value: "GET https://unnamed.test/"}}}, file.tests...) {
-		o.Params = file.sampleParams(test.params)
+		o.Params = file.SampleParams(test.params)
 		p, err := file.Bind(o)
 		if err != nil {
 			t.Fatal(err)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unique"
 )
 
 // An extra is one rule given beside the file, as with --allow.
@@ -119,17 +120,15 @@ func (b binder) addExtras(services []*Service, lines []string, flows []Flow) []*
 // this host alone. An extra rule only ever adds, so a twin that takes a host
 // from a wildcard takes the wildcard's rules along.
 func (e extra) service(services []*Service, flows []Flow) (*Service, error) {
-	way := func(s *Service) string {
-		name, _ := s.Budget()
-		return s.key() + string(s.meter) + rolesIn(flows, name)
-	}
+	// The services are not compiled yet, and so do not know their way.
+	wayOf := func(s *Service) way { return way{unique.Make(s.key()), s.meter, rolesIn(flows, s.budgetName())} }
 	twin := &Service{name: e.host.String(), hosts: []hostPattern{e.host}, rulebook: &rulebook{allow: []*rule{e.rule}}}
 	owners, rank := e.owners(services)
 	for _, owner := range owners {
 		if owner.Protocol() != HTTP {
 			return nil, fmt.Errorf("service %s has this host with protocol %s, in which there are no requests to allow", owner.name, owner.protocol)
 		}
-		if way(owner) != way(owners[0]) {
+		if wayOf(owner) != wayOf(owners[0]) {
 			return nil, fmt.Errorf("services %s and %s both have this host and differ in credential, networks, dial, meter or flows; add the rule to one of them in the policy", owners[0].name, owner.name)
 		}
 		if rank < e.host.rank() {

@@ -62,13 +62,18 @@ func Parse(path string, data []byte) (*File, error) {
 	}
 	// Hosts and rules can be parsed only with their parameters filled in, so
 	// bind once with samples to find their faults now.
-	f.bind(&d.report, Options{Params: f.sampleParams(nil), FindMirror: sampleMirror, IsSet: func(string) bool { return true }})
+	f.bind(&d.report, f.samples())
 	f.checkTests(&d.report)
 	if err := d.err(); err != nil {
 		return nil, err
 	}
 	f.warnings = inOrder(d.warnings)
 	return f, nil
+}
+
+// samples stand in for all that only a task or a machine knows.
+func (f *File) samples() Options {
+	return Options{Params: f.SampleParams(nil), FindMirror: sampleMirror, IsSet: func(string) bool { return true }}
 }
 
 // decode returns nil if data is not even YAML.
@@ -97,15 +102,13 @@ func (f *File) Warnings() Problems { return slices.Clone(f.warnings) }
 func (f *File) Sources() []Source {
 	var sources []Source
 	for _, s := range f.services {
-		for _, c := range s.credential.choices() {
-			sources = append(sources, c.Source.WithNested()...)
-		}
+		sources = append(sources, s.credential.sources()...)
 	}
 	return sources
 }
 
 func (d *decoder) policy(root *yaml.Node) *File {
-	o := d.object(root, "the policy", shape{keys: []string{"version", "params", "services", "tests", "canaries", "limits", "flows", "prices"}})
+	o := d.object(root, "the policy", "version", "params", "services", "tests", "canaries", "limits", "flows", "prices")
 	if v, ok := d.text(d.require(o, "version", "the policy", `"version: 1"`), "version"); ok && v.value != "1" {
 		d.fail(v.at, fmt.Sprintf(`version %q is not one that this Exeat reads; write "version: 1", or upgrade`, clip(v.value)))
 	}

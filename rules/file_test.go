@@ -204,3 +204,25 @@ func FuzzParse(f *testing.F) {
 		}
 	})
 }
+
+func TestAGraphQLRuleNeedsAWayForItsPlaceholder(t *testing.T) {
+	for _, c := range []struct {
+		rules, slots, extra string
+		works               bool
+	}{
+		{"allow: graphql /q query", "{query: key}", "a.test", false},
+		{"allow: POST /q, deny: graphql /q mutation", "[{query: key}, {query: k}]", "a.test", false},
+		{"allow: GET /", "{query: key}", "graphql a.test/q query", false},
+		{"allow: graphql /q query", "{query: key}, always: true", "a.test", true},
+		{"allow: graphql /q query", "[{query: key}, bearer]", "a.test", true},
+		{"allow: mcp /q", "{query: key}", "a.test", true},
+	} {
+		file, err := Parse("p.yaml", []byte("version: 1\nservices: {s: {hosts: a.test, "+c.rules+", credential: {placeholder: K, from: {env: K}, as: "+c.slots+"}}}"))
+		if err == nil {
+			_, err = file.Bind(Options{Allow: []string{c.extra}})
+		}
+		if (err == nil) != c.works || err != nil && !strings.Contains(err.Error(), "only in the query") {
+			t.Errorf("%+v: %v", c, err)
+		}
+	}
+}

@@ -16,6 +16,7 @@ const everyService = "*"
 // A Flow guards some services once a task has been answered by others. It knows
 // services by the name from [Service.Budget], and such an answer leaves that name as a mark.
 type Flow struct {
+	// In After and To, "*" is every service that the other does not name.
 	After []string `json:"after"`
 	To    []string `json:"to"`
 	// Approvers is how many people must agree to each request. With none, it is denied.
@@ -36,7 +37,7 @@ func (f Flow) String() string {
 	return fmt.Sprintf("flow after %s to %s", strings.Join(f.After, ","), strings.Join(f.To, ","))
 }
 
-// Flows lists the policy's. The caller must not change them.
+// Flows lists the policy's flows. The caller must not change them.
 func (p *Policy) Flows() []Flow { return p.flows }
 
 // InFlow reports whether a flow is after the service, or guards it.
@@ -51,7 +52,8 @@ func rolesIn(flows []Flow, service string) (roles string) {
 	return roles
 }
 
-// AfterMarks is the verdict on a request that some flows guard, for a task with these marks.
+// AfterMarks returns what v becomes for a task with these marks: it may then ask or deny.
+// Each of the flows must be one that guards the request.
 func (v Verdict) AfterMarks(flows []Flow, marks []string) Verdict {
 	for _, f := range flows {
 		for _, mark := range marks {
@@ -74,7 +76,9 @@ func (v Verdict) AfterMarks(flows []Flow, marks []string) Verdict {
 	return v
 }
 
-// DecideAfter is [Policy.Decide] for a task that the named services have answered.
+// DecideAfter is [Policy.Decide] for a task that the named services have answered. It is for
+// a request from [ParseWords], and fails if a name is no service's, or if rules on operations
+// judge the request and it has a body in their place.
 func (p *Policy) DecideAfter(r Request, answered []string) (Verdict, error) {
 	for _, name := range answered {
 		if !slices.ContainsFunc(p.services, func(s *Service) bool { return s.budgetName() == name }) {
@@ -112,7 +116,7 @@ func (d *decoder) flows(n *yaml.Node, services []serviceSpec) (flows []Flow) {
 		})
 	}
 	for _, item := range items(n) {
-		o := d.object(item, "a flow", shape{keys: []string{"after", "to", "then", "approvers"}})
+		o := d.object(item, "a flow", "after", "to", "then", "approvers")
 		f := Flow{After: list(o, "after"), To: list(o, "to")}
 		then := choice(d, d.require(o, "then", "a flow", `"then: ask"`), "then", "ask", "deny")
 		if n := o.fields["approvers"]; then == "ask" {

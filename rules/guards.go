@@ -60,17 +60,7 @@ func (s *Service) IsTokenPath(path string) bool {
 	})
 }
 
-// Readings lists the ways in which a server might read path, in lower case and
-// with no trailing slash.
-func Readings(path string) []string {
-	readings, _ := appendReadings(nil, path)
-	for i := range readings {
-		readings[i] = loosen(readings[i])
-	}
-	return readings
-}
-
-// Brokers reports whether some service has a credential for d.
+// Brokers reports whether some service has a credential for d, whichever requests it allows.
 func (p *Policy) Brokers(d Destination) bool {
 	for c := range p.index.matching(d.Host) {
 		if p.lends(c, d) {
@@ -86,7 +76,7 @@ func (p *Policy) lends(c *claim, d Destination) bool {
 	return c.service.credential != nil && (c.servesPort(d) || p.learner != nil)
 }
 
-// Slots lists those of every credential that a service has for d.
+// Slots lists the slots of every credential that a service has for d.
 func (p *Policy) Slots(d Destination) (slots []Slot) {
 	for c := range p.index.matching(d.Host) {
 		if p.lends(c, d) {
@@ -94,33 +84,4 @@ func (p *Policy) Slots(d Destination) (slots []Slot) {
 		}
 	}
 	return slots
-}
-
-// Canaries lists the variables in which a sandbox gets a fake secret.
-func (p *Policy) Canaries() []string { return slices.Clone(p.canaries) }
-
-func (d *decoder) canaries(o object) (canaries []text) {
-	for _, item := range items(o.fields["canaries"]) {
-		t := d.variable(item, "a canary")
-		if gatewayVariable.MatchString(t.value) {
-			d.fail(t.at, fmt.Sprintf("the gateway sets %s itself; choose another name for the canary", t.value))
-		}
-		canaries = append(canaries, t)
-	}
-	return canaries
-}
-
-// plant keeps a canary from taking the place of something that a tool needs.
-func (b binder) plant(canaries []text, p *Policy) {
-	for _, t := range canaries {
-		if slices.ContainsFunc(p.services, func(s *Service) bool {
-			c := s.credential
-			return c != nil && (c.Placeholder.Env == t.value || slices.Contains(c.Slots, Slot{Kind: AsSigV4}) && c.Placeholder.SecretKeyEnv() == t.value)
-		}) ||
-			slices.ContainsFunc(p.settings, func(s setting) bool { return s.kind == "env" && s.key == t.value }) {
-			b.fail(t.at, fmt.Sprintf("%s is a service's variable, and cannot be a canary too; remove one", t.value))
-		}
-		p.canaries = append(p.canaries, t.value)
-	}
-	p.canaries = slices.Compact(slices.Sorted(slices.Values(p.canaries)))
 }

@@ -141,7 +141,7 @@ func (l *learner) servicesFor(d Destination) (services []*Service, deciding int)
 	return services, deciding
 }
 
-// servicesOnAnyPort is like [Policy.servicesFor].
+// servicesOnAnyPort is like servicesFor.
 func (p *Policy) servicesOnAnyPort(host Host) (services []*Service, deciding int) {
 	var closest hostSet
 	for c := range p.index.matching(host) {

@@ -125,6 +125,7 @@ func TestReview(t *testing.T) {
 		"a: {hosts: 10.0.0.0/8, allow: [ANY /**]}":                                                    "a whole private network",
 		"a: {hosts: 8.0.0.0/8, allow: [POST /a]}":                                                     "send data to whoever",
 		"a: {hosts: a.test, allow: ['POST,PUT /**'], " + key + "}}":                                   "all that the secret",
+		"a: {hosts: 'a.test:53', protocol: tcp}":                                                      "only in proxy mode",
 		"a: {preset: github, allow: [ANY /**]}":                                                       "all that the secret",
 
 		"a: {hosts: a.test, allow: [git push /r refs/heads/**, git fetch /r, mcp /m a*, graphql /q query], deny: [git push /r refs/heads/*, mcp /m ab, graphql /q mutation]}": "",

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -23,7 +22,8 @@ type Limits struct {
 	Requests, Concurrent int64
 	// Upload and Download are in bytes. Upload counts URLs and headers.
 	Upload, Download int64
-	Refusals         int64
+	// Refusals counts requests, connections, look-ups and packets.
+	Refusals int64
 	// ModelTokens and Spend count on services that have a meter.
 	ModelTokens int64
 	Spend       Money
@@ -49,7 +49,7 @@ func (l Limits) describe() string {
 	return fmt.Sprintln("limits", l.Time, l.Rate, l.Requests, l.Concurrent, l.Upload, l.Download, l.Refusals, l.ModelTokens, l.Spend)
 }
 
-// Limits are those on the task as a whole.
+// Limits returns the limits on the task as a whole.
 func (p *Policy) Limits() Limits { return p.limits }
 
 // Budget returns the service's limits, and the name under which its use is
@@ -68,57 +68,11 @@ type budget struct {
 	limits Limits
 }
 
-// Charges has the Service and Calls that a request or connection counts against, whether or not the policy
-// would let it pass. That is for a task whose child has a policy of its own, so the request
-// needs no query, headers or body: a rule that might match counts.
-func (p *Policy) Charges(r Request) Verdict {
-	var v Verdict
-	r.sketch = true
-	services, deciding, _ := p.servicesFor(r.Destination, nil)
-	if deciding == 0 {
-		// Nothing tells what a connection of protocol tcp will speak.
-		r.TLS = r.Port != defaultPort(false)
-		if services, deciding, _ = p.servicesFor(r.Destination, nil); deciding == 0 {
-			return v
-		}
-	}
-	services = services[:deciding]
-	decided := p.Decide(r)
-	if !decided.Denied() {
-		return decided
-	}
-	limited := func(s *Service) bool { return s != nil && (s.budget.limits != Limits{} || s.InFlow() || s.meter != "") }
-	if v.Service = decided.Service; !limited(v.Service) {
-		v.Service = services[max(0, slices.IndexFunc(services, limited))]
-	}
-	// Nothing tells whose it is, so it counts for each to which that makes a difference.
-	for _, s := range services {
-		if limited(s) && !s.countsLike(v.Service) {
-			v.Rivals = append(v.Rivals, s)
-		}
-	}
-	methods, paths, err := r.readings(nil, nil)
-	if err != nil {
-		return v
-	}
-	in := inspect(r, services, deciding, methods, paths)
-	if in == nil {
-		eachTermed(services, methods, paths, nil, v.addTerms)
-		return v
-	}
-	for _, about := range in.subjects() {
-		var one Verdict
-		eachTermed(services, methods, paths, &about, one.addTerms)
-		v.join(one)
-	}
-	return v
-}
-
 func (d *decoder) limits(n *yaml.Node, of string) Limits {
 	if n == nil {
 		return Limits{}
 	}
-	o := d.object(n, "the limits of "+of, shape{keys: []string{"time", "requests", "rate", "concurrent", "upload", "download", "refusals", "model_tokens", "spend"}})
+	o := d.object(n, "the limits of "+of, "time", "requests", "rate", "concurrent", "upload", "download", "refusals", "model_tokens", "spend")
 	return Limits{
 		Time:       quantity(d, o, "time", parseDuration, "a duration with its unit, such as 90s, 30m or 2h"),
 		Rate:       quantity(d, o, "rate", parseRate, "a number of requests and a time, such as 10/s, 100/m or 5/10s"),

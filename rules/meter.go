@@ -23,7 +23,7 @@ type Usage struct {
 // Tokens is what counts against model_tokens.
 func (u Usage) Tokens() int64 { return u.Input + u.CacheRead + u.CacheWrite + u.Output }
 
-// Meter is empty for a service that has none.
+// Meter returns the service's meter, which is empty if it has none.
 func (s *Service) Meter() Meter {
 	if s == nil {
 		return ""

@@ -75,10 +75,10 @@ func (d *decoder) endpoint(n *yaml.Node, what string) string {
 }
 
 func (d *decoder) oauth2(n *yaml.Node) Source {
-	o := d.object(n, "oauth2", shape{keys: []string{
+	o := d.object(n, "oauth2",
 		"token_url", "revoke_url", "grant", "client_id", "client_secret", "client_auth", "scopes", "form",
 		"refresh_token", "keep", "key", "key_id", "issuer", "subject", "audience",
-	}})
+	)
 	d.requireAll(o, "oauth2", "token_url")
 	d.checkGrant(o)
 	fixed := func(key string) string { return d.fixed(o.fields[key], key) }
@@ -153,7 +153,7 @@ func (d *decoder) form(n *yaml.Node) string {
 }
 
 func (d *decoder) githubApp(n *yaml.Node) Source {
-	o := d.object(n, "github_app", shape{keys: []string{"app_id", "key", "repositories", "permissions", "api_url"}})
+	o := d.object(n, "github_app", "app_id", "key", "repositories", "permissions", "api_url")
 	d.requireAll(o, "github_app", "app_id", "key", "repositories", "permissions")
 	app := GitHubApp{
 		AppID: d.fixed(o.fields["app_id"], "app_id"), Key: d.key(o.fields["key"], "key"),

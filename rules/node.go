@@ -90,12 +90,7 @@ func (d *decoder) entries(n *yaml.Node, what string) []field {
 	return fields
 }
 
-// A shape lists the keys of one kind of mapping.
-type shape struct {
-	keys []string
-}
-
-// An object is a mapping whose keys fit a shape.
+// An object is a mapping whose keys are known.
 type object struct {
 	fields map[string]*yaml.Node
 	at     position
@@ -104,18 +99,18 @@ type object struct {
 	faulty bool
 }
 
-func (d *decoder) object(n *yaml.Node, what string, s shape) object {
+func (d *decoder) object(n *yaml.Node, what string, keys ...string) object {
 	o := object{fields: map[string]*yaml.Node{}, at: positionOf(n), faulty: n.Kind != yaml.MappingNode && !isNull(n)}
 	for _, f := range d.entries(n, what) {
 		key := f.key.value
 		switch {
-		case slices.Contains(s.keys, key):
+		case slices.Contains(keys, key):
 			o.fields[key] = f.node
 			continue
 		case strings.Contains(key, ":"):
 			d.fail(f.key.at, fmt.Sprintf("unknown key %q in %s; put a space after the colon", clip(key), what))
 		default:
-			d.fail(f.key.at, fmt.Sprintf("unknown key %q in %s%s", clip(key), what, didYouMean(key, s.keys)))
+			d.fail(f.key.at, fmt.Sprintf("unknown key %q in %s%s", clip(key), what, didYouMean(key, keys)))
 		}
 		o.faulty = true
 	}

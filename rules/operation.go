@@ -55,7 +55,8 @@ func (o Operation) String() string { return strings.TrimSpace(string(o.Verb) + "
 // A Format is a way to read a request for what it does. Formats add up to sets.
 type Format uint8
 
-// The formats.
+// The formats. ReceivePack is the commands of a git push, and LFSBatch a request to the
+// batch API of git LFS.
 const (
 	// PlainJSON sets the request's JSON, and each other its Operations.
 	PlainJSON Format = 1 << iota
@@ -120,12 +121,13 @@ func (o Operation) words(repository string) string {
 	return strings.TrimSpace("run the GraphQL " + strings.TrimPrefix(string(o.Verb), "graphql ") + " " + name)
 }
 
-// Words say what the request's operations do, as in "push to refs/heads/main in acme/app".
+// Words says what the request's operations do, as in "push to refs/heads/main in acme/app".
+// It gives a line for each, with repeats folded, and counts in a last one those past most.
 func (v Verdict) Words(most int) []string {
 	return v.list(most, func(o Operation) string { return o.words(v.repository) })
 }
 
-// Names are the operations as a record has them.
+// Names is like [Verdict.Words], but spells the operations as a record has them.
 func (v Verdict) Names(most int) []string { return v.list(most, Operation.String) }
 
 // list folds repeats, and counts in a last line what is past the most.
@@ -155,9 +157,9 @@ func (v Verdict) list(most int, spell func(Operation) string) (lines []string) {
 	return lines
 }
 
-// Spell writes the operation that decided a verdict as an extra rule for a host would.
-// It is empty if the operation has no name by which to allow it alone.
-func (v Verdict) Spell(host, path string) string {
+// ExtraRule gives the line for [Options.Allow] that allows the operation which decided v, at
+// a host and path. It is empty if the operation has no name by which to allow it alone.
+func (v Verdict) ExtraRule(host, path string) string {
 	if len(v.Operations) == 0 {
 		return ""
 	}

@@ -13,8 +13,6 @@ const maxOptionValues = 200
 // service: mostly a preset's.
 type options struct{ repos, push, serverTools []text }
 
-var optionKeys = []string{"repos", "push", "server_tools"}
-
 func (d *decoder) options(o object) (opts options) {
 	for key, list := range map[string]*[]text{"repos": &opts.repos, "push": &opts.push, "server_tools": &opts.serverTools} {
 		*list = d.texts(o.fields[key], "an entry of "+key)

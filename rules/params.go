@@ -44,8 +44,9 @@ func (f *File) paramNames() []string {
 	return names
 }
 
-// sampleParams gives each parameter that given leaves out a value of its own.
-func (f *File) sampleParams(given map[string]string) map[string]string {
+// SampleParams returns the given parameters, and a sample value for each that they leave
+// out. [File.Test] fills them in the same way.
+func (f *File) SampleParams(given map[string]string) map[string]string {
 	params := map[string]string{}
 	for i, name := range f.paramNames() {
 		params[name] = fmt.Sprintf("sample%d", i)

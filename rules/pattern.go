@@ -78,6 +78,7 @@ func mayClimb(path string) bool {
 	return false
 }
 
+// tidy resolves dot segments and doubled slashes, and drops a trailing one.
 func tidy(s string) string {
 	if strings.HasPrefix(s, "/") {
 		return strings.TrimSuffix(resolveDots(mergeSlashes(s)), "/")

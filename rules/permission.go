@@ -181,13 +181,3 @@ func allowedHere(services []*Service, protocol string) string {
 	}
 	return "allowed here: " + strings.Join(lines, ", ")
 }
-
-// maxQuoted bounds text from outside that a message repeats.
-const maxQuoted = 300
-
-func clip(s string) string {
-	if len(s) <= maxQuoted {
-		return s
-	}
-	return strings.ToValidUTF8(s[:maxQuoted], "") + "..."
-}

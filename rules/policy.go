@@ -24,8 +24,8 @@ type Policy struct {
 // filled in. Comments, order and encoding do not change it.
 func (p *Policy) Digest() string { return p.digest }
 
-// Services lists the services by name. One that an extra rule added to is
-// listed again for each such rule.
+// Services lists the services in the order of their names. One that an extra rule added
+// to is listed again for each such rule.
 func (p *Policy) Services() []*Service { return slices.Clone(p.services) }
 
 // SecretVariables lists the gateway's variables that credentials are or could be
@@ -56,8 +56,9 @@ func (p *Policy) Resolve(host Host) Verdict {
 	return Refuse(HostNotAllowed, fmt.Sprintf("no service allows %s", host), askOperator)
 }
 
-// Connect judges the opening of a tunnel, before it is known whether the client
-// will speak TLS. Each request inside is then judged by [Policy.Decide].
+// Connect judges a connection or a tunnel, before it is known whether the client will
+// speak TLS. For protocol tls or tcp that is all; for http, each request inside is then
+// judged by [Policy.Decide].
 func (p *Policy) Connect(host Host, port uint16) Verdict {
 	if l := p.learner; l != nil {
 		return l.reach(host, l.enforced.Connect(host, port))
@@ -89,6 +90,9 @@ func (p *Policy) refuseHost(d Destination) Verdict {
 
 // Decide judges a request. It passes only if every reading of its method and
 // path does, and each of its operations, under one credential and route.
+//
+// Its cost does not grow with the number of rules, but for those that share a path, or
+// the two ends of a segment with a *. It does grow with the services that have the host.
 func (p *Policy) Decide(r Request) Verdict {
 	if p.learner != nil {
 		return p.learner.decide(r)

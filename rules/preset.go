@@ -20,8 +20,8 @@ var presetFiles embed.FS
 type Preset struct {
 	Name    string `json:"name"`
 	Version int    `json:"version"`
-	About   string `json:"about"`
-	Text    string `json:"policy"`
+	About   string `json:"about"`  // one line
+	Text    string `json:"policy"` // the policy file that it stands for
 }
 
 // String gives the preset as a policy names it, such as npm@1.
@@ -48,7 +48,7 @@ func Presets() []Preset {
 	return presets
 }
 
-// FindPreset takes NAME@VERSION, or NAME for the latest version.
+// FindPreset returns the preset for NAME@VERSION, or for NAME the latest version.
 func FindPreset(word string) (Preset, error) {
 	var names []string
 	for _, p := range slices.Backward(Presets()) {
@@ -66,6 +66,7 @@ func FindPreset(word string) (Preset, error) {
 
 // A Mirror is where a tool has been set up to fetch from.
 type Mirror struct {
+	// URLs are hosts or base URLs, in the order in which the tool tries them.
 	URLs []string
 	// Env, if set, are variables that tell the tool the same inside a sandbox. They
 	// replace the preset's own.

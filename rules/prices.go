@@ -49,7 +49,7 @@ func (p price) of(u Usage) Money {
 	return Money(min(math.Ceil(sum/1e6), maxQuantity>>10))
 }
 
-// Cost takes the price whose name fits the model most closely. A model that has none
+// Cost prices u by the entry under prices that fits its model most closely. A model that has none
 // costs the most that any could, so that a new one is no way round a budget.
 func (p *Policy) Cost(u Usage) (most Money) {
 	for _, one := range p.prices {
@@ -65,7 +65,7 @@ func (p *Policy) Cost(u Usage) (most Money) {
 func (d *decoder) prices(n *yaml.Node) (prices []price) {
 	for _, f := range d.entries(n, "prices") {
 		what := "the price of " + clip(f.key.value)
-		o, p := d.object(f.node, what, shape{keys: priceKeys[:]}), price{model: plainPattern(f.key.value)}
+		o, p := d.object(f.node, what, priceKeys[:]...), price{model: plainPattern(f.key.value)}
 		for i, key := range priceKeys {
 			if key == "input" || key == "output" {
 				d.require(o, key, what, `"`+key+`: 3.75", for a million tokens`)

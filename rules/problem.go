@@ -12,8 +12,8 @@ import (
 
 // A Problem is one fault in a policy, or one warning about it.
 type Problem struct {
-	File    string `json:"file"`
-	Line    int    `json:"line,omitempty"`
+	File    string `json:"file"`           // or the extra rule that is at fault
+	Line    int    `json:"line,omitempty"` // from 1; zero if it has no place
 	Column  int    `json:"column,omitempty"`
 	Message string `json:"message"`
 }
@@ -102,4 +102,14 @@ func didYouMean(word string, known []string) string {
 // sameLetters spots swapped letters, which count double in edit distance.
 func sameLetters(a, b string) bool {
 	return slices.Equal(slices.Sorted(slices.Values([]byte(a))), slices.Sorted(slices.Values([]byte(b))))
+}
+
+// maxQuoted bounds text from outside that a message repeats.
+const maxQuoted = 300
+
+func clip(s string) string {
+	if len(s) <= maxQuoted {
+		return s
+	}
+	return strings.ToValidUTF8(s[:maxQuoted], "") + "..."
 }

@@ -11,6 +11,16 @@ import (
 // readings is refused as ambiguous.
 const maxReadings = 64
 
+// Readings lists the ways in which a server might read path, in lower case and
+// with no trailing slash.
+func Readings(path string) []string {
+	readings, _ := appendReadings(nil, path)
+	for i := range readings {
+		readings[i] = loosen(readings[i])
+	}
+	return readings
+}
+
 // appendReadings adds every way in which an origin, or a chain of them, might
 // understand path. The path as received comes first.
 //

@@ -10,20 +10,23 @@ import (
 // A Request is what a policy needs to know of an HTTP request.
 type Request struct {
 	Destination
+	// Method is in upper case.
 	Method string
 	// Target is the path and query, byte for byte as they will be sent.
 	Target string
 	// Overrides are methods named by headers or form fields, which an origin
 	// may obey in place of Method. Those in the query are found from Target.
 	Overrides []string
-	HasBody   bool
+	// HasBody is set unless the body is known to be empty.
+	HasBody bool
 	// WebSocket is set for a GET that asks to become one.
 	WebSocket bool
 	// Header is as the client sent it.
 	Header map[string][]string
 
 	// Read has the formats in which it has been read, since a verdict wanted that.
-	Read       Format
+	Read Format
+	// Operations are what that reading found.
 	Operations []Operation
 	// JSON is the body, or one message on a WebSocket.
 	JSON JSON
@@ -34,7 +37,7 @@ type Request struct {
 	guessed *bool
 }
 
-// RuleMethod is the method as a rule names it.
+// RuleMethod is the method as a rule names it, which for a WebSocket is WS.
 func (r Request) RuleMethod() string {
 	if r.WebSocket {
 		return webSocket
@@ -43,7 +46,7 @@ func (r Request) RuleMethod() string {
 }
 
 // ParseRequest builds the request that a client would send for a URL. A URL
-// with no scheme is taken as https.
+// with no scheme is taken as https, and the method WS as a GET that opens a WebSocket.
 func ParseRequest(method, url string) (Request, error) {
 	scheme, rest, ok := strings.Cut(url, "://")
 	if !ok || strings.ContainsAny(scheme, "/?#") {

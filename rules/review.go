@@ -15,7 +15,7 @@ const maxGlobs = 1000
 // wider than is usually meant. It is for a policy's author, and loading does none of it.
 func (f *File) Review() Problems {
 	r := &report{file: f.path, reviewing: true}
-	p := f.bind(r, Options{Params: f.sampleParams(nil), FindMirror: sampleMirror, IsSet: func(string) bool { return true }})
+	p := f.bind(r, f.samples())
 	r.reviewAsks(p)
 	r.reviewFlows(p, f.services)
 	seen := map[Problem]bool{}

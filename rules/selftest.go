@@ -22,7 +22,7 @@ type testSpec struct {
 // A TestResult is the outcome of one entry under tests.
 type TestResult struct {
 	Line, Column int
-	Request      string
+	Request      string // as written
 	Expect       string // "allow", "ask", "deny" or a reason
 	Verdict      Verdict
 }
@@ -39,7 +39,7 @@ func (d *decoder) tests(n *yaml.Node) []testSpec {
 	}
 	var tests []testSpec
 	for _, item := range items(n) {
-		o := d.object(item, "a test", shape{keys: []string{"request", "expect", "params", "headers", "json", "args", "after"}})
+		o := d.object(item, "a test", "request", "expect", "params", "headers", "json", "args", "after")
 		expect, ok := d.text(d.require(o, "expect", "a test", `"expect: deny"`), "expect")
 		t := testSpec{expect: strings.ToLower(expect.value), params: map[string]string{}}
 		if ok && !slices.Contains(outcomes, t.expect) {
@@ -99,7 +99,7 @@ func (t testSpec) parse(params map[string]string) (Request, error) {
 
 func (f *File) checkTests(r *report) {
 	for _, t := range f.tests {
-		params, own := f.sampleParams(t.params), &report{}
+		params, own := f.SampleParams(t.params), &report{}
 		f.checkParams(own, params)
 		for _, p := range own.errors {
 			r.fail(t.request.at, "in this test, "+p.Message)
@@ -113,7 +113,7 @@ func (f *File) checkTests(r *report) {
 // Test runs the entries under tests. A parameter takes its value from the
 // entry, else from o, else is given a sample. The error is of type [Problems].
 func (f *File) Test(o Options) ([]TestResult, error) {
-	o.Params = f.sampleParams(o.Params)
+	o.Params = f.SampleParams(o.Params)
 	shared, err := f.Bind(o)
 	if err != nil {
 		return nil, err

@@ -8,7 +8,9 @@ import (
 	"unique"
 )
 
-// A Service is one block of a policy: hosts, rules and at most one credential.
+// A Service is one block of a policy: hosts, rules and at most one credential. It never
+// changes. A verdict that denies may have none, so Name, Budget, InFlow, Meter and
+// RefusesKeys take a nil Service; the other methods do not.
 type Service struct {
 	name  string
 	at    position

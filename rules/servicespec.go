@@ -34,10 +34,10 @@ func (d *decoder) service(entry field) serviceSpec {
 	if strings.ContainsFunc(strings.ToLower(entry.key.value), func(c rune) bool { return notInLabel(c) && c != '.' }) {
 		d.fail(entry.key.at, fmt.Sprintf("service name %q may hold only letters, digits, dots, - and _", clip(entry.key.value)))
 	}
-	o := d.object(entry.node, what, shape{keys: append([]string{
+	o := d.object(entry.node, what,
 		"hosts", "allow", "ask", "deny", "limits", "credential", "networks", "dial", "protocol", "preset", "redirects", "dns_types",
-		"env", "files", "git", "foreign_credentials", "refuse_keys", "token_paths", "meter",
-	}, optionKeys...)})
+		"env", "files", "git", "foreign_credentials", "refuse_keys", "token_paths", "meter", "repos", "push", "server_tools",
+	)
 	o.at = entry.key.at
 	hasPreset := o.fields["preset"] != nil
 	if !hasPreset {

@@ -14,9 +14,21 @@ import (
 
 // A setting is one entry under env, files or git.
 type setting struct {
-	kind, key, value string
-	at               position
+	kind       settingKind
+	key, value string
+	at         position
 }
+
+// A settingKind is spelt as its key in a service.
+type settingKind string
+
+const (
+	envSetting  settingKind = "env"
+	fileSetting settingKind = "files"
+	gitSetting  settingKind = "git"
+)
+
+var settingKinds = []settingKind{envSetting, fileSetting, gitSetting}
 
 // These stand in a bound setting for what only a task knows. No policy can hold them.
 const (
@@ -27,15 +39,15 @@ const (
 
 func (d *decoder) settings(o object) []setting {
 	var all []setting
-	for _, kind := range []string{"env", "files", "git"} {
-		for _, entry := range d.entries(o.fields[kind], kind) {
+	for _, kind := range settingKinds {
+		for _, entry := range d.entries(o.fields[string(kind)], string(kind)) {
 			d.checkSettingKey(kind, entry.key)
 			values := []*yaml.Node{entry.node}
-			if kind == "git" {
+			if kind == gitSetting {
 				values = items(entry.node)
 			}
 			for _, n := range values {
-				if n.Kind != yaml.ScalarNode || isNull(n) || strings.Contains(n.Value, "\x00") || kind != "files" && strings.ContainsAny(n.Value, "\r\n") {
+				if n.Kind != yaml.ScalarNode || isNull(n) || strings.Contains(n.Value, "\x00") || kind != fileSetting && strings.ContainsAny(n.Value, "\r\n") {
 					d.fail(positionOf(n), fmt.Sprintf("%s under %s must be text, on one line unless it is a file's", clip(entry.key.value), kind))
 				}
 				all = append(all, setting{kind, entry.key.value, n.Value, positionOf(n)})
@@ -45,23 +57,23 @@ func (d *decoder) settings(o object) []setting {
 	return all
 }
 
-func (d *decoder) checkSettingKey(kind string, key text) {
+func (d *decoder) checkSettingKey(kind settingKind, key text) {
 	inHome, ok := strings.CutPrefix(key.value, "~/")
 	switch {
-	case kind == "env" && !identifier.MatchString(key.value):
+	case kind == envSetting && !identifier.MatchString(key.value):
 		d.fail(key.at, "a variable's name may hold only letters, digits and _")
-	case kind == "env" && (gatewayVariable.MatchString(key.value) || strings.HasPrefix(key.value, "GIT_CONFIG_")):
+	case kind == envSetting && (gatewayVariable.MatchString(key.value) || strings.HasPrefix(key.value, "GIT_CONFIG_")):
 		d.fail(key.at, fmt.Sprintf("the gateway sets %s itself; remove it", key.value))
-	case kind == "files" && (!filepath.IsLocal(inHome) || filepath.Clean(inHome) != inHome || inHome == "." || !ok && strings.Contains(inHome, "/") || visible(inHome) != inHome):
+	case kind == fileSetting && (!filepath.IsLocal(inHome) || filepath.Clean(inHome) != inHome || inHome == "." || !ok && strings.Contains(inHome, "/") || visible(inHome) != inHome):
 		d.fail(key.at, `a file's path is "~/" and a plain path, or else a bare name, which is put into ${files}`)
-	case kind == "git" && (!strings.Contains(key.value, ".") || visible(key.value) != key.value):
+	case kind == gitSetting && (!strings.Contains(key.value, ".") || visible(key.value) != key.value):
 		d.fail(key.at, "a key under git is one of git config's, such as http.version")
 	}
 }
 
 func envSettings(env map[string]string, at position) (settings []setting) {
 	for name, value := range env {
-		settings = append(settings, setting{"env", name, strings.ReplaceAll(value, "${", "$${"), at})
+		settings = append(settings, setting{envSetting, name, strings.ReplaceAll(value, "${", "$${"), at})
 	}
 	return settings
 }
@@ -104,22 +116,23 @@ func (b binder) settings(spec serviceSpec) []setting {
 func (b binder) mergeSettings(all []setting) []setting {
 	slices.SortStableFunc(all, func(s, t setting) int { return cmp.Or(cmp.Compare(s.kind, t.kind), cmp.Compare(s.key, t.key)) })
 	var merged []setting
-	first := map[[2]string]setting{}
-	seen := map[[3]string]bool{}
+	seen := map[setting]bool{}
 	for _, s := range all {
-		if seen[[3]string{s.kind, s.key, s.value}] {
+		placeless := setting{kind: s.kind, key: s.key, value: s.value}
+		if seen[placeless] {
 			continue
 		}
-		if other, taken := first[[2]string{s.kind, s.key}]; taken && s.kind != "git" {
-			b.fail(s.at, fmt.Sprintf("another service gives %s under %s another value, on line %d; make them agree", clip(s.key), s.kind, other.at.line))
+		if last := len(merged) - 1; last >= 0 && merged[last].kind == s.kind && merged[last].key == s.key && s.kind != gitSetting {
+			b.fail(s.at, fmt.Sprintf("another service gives %s under %s another value, on line %d; make them agree", clip(s.key), s.kind, merged[last].at.line))
 		}
-		first[[2]string{s.kind, s.key}], seen[[3]string{s.kind, s.key, s.value}], merged = s, true, append(merged, s)
+		seen[placeless], merged = true, append(merged, s)
 	}
 	return merged
 }
 
 // A Setup is what a policy puts into a sandbox for its tools.
 type Setup struct {
+	// Env has the placeholders, and what stands under env and git.
 	Env   map[string]string
 	Files []SetupFile
 }
@@ -134,8 +147,8 @@ type SetupFile struct {
 	PerTask bool `json:"per_task,omitempty"`
 }
 
-// Setup fills in a task's placeholders, which go by their variable, and the
-// directory in which its sandbox finds the files.
+// Setup returns what one task's sandbox gets. It takes the task's placeholders, by their
+// variable, and the directory in which the sandbox finds the files.
 func (p *Policy) Setup(placeholders map[string]string, dir string) Setup {
 	pairs := []string{filesMark, dir}
 	for name, value := range placeholders {
@@ -144,9 +157,9 @@ func (p *Policy) Setup(placeholders map[string]string, dir string) Setup {
 	fill, setup, gitCount := strings.NewReplacer(pairs...), Setup{Env: map[string]string{}}, 0
 	for _, s := range p.settings {
 		switch value := fill.Replace(s.value); s.kind {
-		case "env":
+		case envSetting:
 			setup.Env[s.key] = value
-		case "files":
+		case fileSetting:
 			path, inHome := strings.CutPrefix(s.key, "~/")
 			setup.Files = append(setup.Files, SetupFile{path, inHome, value, strings.Contains(s.value, placeholderMark)})
 		default:

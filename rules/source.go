@@ -25,9 +25,9 @@ type Source struct {
 	Field    string // the member of a JSON file or of Vault's reply
 	Write    string // a JSON object to POST to Vault; empty to read
 
-	OAuth2    OAuth2
-	GitHubApp GitHubApp
-	AWS       AWSNames
+	OAuth2    OAuth2    // for FromOAuth2
+	GitHubApp GitHubApp // for FromGitHubApp
+	AWS       AWSNames  // for the slot AsSigV4
 }
 
 // A Key locates a secret that another is minted with: in a variable, a file or
@@ -79,9 +79,9 @@ func (s *Source) keys() []*Key {
 	return slices.DeleteFunc(all, func(k *Key) bool { return k.Kind == "" })
 }
 
-// WithNested lists s, and every other variable, file and Vault path that has a
+// withNested lists s, and every other variable, file and Vault path that has a
 // secret of it.
-func (s Source) WithNested() []Source {
+func (s Source) withNested() []Source {
 	all := []Source{s}
 	for _, key := range s.keys() {
 		all = append(all, key.Source())

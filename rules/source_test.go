@@ -45,13 +45,16 @@ func TestNestedSourcesAreListed(t *testing.T) {
 		"from: {github_app: {app_id: 7, key: {file: k}, repositories: a/b, permissions: {contents: read}}}":                       "github_app:https://api.github.com file:/p/k",
 		"from: {oauth2: {token_url: 'https://l.test', client_id: a, client_secret: {env: S}, refresh_token: {file: r}, keep: n}}": "oauth2:https://l.test env:S file:/p/r file:/p/n",
 	} {
-		s, _, err := bindSource(t, credential, "a")
+		file, err := rules.Parse("/p/policy.yaml", []byte("version: 1\nservices: {s: {hosts: a.test, allow: GET /, credential: {placeholder: T, "+credential+"}}}"))
+		if err != nil {
+			t.Fatal(err)
+		}
 		var got []string
-		for _, one := range s.WithNested() {
+		for _, one := range file.Sources() {
 			got = append(got, fmt.Sprint(one.Kind, ":", one.Location))
 		}
-		if strings.Join(got, " ") != want || err != nil {
-			t.Errorf("got %v, %v; want %s", got, err, want)
+		if strings.Join(got, " ") != want {
+			t.Errorf("got %v; want %s", got, want)
 		}
 	}
 }

@@ -41,7 +41,7 @@ func (d *decoder) sourceObject(n *yaml.Node, what string, keys []string, kinds .
 		d.fail(positionOf(n), what+" must be {env: NAME}, {file: PATH} or {vault: PATH, field: NAME}; a secret itself never goes in a policy")
 		return object{}, ""
 	}
-	o := d.object(n, what, shape{keys: keys})
+	o := d.object(n, what, keys...)
 	var names, given []string
 	for _, kind := range kinds {
 		if names = append(names, string(kind)); o.fields[string(kind)] != nil {

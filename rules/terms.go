@@ -30,10 +30,11 @@ type terms struct {
 
 // A CallLimit is a rule's max_calls.
 type CallLimit struct {
-	// Service is the name from [Service.Budget].
+	// Service is the name from [Service.Budget], and Rule the rule in its normal form.
 	Service, Rule string
 	Max           int64
 	// Times is how often a request counts: once for each operation that the rule names.
+	// It is set only in a verdict.
 	Times        int64
 	perOperation bool
 }
@@ -45,7 +46,7 @@ func (d *decoder) rules(service object, under Action, what string) []ruleSpec {
 	for _, item := range items(service.fields[under.String()]) {
 		var spec ruleSpec
 		if item.Kind == yaml.MappingNode {
-			o := d.object(item, what, shape{keys: []string{"rule", "query", "headers", "json", "args", "max_url", "max_body", "max_calls", "approvers", "if", "unless"}})
+			o := d.object(item, what, "rule", "query", "headers", "json", "args", "max_url", "max_body", "max_calls", "approvers", "if", "unless")
 			item = d.require(o, "rule", what, `"rule: GET /**"`)
 			spec.terms, spec.conditions, spec.toggle = d.terms(o, under), d.conditions(o, under), d.toggle(o, under)
 		}
@@ -163,7 +164,7 @@ func (p *Policy) CallLimits() (limits []CallLimit) {
 	return limits
 }
 
-// MostApprovers is the largest number that any rule or flow wants.
+// MostApprovers is the largest number of approvers that any rule or flow wants.
 func (p *Policy) MostApprovers() (most int) {
 	for _, f := range p.flows {
 		most = max(most, f.Approvers)

@@ -1,9 +1,3 @@
-// Package rules reads a policy file and judges names, requests and addresses
-// against it.
-//
-// [Parse] or [Load] checks a file, and [File.Bind] fills in one task's
-// parameters to give a [Policy]. A Policy never changes and does no I/O, so any
-// number of goroutines may ask it at once.
 package rules
 
 import (
@@ -14,7 +8,7 @@ import (
 // An Action is what a verdict says to do. The zero Action denies.
 type Action uint8
 
-// The actions.
+// The actions, spelt in lower case as in a policy.
 const (
 	Deny Action = iota
 	Allow
@@ -90,7 +84,7 @@ func (r *Refusal) Error() string { return r.Message }
 // denies.
 type Verdict struct {
 	Action   Action
-	Refusal           // empty unless the action is Deny
+	Refusal           // a Policy sets it only if the action is Deny
 	Service  *Service // the service that decided, if one did
 	Rule     string   // the rule that decided, if one did
 	Wildcard bool     // the host was matched by "*" or "*.name"

@@ -46,7 +46,7 @@ func suggest(file *rules.File, options rules.Options, r audit.Record, wanted rul
 	}
 	isPlain := v.Operations == nil && wanted.Read == 0
 	if !isPlain {
-		candidates = []string{v.Spell(host, wanted.Path())}
+		candidates = []string{v.ExtraRule(host, wanted.Path())}
 	}
 	// A request's method must not pass for a word of the rule language.
 	candidates = slices.DeleteFunc(candidates, func(rule string) bool {
