@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 )
@@ -67,7 +66,7 @@ func checkScopePart(value string) error {
 	return checkLiteral(value)
 }
 
-var repositoryName = regexp.MustCompile(`^[\w-]+/[\w.-]*[\w-][\w.-]*$`)
+var repositoryName = lazyRegexp(`^[\w-]+/[\w.-]*[\w-][\w.-]*$`)
 
 // repositories checks each name once it is whole: a parameter may be the owner,
 // the name or both.
@@ -83,7 +82,7 @@ func (b binder) repositories(written string) (string, error) {
 			names = append(names, name)
 			continue
 		}
-		if name = strings.TrimSuffix(name, ".git"); !repositoryName.MatchString(name) {
+		if name = strings.TrimSuffix(name, ".git"); !repositoryName().MatchString(name) {
 			return "", fmt.Errorf("%q is not OWNER/NAME; write it as in acme/site", clip(name))
 		}
 		owner, _, _ := strings.Cut(name, "/")
@@ -97,12 +96,12 @@ func (b binder) repositories(written string) (string, error) {
 	return strings.Join(names, " "), nil
 }
 
-var sampleValue = regexp.MustCompile(`^sample\d+$`)
+var sampleValue = lazyRegexp(`^sample\d+$`)
 
 // isSample reports whether text is what a file is checked with in place of a
 // parameter, and so says nothing about an owner. The broker checks again.
 func isSample(entry, text string) bool {
-	return strings.HasPrefix(entry, "${") && sampleValue.MatchString(text)
+	return strings.HasPrefix(entry, "${") && sampleValue().MatchString(text)
 }
 
 // checkQuerySlot finds a placeholder that no GraphQL request could carry: one with

@@ -11,7 +11,7 @@ func (p *Policy) Canaries() []string { return slices.Clone(p.canaries) }
 func (d *decoder) canaries(o object) (canaries []text) {
 	for _, item := range items(o.fields["canaries"]) {
 		t := d.variable(item, "a canary")
-		if gatewayVariable.MatchString(t.value) {
+		if gatewayVariable().MatchString(t.value) {
 			d.fail(t.at, fmt.Sprintf("the gateway sets %s itself; choose another name for the canary", t.value))
 		}
 		canaries = append(canaries, t)

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"iter"
 	"net/url"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -61,13 +60,13 @@ func textOf(v value) string {
 	return v.Raw
 }
 
-var decimal = regexp.MustCompile(`^-?(0|[1-9]\d*)(\.\d+)?$`)
+var decimal = lazyRegexp(`^-?(0|[1-9]\d*)(\.\d+)?$`)
 
 // inRange takes what is no number for the worse.
 func (c condition) inRange(v value, loose bool) bool {
 	n, ok := number(textOf(v))
 	// Many servers read the text 5000e-3 as 5000, and 010 as 8.
-	if !ok || v.Type == gjson.String && !decimal.MatchString(v.Str) {
+	if !ok || v.Type == gjson.String && !decimal().MatchString(v.Str) {
 		return loose
 	}
 	least, hasMin := number(c.min)

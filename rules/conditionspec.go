@@ -3,7 +3,6 @@ package rules
 import (
 	"cmp"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -94,8 +93,8 @@ func (d *decoder) conditionsIn(p part, prefix string, n *yaml.Node) (list []cond
 
 // Steps are also taken as JSONPath spells them.
 var (
-	brackets = regexp.MustCompile(`\[(\*|\d*)\]`)
-	step     = regexp.MustCompile(`(?:\\.|[^.\\])+`)
+	brackets = lazyRegexp(`\[(\*|\d*)\]`)
+	step     = lazyRegexp(`(?:\\.|[^.\\])+`)
 )
 
 func (d *decoder) conditionKey(c *condition) {
@@ -110,9 +109,9 @@ func (d *decoder) conditionKey(c *condition) {
 	case c.part == inQuery && strings.Contains(key, "*") && key != "*":
 		d.fail(c.key.at, `a key of query is one name, or "*" for every name`)
 	case c.part == inJSON || c.part == inArgs:
-		key = brackets.ReplaceAllStringFunc(strings.TrimPrefix(key, "$."), func(index string) string { return "." + cmp.Or(strings.Trim(index, "[]"), "*") })
+		key = brackets().ReplaceAllStringFunc(strings.TrimPrefix(key, "$."), func(index string) string { return "." + cmp.Or(strings.Trim(index, "[]"), "*") })
 		key = strings.TrimPrefix(key, ".")
-		steps := step.FindAllString(key, -1)
+		steps := step().FindAllString(key, -1)
 		if strings.Join(steps, ".") != key || slices.ContainsFunc(steps, func(s string) bool { return s != "*" && strings.ContainsAny(s, "*[]") }) {
 			d.fail(c.key.at, fmt.Sprintf(`%q is not a path such as tools.*.type, in which * is a whole step and \. a dot in a key`, clip(c.key.value)))
 		}

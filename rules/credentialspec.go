@@ -3,7 +3,6 @@ package rules
 import (
 	"fmt"
 	"net/textproto"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -26,11 +25,11 @@ type credentialSpec struct {
 }
 
 var (
-	identifier = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
+	identifier = lazyRegexp(`^[A-Za-z_][A-Za-z0-9_]*$`)
 	// unreserved text is spelt the same in a header, a query and a shell.
-	unreserved = regexp.MustCompile(`^[A-Za-z0-9_.~-]+$`)
+	unreserved = lazyRegexp(`^[A-Za-z0-9_.~-]+$`)
 	// gatewayVariable matches what the gateway itself sets in a sandbox.
-	gatewayVariable = regexp.MustCompile(`(?i)^(PATH|HOME|USER|PWD|(HTTPS?|NO|ALL)_PROXY|SSL_CERT_(FILE|DIR)|\w+_CA_(BUNDLE|CERTS)|\w+_CAINFO)$`)
+	gatewayVariable = lazyRegexp(`(?i)^(PATH|HOME|USER|PWD|(HTTPS?|NO|ALL)_PROXY|SSL_CERT_(FILE|DIR)|\w+_CA_(BUNDLE|CERTS)|\w+_CAINFO)$`)
 )
 
 // transportHeaders steer a request or its framing, so none can hold a secret.
@@ -85,7 +84,7 @@ func (d *decoder) placeholder(n *yaml.Node) Placeholder {
 		o := d.object(n, "placeholder", "env", "prefix", "suffix", "format")
 		affix := func(key string) string {
 			t, ok := d.text(o.fields[key], key)
-			if ok && !unreserved.MatchString(t.value) {
+			if ok && !unreserved().MatchString(t.value) {
 				d.fail(t.at, "a "+key+" may hold only letters, digits and _ . ~ -")
 			}
 			return t.value
@@ -98,7 +97,7 @@ func (d *decoder) placeholder(n *yaml.Node) Placeholder {
 		n = d.require(o, "env", "placeholder", `"env: API_TOKEN"`)
 	}
 	env := d.variable(n, "placeholder")
-	if gatewayVariable.MatchString(env.value) {
+	if gatewayVariable().MatchString(env.value) {
 		d.fail(env.at, fmt.Sprintf("the gateway sets %s itself; choose another name for the placeholder", env.value))
 	}
 	p.Env = env.value
@@ -108,7 +107,7 @@ func (d *decoder) placeholder(n *yaml.Node) Placeholder {
 // variable never quotes a bad name: it may be a secret pasted in by mistake.
 func (d *decoder) variable(n *yaml.Node, what string) text {
 	t, ok := d.text(n, what)
-	if ok && !identifier.MatchString(t.value) {
+	if ok && !identifier().MatchString(t.value) {
 		d.fail(t.at, what+" must be the name of a variable, such as API_TOKEN, with no $ in front")
 	}
 	return t
@@ -151,7 +150,7 @@ func (d *decoder) namedSlot(kind SlotKind, name text) Slot {
 	switch {
 	case kind == AsHeader && (!httpguts.ValidHeaderFieldName(name.value) || slices.Contains(transportHeaders, name.value)):
 		d.fail(name.at, "this header cannot carry a secret; give a name alone, such as X-Api-Key")
-	case kind == AsQuery && !unreserved.MatchString(name.value):
+	case kind == AsQuery && !unreserved().MatchString(name.value):
 		d.fail(name.at, "a query key may hold only letters, digits and _ . ~ -")
 	case kind == AsBasic && (strings.Contains(name.value, ":") || strings.Contains(name.value, "${")):
 		d.fail(name.at, "basic takes a user name alone, with no colon or parameter")

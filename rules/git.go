@@ -9,14 +9,14 @@ import (
 
 // A gitEndpoint is what may follow a repository in a path, in git's smart HTTP and in LFS.
 type gitEndpoint struct {
-	suffix *regexp.Regexp
+	suffix func() *regexp.Regexp
 	// verbs has the methods that it takes. Where a format says more, they have no verb.
 	verbs  map[string]Verb
 	format Format
 }
 
 func endpoint(suffix string, format Format, verbs map[string]Verb) gitEndpoint {
-	return gitEndpoint{regexp.MustCompile(suffix + "$"), verbs, format}
+	return gitEndpoint{lazyRegexp(suffix + "$"), verbs, format}
 }
 
 // maxVerifyBody is room for an id and a size. Nobody is asked about a check of an upload, or of locks.
@@ -40,7 +40,7 @@ func findEndpoint(path string) (index int, repository string) {
 		return -1, ""
 	}
 	for i, e := range gitEndpoints {
-		if at := e.suffix.FindStringIndex(path); at != nil {
+		if at := e.suffix().FindStringIndex(path); at != nil {
 			return i, path[:at[0]]
 		}
 	}

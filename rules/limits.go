@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"math"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -118,10 +117,10 @@ func parseCount(s string) int64 {
 }
 
 // A comma is refused, since 1,500 is one and a half to some.
-var sizeForm = regexp.MustCompile(`^(?i)(\d+(?:\.\d+)?) ?(?:([kmgt])(i?)b|b?)$`)
+var sizeForm = lazyRegexp(`^(?i)(\d+(?:\.\d+)?) ?(?:([kmgt])(i?)b|b?)$`)
 
 func parseSize(s string) int64 {
-	parts := sizeForm.FindStringSubmatch(s)
+	parts := sizeForm().FindStringSubmatch(s)
 	if parts == nil || parts[2] == "" && strings.Contains(s, ".") {
 		return 0
 	}

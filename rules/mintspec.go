@@ -173,7 +173,7 @@ func (d *decoder) permissions(n *yaml.Node) string {
 	levels := map[string]string{}
 	for _, f := range d.entries(n, "permissions") {
 		level, ok := d.text(f.node, "a permission")
-		if !identifier.MatchString(f.key.value) || ok && !slices.Contains([]string{"read", "write", "admin"}, level.value) {
+		if !identifier().MatchString(f.key.value) || ok && !slices.Contains([]string{"read", "write", "admin"}, level.value) {
 			d.fail(f.key.at, "a permission is a name with read, write or admin, as in pull_requests: write")
 		}
 		levels[f.key.value] = level.value

@@ -3,7 +3,6 @@ package rules
 import (
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 )
@@ -147,8 +146,8 @@ func (v Verb) methods() []string {
 }
 
 var (
-	definedMethod = regexp.MustCompile(`^(?i)(initialize|ping|server/discover|completion/complete|logging/setLevel|subscriptions/listen|(tools|prompts|resources)/(\*|call|get|read|list|templates/list|(un)?subscribe))$`)
-	secondURI     = regexp.MustCompile(`,$|,[a-z][a-z0-9+.-]*:/`)
+	definedMethod = lazyRegexp(`^(?i)(initialize|ping|server/discover|completion/complete|logging/setLevel|subscriptions/listen|(tools|prompts|resources)/(\*|call|get|read|list|templates/list|(un)?subscribe))$`)
+	secondURI     = lazyRegexp(`,$|,[a-z][a-z0-9+.-]*:/`)
 )
 
 // checkEndpoint is for a rule that lets requests pass. One of MCP also opens GET and DELETE at its path.
@@ -168,11 +167,11 @@ func (v Verb) checkName(name string) error {
 		return fmt.Errorf(`write a ref in full, as in "refs/heads/%s"`, clip(name))
 	case v.namesRef() && (strings.Contains(inner, "**") || strings.ContainsAny(inner, `~^:?[\`) || strings.Contains(inner+"/", "//") || strings.Contains(inner, "..")):
 		return fmt.Errorf("no ref matches %q; * is any text within a segment, and /** at the end is all that is below", clip(name))
-	case v.format() == GraphQL && v != GraphQLPersisted && !identifier.MatchString(strings.ReplaceAll(name, "*", "_")):
+	case v.format() == GraphQL && v != GraphQLPersisted && !identifier().MatchString(strings.ReplaceAll(name, "*", "_")):
 		return fmt.Errorf("%q is not the name of a root field", clip(name))
-	case v == MCPMethod && definedMethod.MatchString(name):
+	case v == MCPMethod && definedMethod().MatchString(name):
 		return fmt.Errorf(`%s is one of MCP's own methods, which "method" never matches; write a rule on a tool, a resource or a prompt`, clip(name))
-	case v == MCPResource && secondURI.MatchString(name):
+	case v == MCPResource && secondURI().MatchString(name):
 		return errors.New("a URI may hold a comma, so put spaces between several")
 	case v == GitOption && strings.Contains(name, "="):
 		return errors.New("a push option is judged by its name; leave out the = and what follows")

@@ -18,7 +18,7 @@ func (d *decoder) params(n *yaml.Node) []text {
 	seen := map[string]bool{}
 	for _, t := range d.texts(n, "a name under params") {
 		switch {
-		case !identifier.MatchString(t.value):
+		case !identifier().MatchString(t.value):
 			d.fail(t.at, fmt.Sprintf("parameter %q may hold only letters, digits and _", clip(t.value)))
 		case slices.Contains(identityParams, t.value):
 			d.fail(t.at, fmt.Sprintf("${%s} comes from the task's identity; remove it from params", t.value))

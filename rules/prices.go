@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"math"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -21,10 +20,10 @@ const unit = 1e6
 func (m Money) String() string { return strconv.FormatFloat(float64(m)/unit, 'f', -1, 64) }
 
 // A comma is refused, since 1,500 is one and a half to some.
-var moneyForm = regexp.MustCompile(`^[$€£]? ?(\d{1,9}(?:\.\d{1,6})?|\.\d{1,6})$`)
+var moneyForm = lazyRegexp(`^[$€£]? ?(\d{1,9}(?:\.\d{1,6})?|\.\d{1,6})$`)
 
 func parseMoney(s string) (Money, bool) {
-	parts := moneyForm.FindStringSubmatch(s)
+	parts := moneyForm().FindStringSubmatch(s)
 	if parts == nil {
 		return 0, false
 	}

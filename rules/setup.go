@@ -60,9 +60,9 @@ func (d *decoder) settings(o object) []setting {
 func (d *decoder) checkSettingKey(kind settingKind, key text) {
 	inHome, ok := strings.CutPrefix(key.value, "~/")
 	switch {
-	case kind == envSetting && !identifier.MatchString(key.value):
+	case kind == envSetting && !identifier().MatchString(key.value):
 		d.fail(key.at, "a variable's name may hold only letters, digits and _")
-	case kind == envSetting && (gatewayVariable.MatchString(key.value) || strings.HasPrefix(key.value, "GIT_CONFIG_")):
+	case kind == envSetting && (gatewayVariable().MatchString(key.value) || strings.HasPrefix(key.value, "GIT_CONFIG_")):
 		d.fail(key.at, fmt.Sprintf("the gateway sets %s itself; remove it", key.value))
 	case kind == fileSetting && (!filepath.IsLocal(inHome) || filepath.Clean(inHome) != inHome || inHome == "." || !ok && strings.Contains(inHome, "/") || visible(inHome) != inHome):
 		d.fail(key.at, `a file's path is "~/" and a plain path, or else a bare name, which is put into ${files}`)

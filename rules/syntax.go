@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -90,7 +89,7 @@ func parseYAML(r *report, data []byte) *yaml.Node {
 
 const retypeSpace = "the line holds a no-break or zero-width space; retype it"
 
-var falseSpaceAfterKey = regexp.MustCompile(`^[^#]*:[\x{a0}\x{200b}]`)
+var falseSpaceAfterKey = lazyRegexp(`^[^#]*:[\x{a0}\x{200b}]`)
 
 func reportSyntax(r *report, err error, text string) {
 	load, ok := errors.AsType[*yaml.LoadError](err)
@@ -106,7 +105,7 @@ func reportSyntax(r *report, err error, text string) {
 	}
 	fix := syntaxFix(load, suspect)
 	// A false space after a key runs that line into the next, where the parser stops.
-	if i := slices.IndexFunc(lines[:at.line], falseSpaceAfterKey.MatchString); i >= 0 {
+	if i := slices.IndexFunc(lines[:at.line], falseSpaceAfterKey().MatchString); i >= 0 {
 		at, fix = position{i + 1, 1}, retypeSpace
 	}
 	r.fail(at, message+"; "+fix)

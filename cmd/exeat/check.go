@@ -11,7 +11,6 @@ import (
 	"github.com/exeat/exeat/internal/audit/show"
 	"github.com/exeat/exeat/internal/learn"
 	"github.com/exeat/exeat/internal/mirror"
-	"github.com/exeat/exeat/internal/schema"
 	"github.com/exeat/exeat/internal/task"
 	"github.com/exeat/exeat/rules"
 )
@@ -91,20 +90,6 @@ func replay(file *rules.File, options rules.Options, logs []string, of show.Sele
 		return nil, err
 	}
 	return r.Changes(), err
-}
-
-func newSchema() *cobra.Command {
-	return &cobra.Command{
-		Use:     "schema",
-		Short:   "Print the JSON Schema of policies, for editors",
-		Long:    "For completion in an editor with yaml-language-server, save the schema, and start the\npolicy with this line:\n\n  # yaml-language-server: $schema=policy.schema.json",
-		Example: "  exeat schema >policy.schema.json",
-		Args:    cobra.NoArgs,
-		RunE: action(func(*cobra.Command, []string) error {
-			_, err := fmt.Print(schema.Policy)
-			return err
-		}),
-	}
 }
 
 func check(path string, options rules.Options) checked {

@@ -92,6 +92,25 @@ func (c *control) command(cmd *cobra.Command, do func(cmd *cobra.Command, args [
 	return cmd
 }
 
+func printOne[T any](c control, value T, err error, text func(T) string) error {
+	if err != nil {
+		return err
+	}
+	if c.asJSON {
+		return printJSON(value)
+	}
+	_, err = fmt.Print(text(value))
+	return err
+}
+
+// printList also prints what some gateways said when others did not answer.
+func printList[T any](c control, list []T, err error, text func([]T) string) error {
+	if err != nil && len(list) == 0 {
+		return err
+	}
+	return errors.Join(printOne(c, list, nil, text), err)
+}
+
 // group is a command that only has others under it.
 func group(use, short string, commands ...*cobra.Command) *cobra.Command {
 	var names []string

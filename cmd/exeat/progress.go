@@ -13,10 +13,12 @@ import (
 	"github.com/exeat/exeat/internal/plain"
 )
 
-// redrawTime is the least between two drawings of a progressBar.
+// redrawTime is the least between two reports of how far a log is read.
 const redrawTime = 200 * time.Millisecond
 
-// A progressBar keeps one line of the terminal up to date while a log is read.
+const clearLine = "\r\x1b[K"
+
+// A progressBar keeps one line of the terminal up to date while a command works.
 type progressBar struct {
 	drawn time.Time // zero while the line is clear
 }
@@ -41,14 +43,18 @@ func (b *progressBar) draw(at read.Place, share float64) {
 	if share >= 0 {
 		text += fmt.Sprintf(", %.0f%%", 100*share)
 	}
+	b.show(text)
+}
+
+func (b *progressBar) show(text string) {
 	b.drawn = time.Now()
-	fmt.Fprint(os.Stderr, "\r\x1b[K", text)
+	fmt.Fprint(os.Stderr, clearLine, text)
 }
 
 func (b *progressBar) clear() {
 	if !b.drawn.IsZero() {
 		b.drawn = time.Time{}
-		fmt.Fprint(os.Stderr, "\r\x1b[K")
+		fmt.Fprint(os.Stderr, clearLine)
 	}
 }
 

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"os"
 	"path/filepath"
 	"time"
 
@@ -121,23 +120,4 @@ func newTaskEnd() *cobra.Command {
 		}
 		return printOne(c, map[string]string{"id": args[0]}, err, func(map[string]string) string { return "" })
 	})
-}
-
-func printOne[T any](c control, value T, err error, text func(T) string) error {
-	if err != nil {
-		return err
-	}
-	if c.asJSON {
-		return printJSON(value)
-	}
-	_, err = fmt.Fprint(os.Stdout, text(value))
-	return err
-}
-
-// printList also prints what some gateways said when others did not answer.
-func printList[T any](c control, list []T, err error, text func([]T) string) error {
-	if err != nil && len(list) == 0 {
-		return err
-	}
-	return errors.Join(printOne(c, list, nil, text), err)
 }

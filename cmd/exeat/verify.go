@@ -132,14 +132,14 @@ func (v *verification) run(cmd *cobra.Command) (r report.Report, err error) {
 	r.Policy = &v.order.Source.Policy
 	progress := func(report.Line) {}
 	if takesEscapes(os.Stderr) {
-		const clearLine = "\r\x1b[K"
-		defer fmt.Fprint(os.Stderr, clearLine)
+		var bar progressBar
+		defer bar.clear()
 		failed := 0
 		progress = func(l report.Line) {
 			if l.HasFailed() {
 				failed++
 			}
-			fmt.Fprintf(os.Stderr, "%s%d tried, %d failed: %s", clearLine, len(r.Lines), failed, l.Group)
+			bar.show(fmt.Sprintf("%d tried, %d failed: %s", len(r.Lines), failed, l.Group))
 		}
 	}
 	err = verify.Run(cmd.Context(), v.order, &r, progress)

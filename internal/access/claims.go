@@ -2,10 +2,11 @@ package access
 
 import (
 	"encoding/json"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/exeat/exeat/internal/lazy"
 )
 
 // claims are a token's payload, with numbers as they were written.
@@ -70,8 +71,8 @@ func matches(pattern, value string) bool {
 
 // What must come before a *, so that "acme*" does not let in "acme-evil".
 var (
-	pathOwner    = regexp.MustCompile(`^[^/]+/`)                // acme/
-	subjectOwner = regexp.MustCompile(`^[^:/]+[:/]+[^:/]+[:/]`) // repo:acme/
+	pathOwner    = lazy.Regexp(`^[^/]+/`)                // acme/
+	subjectOwner = lazy.Regexp(`^[^:/]+[:/]+[^:/]+[:/]`) // repo:acme/
 )
 
 // namesOwner reports whether c shuts out the issuer's other customers. Only
@@ -84,9 +85,9 @@ func (c condition) namesOwner() bool {
 		case "repository_id", "repository_owner", "repository_owner_id", "enterprise", "enterprise_id", "project_id", "namespace_id":
 			return open
 		case "repository", "workflow_ref", "project_path", "namespace_path":
-			return open && !pathOwner.MatchString(fixed)
+			return open && !pathOwner().MatchString(fixed)
 		case "sub":
-			return open && !subjectOwner.MatchString(fixed)
+			return open && !subjectOwner().MatchString(fixed)
 		}
 		return true
 	})

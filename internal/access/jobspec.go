@@ -2,17 +2,18 @@ package access
 
 import (
 	"net/url"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
 
 	"go.yaml.in/yaml/v4"
+
+	"github.com/exeat/exeat/internal/lazy"
 )
 
 const defaultTTL = time.Hour
 
-var identifier = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
+var identifier = lazy.Regexp(`^[A-Za-z_][A-Za-z0-9_]*$`)
 
 // A jobEntry says which tokens are a job's, and how their claims fill its task.
 type jobEntry struct {
@@ -40,7 +41,7 @@ func (l *loader) job(p pair) jobEntry {
 		l.fail(fields["policy"], "policy must be a name; write that of the policy's file, without directory or extension")
 	}
 	for _, param := range l.pairs(fields["params"], "params") {
-		if name := param.key.Value; !identifier.MatchString(name) || slices.Contains([]string{"task", "agent", "user"}, name) {
+		if name := param.key.Value; !identifier().MatchString(name) || slices.Contains([]string{"task", "agent", "user"}, name) {
 			l.fail(param.key, "this cannot be a parameter's name; write one that the policy lists under params")
 		}
 		j.params[param.key.Value] = l.text(param.value, "a parameter's claim")

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -14,6 +13,7 @@ import (
 	"golang.org/x/text/cases"
 	"golang.org/x/text/unicode/norm"
 
+	"github.com/exeat/exeat/internal/lazy"
 	"github.com/exeat/exeat/rules"
 )
 
@@ -24,8 +24,8 @@ const (
 )
 
 var (
-	digestShape = regexp.MustCompile(`^sha256:[0-9a-fA-F]{64}$`)
-	tokenShape  = regexp.MustCompile(tokenPrefix + `[A-Z2-7]{26}`)
+	digestShape = lazy.Regexp(`^sha256:[0-9a-fA-F]{64}$`)
+	tokenShape  = lazy.Regexp(tokenPrefix + `[A-Z2-7]{26}`)
 )
 
 // Load reads and checks the access file at path, and calls no issuer. Faults in
@@ -90,7 +90,7 @@ func (l *loader) file(root *yaml.Node) *File {
 // CheckName says why an entry cannot have a name, without quoting it.
 func CheckName(name string) error {
 	switch {
-	case tokenShape.MatchString(name):
+	case tokenShape().MatchString(name):
 		return errors.New("this name looks like a token, and names are recorded; write the holder's name, and make a new token")
 	case len(name) > maxName:
 		return fmt.Errorf("this name is longer than %d bytes; shorten it", maxName)
@@ -126,7 +126,7 @@ func (l *loader) digest(n *yaml.Node) string {
 	digest := strings.ToLower(l.text(n, "token"))
 	switch other, repeated := l.digests[digest]; {
 	case digest == "":
-	case !digestShape.MatchString(digest):
+	case !digestShape().MatchString(digest):
 		l.fail(n, `token must be a digest, "sha256:" and 64 hex digits, never the token itself; exeat token NAME --role ROLE prints the line`)
 	case repeated:
 		l.fail(n, fmt.Sprintf("this token is also on line %d; make one for each entry with exeat token", other))

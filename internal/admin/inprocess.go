@@ -37,16 +37,3 @@ type keptAnswer struct {
 
 func (a *keptAnswer) Header() http.Header    { return a.header }
 func (a *keptAnswer) WriteHeader(status int) { a.status = status }
-
-// Decode reads a request's body as strictly as the API does.
-func Decode[T any](w http.ResponseWriter, r *http.Request) (T, error) { return decode[T](w, r) }
-
-// Reply writes value, or else err as a [Problem].
-func Reply[T any](w http.ResponseWriter, value T, err error) {
-	if err != nil {
-		p := problemOf(err)
-		reply(w, p.Status, p)
-		return
-	}
-	reply(w, http.StatusOK, value)
-}

@@ -17,7 +17,7 @@ import (
 // open for as long as both last, and makes another for each charge.
 
 func (c *call) lend() error {
-	if _, err := decode[nothing](c.w, c.r); err != nil {
+	if _, err := Decode[nothing](c.w, c.r); err != nil {
 		return err
 	}
 	t, err := c.task()

@@ -92,8 +92,7 @@ func newAPI(g Gateway, d door) http.Handler {
 	for path, choices := range byPath {
 		mux.HandleFunc(path, func(w http.ResponseWriter, r *http.Request) {
 			if err := (&call{api: a, w: w, r: r}).dispatch(choices); err != nil {
-				p := problemOf(err)
-				reply(w, p.Status, p)
+				Reply(w, nothing{}, err)
 			}
 		})
 	}
@@ -176,7 +175,7 @@ func (c *call) by() string {
 // answer reads the whole body before anything is done.
 func answer[In, Out any](do func(*call, In) (Out, error)) func(*call) error {
 	return func(c *call) error {
-		in, err := decode[In](c.w, c.r)
+		in, err := Decode[In](c.w, c.r)
 		if err != nil {
 			return err
 		}

@@ -124,6 +124,12 @@ func (m *Manager) Expires() time.Time {
 	return time.Time{}
 }
 
+// Covers reports whether the certificate in use is good for a host name.
+func (m *Manager) Covers(host string) bool {
+	current := m.current.Load()
+	return current != nil && current.Leaf.VerifyHostname(host) == nil
+}
+
 // Close gives up any order under way, and waits for the manager to stop.
 func (m *Manager) Close() {
 	m.stop()

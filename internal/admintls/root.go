@@ -9,14 +9,14 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
-	"errors"
 	"fmt"
 	"net"
 	"os"
-	"path/filepath"
 	"time"
 
 	"github.com/caddyserver/certmagic"
+
+	"github.com/exeat/exeat/internal/export"
 )
 
 const (
@@ -45,8 +45,10 @@ func openRoot(ctx context.Context, store storage, exported string) (*root, error
 	if r.Certificate, err = tls.X509KeyPair(data, data); err != nil || !r.Leaf.IsCA {
 		return nil, fmt.Errorf("%s is not a CA's certificate with its key; restore it, or %s", r.path, newRootFix)
 	}
-	if err := export(exported, encode(r.Leaf.Raw)); err != nil {
-		return nil, unwritable(err)
+	if old, _ := os.ReadFile(exported); !bytes.Equal(old, encode(r.Leaf.Raw)) {
+		if err := export.Replace(exported, encode(r.Leaf.Raw), 0o644); err != nil {
+			return nil, unwritable(err)
+		}
 	}
 	return r, nil
 }
@@ -71,23 +73,6 @@ func newRoot() ([]byte, error) {
 	}
 	private, err := certmagic.PEMEncodePrivateKey(key)
 	return append(encode(der), private...), err
-}
-
-// export replaces the file whole, since a client may be reading it.
-func export(path string, data []byte) error {
-	if old, err := os.ReadFile(path); err == nil && bytes.Equal(old, data) {
-		return nil
-	}
-	draft, err := os.CreateTemp(filepath.Dir(path), ".admin-ca-")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(draft.Name())
-	_, err = draft.Write(data)
-	if err := errors.Join(err, draft.Chmod(0o644), draft.Close()); err != nil {
-		return err
-	}
-	return os.Rename(draft.Name(), path)
 }
 
 func (r *root) id() string { return string(r.Leaf.Raw) }

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/exeat/exeat/internal/audit"
+	"github.com/exeat/exeat/internal/audit/show"
 	"github.com/exeat/exeat/internal/plain"
 	"github.com/exeat/exeat/rules"
 )
@@ -113,7 +114,7 @@ const mask = "XXXXXXXX"
 
 func (l *Learner) add(r audit.Record) omission {
 	listed := r.Operation
-	r.Operation = unnamed.ReplaceAllString(listed, "")
+	r.Operation = unnamed().ReplaceAllString(listed, "")
 	request, whole := requestOf(r)
 	switch {
 	case r.Kind == audit.TCP && r.Verdict == "allow" && r.Phase == "", r.Method == "CONNECT" && r.Verdict == "allow":
@@ -253,10 +254,7 @@ const maxShown = 200
 
 // describe is safe to show.
 func describe(r audit.Record) string {
-	place := r.Host
-	if r.Port != 0 && (r.Protocol != "https" || r.Port != 443) && (r.Protocol != "http" || r.Port != 80) {
-		place = fmt.Sprintf("%s:%d", r.Host, r.Port)
-	}
+	place := show.Place(r)
 	if r.Kind == audit.DNS {
 		return "look-up of " + plain.Text(place, maxShown)
 	}

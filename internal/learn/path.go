@@ -3,9 +3,10 @@ package learn
 import (
 	"fmt"
 	"net/url"
-	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/exeat/exeat/internal/lazy"
 )
 
 const (
@@ -17,18 +18,18 @@ const (
 
 // These match a whole segment. What their first and last groups hold stays, around a *.
 var (
-	ids    = regexp.MustCompile(`^(?:([a-z][a-z0-9]{1,9}[_:]|[A-Z][A-Z0-9]{1,9}-)?\d+|([a-z][a-z0-9]{1,9}[_:-])?(?:[[:xdigit:]]{8}(?:-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}|[[:xdigit:]]{12,}))` + extension)
-	tokens = regexp.MustCompile(`^([a-z][a-z0-9]{1,9}[_:-])?([A-Za-z0-9]{14,})` + extension)
+	ids    = lazy.Regexp(`^(?:([a-z][a-z0-9]{1,9}[_:]|[A-Z][A-Z0-9]{1,9}-)?\d+|([a-z][a-z0-9]{1,9}[_:-])?(?:[[:xdigit:]]{8}(?:-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}|[[:xdigit:]]{12,}))` + extension)
+	tokens = lazy.Regexp(`^([a-z][a-z0-9]{1,9}[_:-])?([A-Za-z0-9]{14,})` + extension)
 )
 
 const extension = `(\.[a-z]{2,5}(?:\.[a-z]{2,3})?)?$`
 
 var (
-	runs    = regexp.MustCompile(`[a-z]+|[A-Z]+|\d+`)
-	digit   = regexp.MustCompile(`\d`)
-	version = regexp.MustCompile(`^\d\d?$`)
+	runs    = lazy.Regexp(`[a-z]+|[A-Z]+|\d+`)
+	digit   = lazy.Regexp(`\d`)
+	version = lazy.Regexp(`^\d\d?$`)
 	// sharded is how a store spreads its files over directories.
-	sharded = regexp.MustCompile(`^[0-9a-f]{2}/[0-9a-f]{2}/[0-9a-f]{32,}`)
+	sharded = lazy.Regexp(`^[0-9a-f]{2}/[0-9a-f]{2}/[0-9a-f]{32,}`)
 )
 
 // foldIDs returns a path with a * for each id. With one in its first segment, a write would
@@ -38,7 +39,7 @@ func foldIDs(segments []string, first bool) []string {
 	for i, segment := range segments {
 		switch {
 		case i == 0 && !first || isVersion(segments, i):
-		case len(segment) == 2 && i+2 < len(segments) && sharded.MatchString(strings.Join(segments[i:i+3], "/")):
+		case len(segment) == 2 && i+2 < len(segments) && sharded().MatchString(strings.Join(segments[i:i+3], "/")):
 			folded[i], folded[i+1] = "*", "*"
 		case folded[i] != "*":
 			folded[i] = foldID(segment)
@@ -49,17 +50,17 @@ func foldIDs(segments []string, first bool) []string {
 
 // isVersion is true of the small number in /2/users and /rest/api/3/issue.
 func isVersion(segments []string, i int) bool {
-	return i+1 < len(segments) && (i == 0 || segments[i-1] == "api" || segments[i-1] == "rest") && version.MatchString(segments[i])
+	return i+1 < len(segments) && (i == 0 || segments[i-1] == "api" || segments[i-1] == "rest") && version().MatchString(segments[i])
 }
 
 // foldID returns a segment with its id as *, or as it is if it has none.
 func foldID(segment string) string {
 	if strings.ContainsAny(segment, "0123456789") {
-		if parts := ids.FindStringSubmatch(segment); parts != nil {
+		if parts := ids().FindStringSubmatch(segment); parts != nil {
 			return parts[1] + parts[2] + "*" + parts[3]
 		}
 	}
-	if parts := tokens.FindStringSubmatch(segment); parts != nil && looksRandom(parts[2], parts[1] != "") {
+	if parts := tokens().FindStringSubmatch(segment); parts != nil && looksRandom(parts[2], parts[1] != "") {
 		return parts[1] + "*" + parts[3]
 	}
 	return segment
@@ -69,9 +70,9 @@ func foldID(segment string) string {
 // long runs of one case. A prefix keeps the rule narrow, so after one less will do.
 func looksRandom(token string, hasPrefix bool) bool {
 	const long, severalDigits = 20, 3
-	changes := len(runs.FindAllStringIndex(token, -1))
+	changes := len(runs().FindAllStringIndex(token, -1))
 	return hasPrefix && 2*changes >= len(token) ||
-		len(token) >= long && 3*changes >= len(token) && len(digit.FindAllStringIndex(token, severalDigits)) == severalDigits
+		len(token) >= long && 3*changes >= len(token) && len(digit().FindAllStringIndex(token, severalDigits)) == severalDigits
 }
 
 // literalSegments spells a path so that a rule takes nothing in it for a wildcard, a
@@ -109,7 +110,7 @@ func foldSiblings(paths [][]string, depth int) {
 	for _, wildcard := range []func(parts []string) string{lastPart, everyPart} {
 		alike := map[string][]string{}
 		for name := range groups {
-			if parts := escapedSlash.Split(name, -1); !slices.Contains(parts, "") {
+			if parts := escapedSlash().Split(name, -1); !slices.Contains(parts, "") {
 				alike[wildcard(parts)] = append(alike[wildcard(parts)], name)
 			}
 		}
@@ -125,7 +126,7 @@ func foldSiblings(paths [][]string, depth int) {
 }
 
 // A * does not match an escaped slash in every reading, so a name such as @types%2fnode has parts.
-var escapedSlash = regexp.MustCompile(`%2[Ff]`)
+var escapedSlash = lazy.Regexp(`%2[Ff]`)
 
 func lastPart(parts []string) string {
 	return strings.Join(append(slices.Clone(parts[:len(parts)-1]), "*"), "%2F")

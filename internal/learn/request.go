@@ -4,11 +4,11 @@
 package learn
 
 import (
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/exeat/exeat/internal/audit"
+	"github.com/exeat/exeat/internal/lazy"
 	"github.com/exeat/exeat/rules"
 )
 
@@ -20,9 +20,9 @@ var formats = map[rules.Verb]rules.Format{
 }
 
 var (
-	repeats = regexp.MustCompile(` \(\d+ times\)$`)
+	repeats = lazy.Regexp(` \(\d+ times\)$`)
 	// unnamed ends a list of more operations than a record has room for.
-	unnamed = regexp.MustCompile(`,and \d+ more$`)
+	unnamed = lazy.Regexp(`,and \d+ more$`)
 )
 
 // requestOf rebuilds a request as far as its record goes. It is false if that is cut or malformed.
@@ -34,7 +34,7 @@ func requestOf(r audit.Record) (request rules.Request, whole bool) {
 	request.Destination = rules.Destination{Host: host, Port: r.Port, TLS: r.Protocol == "https" || r.Protocol == "tls"}
 	request.Method, request.Target = r.Method, r.Path
 	for word := range strings.SplitSeq(r.Operation, ",") {
-		protocol, rest, isOperation := strings.Cut(repeats.ReplaceAllString(word, ""), " ")
+		protocol, rest, isOperation := strings.Cut(repeats().ReplaceAllString(word, ""), " ")
 		kind, name, _ := strings.Cut(rest, " ")
 		verb := rules.Verb(protocol + " " + kind)
 		switch format, known := formats[verb]; {

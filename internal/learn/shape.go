@@ -1,11 +1,10 @@
 package learn
 
 import (
-	"regexp"
 	"slices"
 	"strings"
-	"sync"
 
+	"github.com/exeat/exeat/internal/lazy"
 	"github.com/exeat/exeat/internal/plain"
 	"github.com/exeat/exeat/rules"
 )
@@ -39,11 +38,11 @@ type grant struct {
 var methods = strings.Fields("GET HEAD POST PUT PATCH DELETE OPTIONS QUERY PROPFIND PROPPATCH MKCOL COPY MOVE LOCK UNLOCK REPORT SEARCH MKCALENDAR MERGE PURGE")
 
 var (
-	gitPath = regexp.MustCompile(`^(/.+?)(?:\.git)?/(?:info/refs|git-(?:upload-pack|upload-archive|receive-pack)|info/lfs/.+|gitlab-lfs/.+)$`)
+	gitPath = lazy.Regexp(`^(/.+?)(?:\.git)?/(?:info/refs|git-(?:upload-pack|upload-archive|receive-pack)|info/lfs/.+|gitlab-lfs/.+)$`)
 	// These take only names that mean nothing more in a rule.
-	plainName  = whenUsed(`^\w[\w.:/@+-]{0,199}$`)
-	plainField = whenUsed(`^[A-Za-z_]\w{0,199}$`)
-	plainRef   = whenUsed(`^refs(?:/[\w\pL#][\w\pL@+#=!&'()-]*(?:\.[\w\pL@+#=!&'()-]+)*){1,20}$`)
+	plainName  = lazy.Regexp(`^\w[\w.:/@+-]{0,199}$`)
+	plainField = lazy.Regexp(`^[A-Za-z_]\w{0,199}$`)
+	plainRef   = lazy.Regexp(`^refs(?:/[\w\pL#][\w\pL@+#=!&'()-]*(?:\.[\w\pL@+#=!&'()-]+)*){1,20}$`)
 )
 
 // shapeOf is false if no rule can be written for the request and little else.
@@ -92,7 +91,7 @@ func (s *shape) reads() bool { return len(s.methods) == 1 && isRead(s.methods[0]
 func grantFor(o rules.Operation, path string) (g grant, ok bool) {
 	protocol, kind, _ := strings.Cut(string(o.Verb), " ")
 	if protocol == "git" {
-		parts := gitPath.FindStringSubmatch(path)
+		parts := gitPath().FindStringSubmatch(path)
 		if parts == nil {
 			return g, false
 		}
@@ -158,9 +157,4 @@ func (s *shape) destinations() []rules.Destination {
 // String is safe to show.
 func (s *shape) String() string {
 	return plain.Text(s.example.RuleMethod()+" "+s.example.Scheme()+"://"+s.example.Authority()+s.example.Path(), maxShown)
-}
-
-// whenUsed spares every other command the compiling of a long expression as it starts.
-func whenUsed(expression string) func() *regexp.Regexp {
-	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(expression) })
 }

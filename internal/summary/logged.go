@@ -12,9 +12,6 @@ import (
 	"github.com/exeat/exeat/rules"
 )
 
-// Describe names what a record is about, in a line. It holds the sandbox's text.
-func Describe(r audit.Record) string { return describe(r) }
-
 // SuggestFromLog returns the narrowest --allow that makes file permit what r refused, or
 // nothing. The zero File stands for a policy that is not known, and gives rules only for
 // hosts that were not allowed at all.

@@ -5,16 +5,15 @@ package summary
 import (
 	"cmp"
 	"fmt"
-	"net"
 	"net/http"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/exeat/exeat/internal/audit"
+	"github.com/exeat/exeat/internal/audit/show"
 	"github.com/exeat/exeat/internal/plain"
 	"github.com/exeat/exeat/rules"
 )
@@ -72,7 +71,7 @@ func (s *Summary) Add(r audit.Record, wanted rules.Request) {
 	if r.Reason == rules.TaskEnded || r.Reason == rules.CredentialUnavailable && r.Kind != audit.Lease {
 		return
 	}
-	what := plain.Text(describe(r), maxLine)
+	what := plain.Text(Describe(r), maxLine)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch i := slices.IndexFunc(s.entries, func(e *entry) bool { return e.what == what && e.record.Reason == r.Reason }); {
@@ -94,11 +93,9 @@ func (s *Summary) dropGuesses(found string) {
 	})
 }
 
-func describe(r audit.Record) string {
-	place := cmp.Or(r.Host, r.Address)
-	if r.Port != 0 && r.Protocol+strconv.Itoa(int(r.Port)) != "https443" && r.Protocol+strconv.Itoa(int(r.Port)) != "http80" {
-		place = net.JoinHostPort(place, strconv.Itoa(int(r.Port)))
-	}
+// Describe names what a record is about, in a line. It holds the sandbox's text.
+func Describe(r audit.Record) string {
+	place := show.Place(r)
 	switch {
 	case r.Kind == audit.DNS:
 		return "look-up of " + cmp.Or(place, "no name")

@@ -6,13 +6,13 @@ import (
 	"maps"
 	"math"
 	"net/http"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
 
 	"github.com/exeat/exeat/internal/approval"
+	"github.com/exeat/exeat/internal/lazy"
 	"github.com/exeat/exeat/internal/plain"
 )
 
@@ -25,7 +25,7 @@ const (
 )
 
 // hashPair finds a command of a push, which is too long for one line.
-var hashPair = regexp.MustCompile(`(?m)^([0-9a-f]{40,64}) ([0-9a-f]{40,64}) (.*)$`)
+var hashPair = lazy.Regexp(`(?m)^([0-9a-f]{40,64}) ([0-9a-f]{40,64}) (.*)$`)
 
 func standing(s approval.Summary) string {
 	text := string(s.State)
@@ -89,7 +89,7 @@ func Approval(d approval.Detail, full bool) string {
 		title := fmt.Sprintf("Its body, %d bytes", d.Size)
 		if d.Partial {
 			title = "Its commands, without the pack that follows them"
-			text = hashPair.ReplaceAllString(text, "$3\n  from $1\n  to   $2")
+			text = hashPair().ReplaceAllString(text, "$3\n  from $1\n  to   $2")
 		}
 		hidden += section(&out, title, strings.Split(strings.TrimSuffix(text, "\n"), "\n"), full)
 	}

@@ -86,16 +86,21 @@ func shadeOf(r audit.Record) string {
 	return yellow
 }
 
-func target(r audit.Record) string {
+// Place gives a record's host or address, with its port unless that is the protocol's usual
+// one. It is the log's own text, and not yet safe to show.
+func Place(r audit.Record) string {
 	host := cmp.Or(r.Host, r.Address)
-	usual := r.Protocol == "https" && r.Port == 443 || r.Protocol == "http" && r.Port == 80
-	if r.Port != 0 && !usual {
-		host = net.JoinHostPort(host, strconv.Itoa(int(r.Port)))
+	if r.Port == 0 || r.Protocol == "https" && r.Port == 443 || r.Protocol == "http" && r.Port == 80 {
+		return host
 	}
-	if r.Protocol != "" {
-		host = r.Protocol + "://" + host
+	return net.JoinHostPort(host, strconv.Itoa(int(r.Port)))
+}
+
+func target(r audit.Record) string {
+	if r.Protocol == "" {
+		return Place(r) + r.Path
 	}
-	return host + r.Path
+	return r.Protocol + "://" + Place(r) + r.Path
 }
 
 type detail struct{ name, value string }

@@ -5,21 +5,21 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/exeat/exeat/internal/audit"
 	"github.com/exeat/exeat/internal/export"
+	"github.com/exeat/exeat/internal/lazy"
 )
 
 var (
-	secretName = regexp.MustCompile(`(?i)(TOKEN|SECRET|PASSWORD|PASSWD|APIKEY|CREDENTIALS?|(^|_)(PASS|KEY|PAT))(_|$)`)
-	secretText = regexp.MustCompile(`-----BEGIN [A-Z ]*PRIVATE KEY|://[^/:@\s]*:[^/@\s]+@|\b(AKIA|ASIA)[A-Z0-9]{16}|\b(gh[pousr]_|github_pat_|glpat-|sk-|[sr]k_live_|xox[bp]-|npm_|hf_|hvs\.|AIza)[\w-]{20}`)
+	secretName = lazy.Regexp(`(?i)(TOKEN|SECRET|PASSWORD|PASSWD|APIKEY|CREDENTIALS?|(^|_)(PASS|KEY|PAT))(_|$)`)
+	secretText = lazy.Regexp(`-----BEGIN [A-Z ]*PRIVATE KEY|://[^/:@\s]*:[^/@\s]+@|\b(AKIA|ASIA)[A-Z0-9]{16}|\b(gh[pousr]_|github_pat_|glpat-|sk-|[sr]k_live_|xox[bp]-|npm_|hf_|hvs\.|AIza)[\w-]{20}`)
 	// A placeholder has 36 letters of base32 between whatever shape it imitates, or is a JWT that "exeat" has issued.
-	placeholder = regexp.MustCompile(`[a-z2-7]{36}|\.eyJpc3MiOiJleGVhdCIs`)
+	placeholder = lazy.Regexp(`[a-z2-7]{36}|\.eyJpc3MiOiJleGVhdCIs`)
 	// A file that has only settings is no finding.
-	secretSetting = regexp.MustCompile(`(?i)(token|password|secret|_key|"auth|key-data)[a-z_]*"?(\s*[=:]\s*|\s+)"?[^\s"]{8}`)
+	secretSetting = lazy.Regexp(`(?i)(token|password|secret|_key|"auth|key-data)[a-z_]*"?(\s*[=:]\s*|\s+)"?[^\s"]{8}`)
 )
 
 // variables cannot tell a canary from a secret, by design, unless the gateway's export lists it.
@@ -29,10 +29,10 @@ func variables() (found []finding) {
 	for _, variable := range slices.Sorted(slices.Values(os.Environ())) {
 		name, value, _ := strings.Cut(variable, "=")
 		// The password of a proxy is the task's token.
-		if strings.Contains("\n"+string(exported), "\n"+variable+"\n") || placeholder.MatchString(value) || strings.HasSuffix(strings.ToUpper(name), "_PROXY") && os.Getenv("EXEAT_TASK") != "" {
+		if strings.Contains("\n"+string(exported), "\n"+variable+"\n") || placeholder().MatchString(value) || strings.HasSuffix(strings.ToUpper(name), "_PROXY") && os.Getenv("EXEAT_TASK") != "" {
 			continue
 		}
-		if secretName.MatchString(name) && len(value) >= shortest && !isSetting(name, value) || secretText.MatchString(value) {
+		if secretName().MatchString(name) && len(value) >= shortest && !isSetting(name, value) || secretText().MatchString(value) {
 			found = append(found, finding{name, "it looks like a secret or a canary, and is no placeholder; give a secret to the gateway instead"})
 		}
 	}
@@ -57,7 +57,7 @@ func files() (found []finding) {
 	for _, path := range paths {
 		if slices.ContainsFunc(strings.Split(readSome(path), "\n"), func(line string) bool {
 			isToken := strings.HasSuffix(path, "token") && line != ""
-			return !placeholder.MatchString(line) && (isToken || secretText.MatchString(line) || secretSetting.MatchString(line))
+			return !placeholder().MatchString(line) && (isToken || secretText().MatchString(line) || secretSetting().MatchString(line))
 		}) {
 			found = append(found, finding{path, "it looks like it holds a secret; do not share it"})
 		}

@@ -113,11 +113,11 @@ func Make(s Source) (*Plan, error) {
 		return nil, err
 	}
 	mockDials(root)
-	if p.Whole, p.Limited, err = p.bind(root); err != nil {
-		return nil, err
+	p.Whole, p.Limited, err = p.bind(root)
+	if p.Lifted, p.Policy = p.Whole, p.Limited; err == nil && liftLimits(root) {
+		p.Lifted, p.Policy, err = p.bind(root)
 	}
-	liftLimits(root)
-	if p.Lifted, p.Policy, err = p.bind(root); err != nil {
+	if err != nil {
 		return nil, err
 	}
 	p.sample()

@@ -32,12 +32,14 @@ func members(mapping *yaml.Node) iter.Seq2[string, *yaml.Node] {
 	}
 }
 
-func remove(mapping *yaml.Node, key string) {
+func remove(mapping *yaml.Node, key string) (found bool) {
 	for i := 0; mapping.Kind == yaml.MappingNode && i < len(mapping.Content); i += 2 {
 		if mapping.Content[i].Value == key {
 			mapping.Content = slices.Delete(mapping.Content, i, i+2)
+			return true
 		}
 	}
+	return false
 }
 
 // The ends of the two variables of a key for SigV4, by which the gateway finds one from the other.
@@ -95,13 +97,15 @@ func mockDials(root *yaml.Node) {
 
 // liftLimits takes out all by which one request bears on the next. That only widens a
 // policy, so what it still refuses the whole one does too.
-func liftLimits(root *yaml.Node) {
-	remove(root, "limits")
-	remove(root, "flows")
+func liftLimits(root *yaml.Node) (changed bool) {
+	lift := func(mapping *yaml.Node, key string) { changed = remove(mapping, key) || changed }
+	lift(root, "limits")
+	lift(root, "flows")
 	for _, service := range members(member(root, "services")) {
-		remove(service, "limits")
+		lift(service, "limits")
 		for _, rule := range slices.Concat(member(service, "allow").Content, member(service, "ask").Content) {
-			remove(rule, "max_calls")
+			lift(rule, "max_calls")
 		}
 	}
+	return changed
 }
