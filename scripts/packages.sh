@@ -18,8 +18,21 @@ else
 	install='' dig=dig compiler=gcc
 fi
 
+# Ubuntu has Chromium only as a snap, which is not made to start in the lab's namespaces.
+# Chrome does as well, and the tests look in .tools/bin first.
+browser=chromium:chromium
+if grep -Eqs '^ID(_LIKE)?=.*ubuntu' /etc/os-release; then
+	browser=
+	bin=$(dirname "$0")/../.tools/bin
+	if chrome=$(command -v google-chrome || command -v google-chrome-stable); then
+		mkdir -p "$bin" && ln -sf "$chrome" "$bin/chromium"
+	elif ! command -v chromium >/dev/null && [ ! -x "$bin/chromium" ]; then
+		echo "The dashboard's tests need a browser, for which Ubuntu has no package. Install Google Chrome, or link a Chromium to .tools/bin/chromium."
+	fi
+fi
+
 missing=
-for pair in bash:bash chromium:chromium curl:curl git:git make:make nft:nftables openssl:openssl unshare:util-linux "dig:$dig" "cc:$compiler"; do
+for pair in bash:bash $browser curl:curl git:git make:make nft:nftables openssl:openssl unshare:util-linux "dig:$dig" "cc:$compiler"; do
 	command -v "${pair%%:*}" >/dev/null || missing="$missing ${pair#*:}"
 done
 [ -n "$missing" ] || exit 0

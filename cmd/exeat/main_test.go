@@ -116,3 +116,24 @@ func TestTheDocsNameEveryFlagAndOnlyRealTests(t *testing.T) {
 		}
 	}
 }
+
+func TestLinksInTheDocsLeadSomewhere(t *testing.T) {
+	texts, notInAnchor := docs(t), regexp.MustCompile(`[^\w -]`)
+	anchors := map[string]bool{}
+	for doc, text := range texts {
+		for _, heading := range regexp.MustCompile(`(?m)^#+ (.*)`).FindAllStringSubmatch(text, -1) {
+			anchors[doc+"#"+strings.ReplaceAll(notInAnchor.ReplaceAllString(strings.ToLower(heading[1]), ""), " ", "-")] = true
+		}
+	}
+	for doc, text := range texts {
+		for _, link := range regexp.MustCompile(`\]\(([^:#)]*)(#[^)]*)?\)`).FindAllStringSubmatch(text, -1) {
+			target := doc
+			if link[1] != "" {
+				target = filepath.Join(filepath.Dir(doc), link[1])
+			}
+			if _, err := os.Stat(target); err != nil || link[2] != "" && !anchors[target+link[2]] {
+				t.Errorf("%s links to %s%s", doc, link[1], link[2])
+			}
+		}
+	}
+}

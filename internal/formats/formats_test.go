@@ -1,0 +1,189 @@
+package formats
+
+import (
+	"bytes"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
+	"fmt"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/exeat/exeat/broker"
+	"github.com/exeat/exeat/internal/access"
+	"github.com/exeat/exeat/internal/admintls"
+	"github.com/exeat/exeat/internal/audit"
+	"github.com/exeat/exeat/internal/audit/verify"
+	"github.com/exeat/exeat/internal/budget"
+	"github.com/exeat/exeat/internal/ca"
+	"github.com/exeat/exeat/internal/store"
+	"github.com/exeat/exeat/internal/task"
+	"github.com/exeat/exeat/rules"
+)
+
+// The sample is what a router left when it was killed. It ran in writtenIn, with one task that had
+// minted a token at tokenServer and one that had been ended. Its keys were made for it alone.
+const (
+	sample      = "../../testdata/formats/gateway-v1"
+	writtenIn   = "/srv/exeat"
+	tokenServer = "127.0.0.1:19853"
+)
+
+var (
+	dayAfter = time.Date(2026, 12, 26, 0, 0, 0, 0, time.UTC)
+	params   = rules.Options{Params: map[string]string{"repo": "acme/site"}}
+)
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func copyOfSample(t *testing.T) (dir, state string) {
+	t.Helper()
+	dir = t.TempDir()
+	if err := os.CopyFS(dir, os.DirFS(sample)); err != nil {
+		t.Fatal(err)
+	}
+	return dir, filepath.Join(dir, "state")
+}
+
+func read(name string) []byte { return must(os.ReadFile(filepath.Join(sample, name))) }
+
+func openStore(t *testing.T, state string) *store.Store {
+	s := must(store.Open(state))
+	t.Cleanup(func() { _ = s.Close() })
+	return s
+}
+
+// serveTokens stands where the sample's token server did, and gives the tokens that it is sent.
+func serveTokens(t *testing.T) <-chan string {
+	sent := make(chan string, 8)
+	server := &httptest.Server{Listener: must(net.Listen("tcp", tokenServer)), Config: &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		sent <- r.URL.Path + " " + r.FormValue("token") + r.FormValue("refresh_token")
+		w.Header().Set("Content-Type", "application/json")
+		fmt.Fprint(w, `{"access_token": "a-new-access-token", "token_type": "Bearer", "expires_in": 60}`)
+	})}}
+	server.Start()
+	t.Cleanup(server.Close)
+	return sent
+}
+
+func TestThePolicyHasTheDigestThatItsRecordsName(t *testing.T) {
+	digest := must(must(rules.Parse(writtenIn+"/policy.yaml", read("policy.yaml"))).Bind(params)).Digest()
+	if !bytes.Contains(read("state/audit.jsonl"), []byte(`"policy":"`+digest+`"`)) {
+		t.Errorf("the digest is now %s", digest)
+	}
+}
+
+func TestTheAccessFileKnowsItsToken(t *testing.T) {
+	file := must(access.Load(sample + "/access.yaml"))
+	if caller := must(file.Authenticate(t.Context(), "exeat_sample")); caller != (access.Caller{Name: "ada", Role: access.Approver, Person: true}) || !slices.Equal(file.Policies(), []string{"policy"}) {
+		t.Errorf("got %+v and %q", caller, file.Policies())
+	}
+}
+
+func TestTheTaskKeepsWhatItWasGivenAndHasSpent(t *testing.T) {
+	_, state := copyOfSample(t)
+	tasks := must(openStore(t, state).Tasks())
+	if len(tasks) != 1 {
+		t.Fatalf("got %+v", tasks)
+	}
+	got, spent := tasks[0], budget.Spent{
+		{Kind: budget.Requests}: 11,
+		{Service: "api", Rule: "GET /acme/site/**", Kind: budget.Calls}: 6,
+		{Service: "api", Kind: budget.Answered}:                         1,
+	}
+	if got.Identity.ID != "job" || got.Sandbox.Placeholders["TOKEN"] != "exeat_34cdeo2iw67ohasvwo5vmscvnbs7pkwrw6kg" || !reflect.DeepEqual(got.Spent, spent) {
+		t.Errorf("got %+v", got)
+	}
+	// A budget is kept by the text of its rule.
+	if limit := must(must(rules.Load(sample + "/policy.yaml")).Bind(params)).CallLimits()[0]; spent[budget.Counter{Service: limit.Service, Rule: limit.Rule, Kind: budget.Calls}] == 0 {
+		t.Errorf("the rule is now spelt %q", limit.Rule)
+	}
+}
+
+func TestThePendingRevocationIsMade(t *testing.T) {
+	_, state := copyOfSample(t)
+	s, sent := openStore(t, state), serveTokens(t)
+	if err := broker.Collect(t.Context(), nil, s.Key(), must(s.Debts())[0].Debt); err != nil || len(sent) != 1 {
+		t.Fatal(err, len(sent))
+	}
+	if got := <-sent; got != "/revoke sample-access-token" {
+		t.Errorf("the server got %q", got)
+	}
+}
+
+func TestTheKeptRefreshTokenIsUsed(t *testing.T) {
+	t.Setenv("SAMPLE_REFRESH_TOKEN", "sample-first-refresh-token")
+	dir, _ := copyOfSample(t)
+	policy, sent := must(must(rules.Load(dir+"/policy.yaml")).Bind(params)), serveTokens(t)
+	b := must(broker.New(broker.Config{Policy: policy, Record: func(broker.Event) {}}))
+	defer b.Close(t.Context())
+	const url = "https://api.example/acme/site/a"
+	judged, request := must(rules.ParseRequest("GET", url)), must(http.NewRequestWithContext(t.Context(), "GET", url, nil))
+	request.Header.Set("Authorization", "Bearer "+b.Placeholders()["TOKEN"])
+	if must(b.Inject(policy.Decide(judged).Service, judged.Destination, request)); len(sent) != 1 {
+		t.Fatal("nothing was minted")
+	}
+	if got := <-sent; got != "/oauth sample-second-refresh-token" {
+		t.Errorf("the server got %q", got)
+	}
+}
+
+func TestTheLogGoesOnUnderItsKey(t *testing.T) {
+	_, state := copyOfSample(t)
+	path := filepath.Join(state, "audit.jsonl")
+	trusted := verify.Options{Keys: []audit.Key{must(audit.ReadKey(audit.KeyPath(state)))}}
+	if r := must(verify.Files([]string{path}, trusted)); !r.Intact || !r.MACs || r.Unsigned != 7 {
+		t.Fatalf("as it was left: %+v", r)
+	}
+	log := must(audit.Open(audit.Config{Path: path, State: state}))
+	if written, closed := log.Write(audit.Record{Kind: audit.Admin, Operation: "reload"}), log.Close(); written != nil || closed != nil {
+		t.Fatal(written, closed)
+	}
+	if r := must(verify.Files([]string{path}, trusted)); !r.Intact || r.Records != 8 || r.Unsigned != 0 {
+		t.Errorf("with another writer: %+v", r)
+	}
+}
+
+func TestBothRootsAreStillThoseThatClientsTrust(t *testing.T) {
+	_, state := copyOfSample(t)
+	synctest.Test(t, func(t *testing.T) {
+		time.Sleep(time.Until(dayAfter))
+		check := func(roots, name string, cert *tls.Certificate) {
+			pool := x509.NewCertPool()
+			pool.AppendCertsFromPEM(read(roots))
+			if _, err := cert.Leaf.Verify(x509.VerifyOptions{Roots: pool, DNSName: name}); err != nil {
+				t.Errorf("%s: %v", roots, err)
+			}
+		}
+		check("state/ca-key.pem", "api.example", must(must(ca.In(state).Open(t.Context(), ca.Source{})).Leaf(must(rules.ParseHost("api.example")))))
+		admin := must(admintls.Open(t.Context(), admintls.Config{State: state}))
+		defer admin.Close()
+		check("state/"+admintls.RootFile, "localhost", must(admin.TLSConfig().GetCertificate(&tls.ClientHelloInfo{})))
+	})
+}
+
+// A router reads these two with encoding/json, into these types.
+func TestTheFilesOfARouterAreReadWhole(t *testing.T) {
+	var closed []task.Place
+	if err := json.Unmarshal(read("state/closed-places.json"), &closed); !slices.Equal(closed, []task.Place{{Interface: "sbx1", Source: netip.MustParseAddr("10.9.1.2")}}) {
+		t.Errorf("got %v, %v", closed, err)
+	}
+	var given task.Given
+	if err := json.Unmarshal(read("state/placeholders.json"), &given); given.Placeholders["TOKEN"] == "" || given.Canaries["AWS_SECRET_ACCESS_KEY"] == "" {
+		t.Errorf("got %v, %v", given, err)
+	}
+}
