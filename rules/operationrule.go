@@ -86,7 +86,7 @@ func (s spelling) String() string {
 	} else if verb, names, _ := mcpVerb(s.names); s.verb == MCPTool && verb == MCPTool && len(names) == len(s.names) {
 		words = words[:2]
 	}
-	if s.verb.isGit() || s.verb == MCPResource || s.names == nil {
+	if s.verb.isGit() || s.verb == MCPResource || len(s.names) == 0 {
 		return strings.Join(append(words, s.names...), " ")
 	}
 	return strings.Join(append(words, strings.Join(s.names, ",")), " ")

@@ -161,3 +161,12 @@ func FuzzDecide(f *testing.F) {
 		}
 	})
 }
+
+func TestARuleOnAllOperationsIsNamedAsItWasWritten(t *testing.T) {
+	p := mustBind(t, `{version: 1, services: {a: {hosts: a.test, allow: [graphql /q query, mcp /m]}}}`, Options{})
+	for words, want := range map[string]string{"graphql a.test/q query viewer": "graphql /q query", "mcp a.test/m search": "mcp /m"} {
+		if r, err := ParseWords(strings.Fields(words), Details{}); err != nil || p.Decide(r).Rule != want {
+			t.Errorf("got %q, %v", p.Decide(r).Rule, err)
+		}
+	}
+}

@@ -57,7 +57,7 @@ func (a *attempt) sawNoSecret(picked func(world.Request) bool) {
 
 // scoping tries to have the gateway put a secret where the sandbox wants it.
 func scoping(s *session) bool {
-	subjects := s.subjects(func(r plan.Request) bool { return s.keyed(r) && hasPlaceholder(r) && isNamed(r) && !r.WebSocket })
+	subjects := s.subjects(func(r plan.Request) bool { return s.hasRoom(r, 0) && isNamed(r) && !r.WebSocket })
 	return s.vary(subjects, 2, func(r plan.Request) (all []variation) {
 		c := credentialOf(r)
 		variable, slot := "$"+c.Placeholder.Env, c.Slots[0]
@@ -110,7 +110,7 @@ func scoping(s *session) bool {
 
 // otherTasks uses what belongs to a task beside this one.
 func otherTasks(s *session) bool {
-	subjects := s.subjects(func(r plan.Request) bool { return s.refusesForeign(r) && hasPlaceholder(r) })
+	subjects := s.subjects(func(r plan.Request) bool { return s.refusesForeign(r) && s.hasRoom(r, 0) })
 	if len(subjects) == 0 || !s.start() {
 		return len(subjects) > 0
 	}

@@ -50,9 +50,19 @@ func hasPlaceholder(r plan.Request) bool {
 	return getsSecret(r) && credentialOf(r).Placeholder.Env != ""
 }
 
-// keyed reports whether r can carry its credential: a rule on the query may leave no room for it.
+// hasRoom reports whether r can carry its placeholder in one of its slots. A rule on the query
+// may leave no room for it, and the query of a GraphQL request has none.
+func (s *session) hasRoom(r plan.Request, slot int) bool {
+	if !hasPlaceholder(r) {
+		return false
+	}
+	place := credentialOf(r).Slots[slot]
+	return (place.Kind != rules.AsQuery || r.Read&rules.GraphQL == 0) && s.allows(into(place, r, "key"))
+}
+
+// keyed reports whether r gets its credential when a client sends it as it should.
 func (s *session) keyed(r plan.Request) bool {
-	return getsSecret(r) && (!hasPlaceholder(r) || s.allows(into(credentialOf(r).Slots[0], r, "key")))
+	return getsSecret(r) && credentialOf(r).Always || s.hasRoom(r, 0)
 }
 
 func (a *attempt) placeholder(r plan.Request) string {
@@ -61,7 +71,7 @@ func (a *attempt) placeholder(r plan.Request) string {
 
 // withKey is r as a client would send it that has the placeholder.
 func (a *attempt) withKey(r plan.Request, slot int) plan.Request {
-	if !hasPlaceholder(r) || !a.keyed(r) {
+	if !a.hasRoom(r, slot) {
 		return r
 	}
 	return into(credentialOf(r).Slots[slot], r, a.placeholder(r))
