@@ -20,6 +20,7 @@ type hostIndex struct {
 	bits   []int // the CIDR lengths in use, ascending
 	// These spare most policies the look-ups for *.name and for *.
 	hasSuffix, hasEvery bool
+	crowds              map[hostSet]crowd // nil if no host has many services
 }
 
 func newHostIndex(services []*Service) hostIndex {
@@ -34,6 +35,7 @@ func newHostIndex(services []*Service) hostIndex {
 		}
 	}
 	slices.Sort(index.bits)
+	index.crowds = findCrowds(index.claims)
 	return index
 }
 
@@ -43,7 +45,7 @@ func (x *hostIndex) matching(h Host) iter.Seq[*claim] {
 }
 
 func (x *hostIndex) walk(h Host, yield func(*claim) bool) {
-	visit := func(set hostSet) bool {
+	x.eachSet(h, func(set hostSet) bool {
 		claims := x.claims[set]
 		for i := range claims {
 			if !yield(&claims[i]) {
@@ -51,7 +53,11 @@ func (x *hostIndex) walk(h Host, yield func(*claim) bool) {
 			}
 		}
 		return true
-	}
+	})
+}
+
+// eachSet visits the sets that hold h and may have claims, the most specific first.
+func (x *hostIndex) eachSet(h Host, visit func(hostSet) bool) {
 	if h.IsZero() || h.name != "" && !visit(hostSet{name: h.name}) {
 		return
 	}

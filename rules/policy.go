@@ -91,14 +91,23 @@ func (p *Policy) refuseHost(d Destination) Verdict {
 // Decide judges a request. It passes only if every reading of its method and
 // path does, and each of its operations, under one credential and route.
 //
-// Its cost does not grow with the number of rules, but for those that share a path, or
-// the two ends of a segment with a *. It does grow with the services that have the host.
+// Its cost does not grow with the size of the policy, except with the rules that share a
+// path or the two ends of a segment with a *, and with the services that share the host.
+// Those last cost an ordinary request nothing if each keeps to a path of its own.
 func (p *Policy) Decide(r Request) Verdict {
 	if p.learner != nil {
 		return p.learner.decide(r)
 	}
 	// Room for the usual case, so that an allowed request allocates nothing.
-	var serviceRoom [8]*Service
+	var serviceRoom [fewServices]*Service
+	if p.index.crowds != nil {
+		// A refusal speaks of all the host's services, and so is left to them.
+		if services, deciding, wildcard := p.index.servicesNear(r, serviceRoom[:0]); deciding > 0 {
+			if v := judge(r, services, deciding, wildcard); !v.Denied() {
+				return v
+			}
+		}
+	}
 	services, deciding, wildcard := p.servicesFor(r.Destination, serviceRoom[:0])
 	if deciding == 0 {
 		return p.refuseHost(r.Destination)

@@ -17,6 +17,8 @@ type rulebook struct {
 	fine *trie
 	// hasPush is for any git rule but a fetch.
 	hasGit, hasPush, deniesGit bool
+	// stem is a loosened path at or below which lie all that its rules match, those of git aside.
+	stem string
 }
 
 // index sorts first, which makes the order of lines in the file irrelevant, even to
@@ -32,7 +34,9 @@ func (b *rulebook) index() *rulebook {
 	if termed := slices.DeleteFunc(slices.Concat(b.allow, b.ask), func(r *rule) bool { return r.terms == terms{} }); len(termed) > 0 {
 		b.termed = build(termed, loosen)
 	}
-	fine := slices.DeleteFunc(slices.Concat(b.allow, b.ask, b.deny), (*rule).isPlain)
+	all := slices.Concat(b.allow, b.ask, b.deny)
+	b.stem = commonStem(all)
+	fine := slices.DeleteFunc(all, (*rule).isPlain)
 	isGit := func(r *rule) bool { return r.operation.verb.isGit() }
 	b.hasGit, b.deniesGit = slices.ContainsFunc(fine, isGit), slices.ContainsFunc(b.deny, isGit)
 	b.hasPush = slices.ContainsFunc(fine, func(r *rule) bool { return isGit(r) && r.operation.verb != GitFetch })

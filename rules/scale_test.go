@@ -2,6 +2,7 @@ package rules
 
 import (
 	"fmt"
+	"reflect"
 	"strings"
 	"testing"
 
@@ -126,6 +127,16 @@ func TestALookUpAmongManyGlobsFindsWhatAScanDoes(t *testing.T) {
 	})
 }
 
+// bindOnce takes half the time of Parse and Bind.
+func bindOnce(t *rapid.T, text string) *Policy {
+	d := new(decoder)
+	p := decode(d, []byte(text)).bind(&d.report, Options{})
+	if err := d.err(); err != nil {
+		t.Fatal(err)
+	}
+	return p
+}
+
 func TestServicesConflictTogetherOnlyIfSomeTwoDo(t *testing.T) {
 	service := rapid.StringMatching(`\{hosts: 'a\.test(|:80|:443|:81)', dial: '[xyz]:1', (allow|allow|ask): (GET|PUT) (/(a|A|b|\*|a\*)){1,2}(|/|/\*\*)\}`)
 	conflict := func(t *rapid.T, services ...string) bool {
@@ -143,9 +154,7 @@ func TestServicesConflictTogetherOnlyIfSomeTwoDo(t *testing.T) {
 		services, want := rapid.SliceOfN(service, 2, 6).Draw(t, "services"), false
 		var alone []*Service
 		for _, text := range services {
-			file, _ := Parse("p.yaml", []byte("version: 1\nservices: {s: "+text+"}"))
-			p, _ := file.Bind(Options{})
-			s := p.services[0]
+			s := bindOnce(t, "version: 1\nservices: {s: "+text+"}").services[0]
 			for _, other := range alone {
 				want = want || !s.goesLike(other) && s.hosts[0].sharesPort(other.hosts[0]) && s.overlaps(other.rulebook)
 			}
@@ -155,4 +164,54 @@ func TestServicesConflictTogetherOnlyIfSomeTwoDo(t *testing.T) {
 			t.Fatalf("got %t", got)
 		}
 	})
+}
+
+func TestLeavingOutServicesOfACrowdChangesNoVerdict(t *testing.T) {
+	const path = `(/(a|A|b|é|%C3%A9|a\*|\*)){0,2}(/a|/b/|/\*\*)`
+	rule := rapid.StringMatching(`('(GET|POST|ANY) ` + path + `'|\{rule: 'GET ` + path + `', (query: \{k: v\}|headers: \{K: v\})\}|git fetch /[ab])`)
+	target := rapid.StringMatching(`(/(a|a|A|b|ab|é|%C3%A9|\.\.|)){1,3}(||/|\?k=v|\?_method=POST|/info/refs)`)
+	shortCuts := 0
+	rapid.Check(t, func(t *rapid.T) {
+		text := "version: 1\nservices:\n"
+		for i := range rapid.IntRange(2*fewServices, 3*fewServices).Draw(t, "services") {
+			host := rapid.SampledFrom([]string{"a.test", "a.test", "a.test", "a.test:81", "*.test", "*"}).Draw(t, "host")
+			under := rapid.SampledFrom([]string{"allow", "allow", "allow", "ask", "deny"}).Draw(t, "under")
+			text += fmt.Sprintf(" s%d: {hosts: '%s', %s: [%s]}\n", i, host, under, strings.Join(rapid.SliceOfN(rule, 1, 2).Draw(t, "rules"), ", "))
+		}
+		p := bindOnce(t, text)
+		asksAll := *p
+		asksAll.index.crowds = nil
+		for _, target := range rapid.SliceOfN(target, 10, 10).Draw(t, "targets") {
+			for _, host := range []string{"a.test", "a.test:81", "b.test"} {
+				d, _ := ParseDestination(host, true)
+				r := Request{Destination: d, Method: "GET", Target: target}
+				got, want := p.Decide(r), asksAll.Decide(r)
+				if !reflect.DeepEqual(got, want) {
+					t.Fatalf("%s%s: got %+v, want %+v", host, target, got, want)
+				}
+				near, _, _ := p.index.servicesNear(r, nil)
+				if all, _, _ := p.servicesFor(d, nil); !got.Denied() && near != nil && len(near) < len(all) {
+					shortCuts++
+				}
+			}
+		}
+	})
+	if shortCuts == 0 {
+		t.Error("no request passed by fewer services than its host has")
+	}
+}
+
+func TestAWildcardNeverWidensAHostOfManyServices(t *testing.T) {
+	text := "version: 1\nservices:\n web: {hosts: '*', allow: GET /**}\n"
+	for i := range fewServices + 1 {
+		text += fmt.Sprintf(" s%[1]d: {hosts: api.test, allow: GET /t%[1]d/**, deny: ANY /t%[1]d/keys}\n", i)
+	}
+	p := mustBind(t, text, Options{})
+	for line, want := range map[string]Reason{
+		"GET other.test/x": "", "GET api.test/t3/x": "", "GET api.test/x": OperationNotAllowed, "GET api.test/t3/KEYS/": DeniedByRule,
+	} {
+		if v := p.Decide(request(t, line)); v.Reason != want || v.Allowed() != (want == "") {
+			t.Errorf("%s: got %q, want %q", line, v.Reason, want)
+		}
+	}
 }
