@@ -57,7 +57,8 @@ env: []
 
 resources:
   requests: {cpu: 100m, memory: 128Mi}
-  limits: {memory: 1Gi}
+  # Bodies that are held for inspection or approval may take 1 GiB by themselves.
+  limits: {memory: 2Gi}
 nodeSelector: {}
 tolerations: []
 podAnnotations: {}
