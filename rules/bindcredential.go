@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -66,7 +66,7 @@ func checkScopePart(value string) error {
 	return checkLiteral(value)
 }
 
-var repositoryName = regexp.MustCompile(`^[\w-]+/[\w.-]*[\w-][\w.-]*$`)
+var repositoryName = lazyRegexp(`^[\w-]+/[\w.-]*[\w-][\w.-]*$`)
 
 // repositories checks each name once it is whole: a parameter may be the owner,
 // the name or both.
@@ -82,7 +82,7 @@ func (b binder) repositories(written string) (string, error) {
 			names = append(names, name)
 			continue
 		}
-		if name = strings.TrimSuffix(name, ".git"); !repositoryName.MatchString(name) {
+		if name = strings.TrimSuffix(name, ".git"); !repositoryName().MatchString(name) {
 			return "", fmt.Errorf("%q is not OWNER/NAME; write it as in acme/site", clip(name))
 		}
 		owner, _, _ := strings.Cut(name, "/")
@@ -96,10 +96,24 @@ func (b binder) repositories(written string) (string, error) {
 	return strings.Join(names, " "), nil
 }
 
-var sampleValue = regexp.MustCompile(`^sample\d+$`)
+var sampleValue = lazyRegexp(`^sample\d+$`)
 
 // isSample reports whether text is what a file is checked with in place of a
 // parameter, and so says nothing about an owner. The broker checks again.
 func isSample(entry, text string) bool {
-	return strings.HasPrefix(entry, "${") && sampleValue.MatchString(text)
+	return strings.HasPrefix(entry, "${") && sampleValue().MatchString(text)
+}
+
+// checkQuerySlot finds a placeholder that no GraphQL request could carry: one with
+// anything else in its query is refused as ambiguous.
+func (b binder) checkQuerySlot(s *Service) {
+	c := s.credential
+	if c == nil || c.Always || len(c.Slots) == 0 || slices.ContainsFunc(c.Slots, func(slot Slot) bool { return slot.Kind != AsQuery }) {
+		return
+	}
+	rules := slices.Concat(s.allow, s.ask, s.deny)
+	if i := slices.IndexFunc(rules, func(r *rule) bool { return r.operation.verb.format() == GraphQL }); i >= 0 {
+		b.fail(s.at, fmt.Sprintf(`service %s takes its placeholder only in the query, where the rule %q would refuse it; add "always: true" to the credential and have the client send no key, or add a slot in a header`,
+			s.name, clip(rules[i].text)))
+	}
 }
