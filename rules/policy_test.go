@@ -1,7 +1,6 @@
 package rules
 
 import (
-	"fmt"
 	"regexp"
 	"slices"
 	"strings"
@@ -130,7 +129,7 @@ func TestTrieAgreesWithTheSlowMatcher(t *testing.T) {
 			}
 			rules = append(rules, r)
 		}
-		return newTrie(rules, func(form string) string { return form })
+		return newTrie(rules, asWritten)
 	}
 	rapid.Check(t, func(t *rapid.T) {
 		left, right := patterns.Draw(t, "left"), patterns.Draw(t, "right")
@@ -163,21 +162,11 @@ func FuzzDecide(f *testing.F) {
 	})
 }
 
-func BenchmarkDecide(b *testing.B) {
-	for _, n := range []int{10, maxRules} {
-		var source strings.Builder
-		source.WriteString("version: 1\nservices:\n a:\n  hosts: api.test\n  allow:\n")
-		for i := range n {
-			fmt.Fprintf(&source, "  - GET /v1/thing%d/*/parts/**\n", i)
+func TestARuleOnAllOperationsIsNamedAsItWasWritten(t *testing.T) {
+	p := mustBind(t, `{version: 1, services: {a: {hosts: a.test, allow: [graphql /q query, mcp /m]}}}`, Options{})
+	for words, want := range map[string]string{"graphql a.test/q query viewer": "graphql /q query", "mcp a.test/m search": "mcp /m"} {
+		if r, err := ParseWords(strings.Fields(words), Details{}); err != nil || p.Decide(r).Rule != want {
+			t.Errorf("got %q, %v", p.Decide(r).Rule, err)
 		}
-		p, r := mustBind(b, source.String(), Options{}), request(b, "GET api.test/v1/thing7/9/parts/a?page=2")
-		b.Run(fmt.Sprint(n), func(b *testing.B) {
-			b.ReportAllocs()
-			for b.Loop() {
-				if !p.Decide(r).Allowed() {
-					b.Fatal("denied")
-				}
-			}
-		})
 	}
 }
