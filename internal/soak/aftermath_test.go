@@ -5,6 +5,7 @@ package soak
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"syscall"
 	"testing"
 	"time"
@@ -63,18 +64,17 @@ func TestFaultKilledOnAFullDisk(t *testing.T) {
 	l.awaitAllWell()
 	free := fill(l)
 	g.end(syscall.SIGKILL)
-	began := time.Now()
-	for range 3 { // A supervisor keeps trying, and no try may cost a task.
-		lab.Has(t, g.Sh(1, "exec "+serve), "space")
-		time.Sleep(mostly)
+	killed, ready := time.Now(), false
+	// A start may find a little room, which the store has given back. None may cost a task.
+	for try := 0; try < 3 && !ready; try++ {
+		ready = g.tryToStart()
+		t.Log("it started on the full disk: ", ready)
 	}
-	for _, o := range l.since(began) {
-		if o.needs&forwarding != 0 && g.origin.saw(o.mark) {
-			t.Errorf("%s arrived while the log could not be written", o.mark)
-		}
+	l.awaitEach("all that leaves to fail", needing(forwarding), failed)
+	if free(); !ready {
+		g.restart()
 	}
-	free()
-	g.restart()
+	g.await("readiness", func() bool { status, _ := g.probe("/readyz"); return status == http.StatusOK })
 	for _, s := range boxes {
 		g.must(g.works(s))
 	}
@@ -83,6 +83,8 @@ func TestFaultKilledOnAFullDisk(t *testing.T) {
 	g.checkRecovered()
 	g.stop()
 	g.checkNothingEscaped(l.all())
+	// What waited in memory for the disk went with the process.
+	g.checkRecords(l.all(), func(o outcome) bool { return o.began.Before(killed) })
 }
 
 // The store cannot take the end of a task, and must be told of it later.

@@ -91,7 +91,6 @@ const usualCap = 256 * mib
 // newGateway prepares one with a fixed secret, for serve to start.
 func newGateway(t *testing.T) *gateway {
 	g := &gateway{Lab: site.New(t, lab.Operator), t: t, source: fixedSource, memoryCap: usualCap}
-	g.Patience = *mixedTime + 15*time.Minute
 	g.Env = append(g.Env, "API_KEY="+fixedSecret)
 	g.admin.State = g.State
 	g.origin = startOrigin(g)
@@ -129,7 +128,17 @@ func (g *gateway) serve() {
 // restart does all that a supervisor would: it runs the same command again.
 func (g *gateway) restart() {
 	g.t.Helper()
-	g.process = g.Start("exec " + serve)
+	if !g.tryToStart() {
+		g.t.Fatal("the gateway did not start")
+	}
+}
+
+// tryToStart returns once the process is ready, or has ended.
+func (g *gateway) tryToStart() (ready bool) {
+	g.t.Helper()
+	usual := g.Patience
+	g.Patience = *mixedTime + 15*time.Minute
+	g.process, g.Patience = g.Start("exec "+serve), usual
 	g.watchMemory()
 	process := g.process
 	g.t.Cleanup(func() {
@@ -137,7 +146,14 @@ func (g *gateway) restart() {
 			g.t.Logf("the gateway said:\n%.5000s", process.Output())
 		}
 	})
-	g.await("the gateway", func() bool { return strings.Contains(process.Output(), "ready\n") })
+	g.await("the gateway", func() bool {
+		ready = strings.Contains(process.Output(), "ready\n")
+		return ready || strings.Contains(g.Read(fmt.Sprintf("/proc/%d/status", process.Process.Pid)), "(zombie)")
+	})
+	if !ready {
+		g.end(syscall.SIGKILL)
+	}
+	return ready
 }
 
 // end sends a signal, and returns the exit status.

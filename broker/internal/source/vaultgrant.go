@@ -45,7 +45,11 @@ func newGrant(parent *grant, asked time.Time, life time.Duration) *grant {
 	return &grant{parent: parent, born: asked, asked: asked, life: life}
 }
 
-func seconds(n int64) time.Duration { return time.Duration(n) * time.Second }
+// seconds cuts a life short that would overflow.
+func seconds(n int64) time.Duration {
+	const most = int64(longestLife / time.Second)
+	return time.Duration(max(-most, min(n, most))) * time.Second
+}
 
 // own is the grant's end without regard to its parent, less a margin for a
 // request that is on its way.
