@@ -54,8 +54,8 @@ type Broker struct {
 	// granted has digests of the cookies, signed URLs and realms that brokered hosts gave.
 	granted *lru.Cache[[sha256.Size]byte, struct{}]
 	// knowsRealms spares most tasks the digest of each path.
-	knowsRealms atomic.Bool
-	decoders    atomic.Int32
+	knowsRealms        atomic.Bool
+	uploads, responses decoders
 
 	// life orders commits and the end. No request takes it.
 	life      sync.Mutex
@@ -90,7 +90,7 @@ func New(config Config) (*Broker, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &Broker{record: config.Record, ledger: ledger, vault: newTaskVault(config)}
+	b := &Broker{record: config.Record, ledger: ledger, vault: newTaskVault(config), uploads: make(decoders, maxDecoders), responses: make(decoders, maxDecoders)}
 	b.issued, _ = lru.New[string, issuedToken](maxIssued)
 	b.granted, _ = lru.New[[sha256.Size]byte, struct{}](maxGranted)
 	b.secrets.Store(new(scrub.Set))

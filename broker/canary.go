@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -8,7 +9,6 @@ import (
 	"maps"
 	"net/http"
 	"strings"
-	"sync/atomic"
 
 	"github.com/exeat/exeat/broker/internal/scrub"
 	"github.com/exeat/exeat/rules"
@@ -55,19 +55,6 @@ type leaks struct {
 	canaries map[string]string // by variable
 	// planted finds the canaries, and withKeys the shapes of keys as well.
 	planted, withKeys scrub.Set
-}
-
-// maxDecoders bounds memory: a few bytes can ask a decoder for a window of 16 MiB.
-const maxDecoders = 16
-
-type counted struct {
-	io.ReadCloser
-	count *atomic.Int32
-}
-
-func (c counted) Close() error {
-	c.count.Add(-1)
-	return c.ReadCloser.Close()
 }
 
 // newLeaks adds a canary for each of variables that has none. Those that were planted
@@ -157,10 +144,9 @@ func (b *Broker) ScreenBody(service *rules.Service, r rules.Request, header http
 		return nil, errUnsearchable()
 	}
 	if decodes {
-		screened = counted{screened, &b.decoders}
-		if b.decoders.Add(1) > maxDecoders {
-			_ = screened.Close()
-			return nil, &rules.Refusal{Reason: rules.LimitExceeded, Message: fmt.Sprintf("the task already has %d compressed uploads under way", maxDecoders)}
+		var err error
+		if screened, err = b.uploads.take(context.Background(), screened, 0, "compressed uploads"); err != nil {
+			return nil, err
 		}
 	}
 	return explained{screened}, nil

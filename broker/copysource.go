@@ -2,14 +2,14 @@ package broker
 
 import (
 	"net/http"
-	"regexp"
 	"strings"
 
+	"github.com/exeat/exeat/internal/lazy"
 	"github.com/exeat/exeat/rules"
 )
 
 // bucketHost parts a host of S3's that has a bucket in its name.
-var bucketHost = regexp.MustCompile(`^(.+)(\.s3[.-].*)$`)
+var bucketHost = lazy.Regexp(`^(.+)(\.s3[.-].*)$`)
 
 // checkCopySource judges the object that a copy would read, as a GET. Otherwise a
 // rule for writing to one place would open all that the key can read.
@@ -18,7 +18,7 @@ func (b *Broker) checkCopySource(dest rules.Destination, r *http.Request) error 
 		source = strings.TrimPrefix(source, "/")
 		bucket, key, _ := strings.Cut(source, "/")
 		url := dest.String() + "/" + source
-		if parts := bucketHost.FindStringSubmatch(dest.Authority()); parts != nil {
+		if parts := bucketHost().FindStringSubmatch(dest.Authority()); parts != nil {
 			url = dest.Scheme() + "://" + bucket + parts[2] + "/" + key
 		} else if strings.HasPrefix(dest.Host.String(), bucket+".") {
 			url = dest.String() + "/" + key

@@ -6,10 +6,10 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
-	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/exeat/exeat/internal/lazy"
 	"github.com/exeat/exeat/rules"
 )
 
@@ -17,10 +17,10 @@ import (
 
 // These match a name in lower case, with hyphens for underscores and dots.
 var (
-	keyHeader = regexp.MustCompile(`(authorization|authentication|api-?key|(auth|access|api|private|job|deploy|security|session|vault|consul|nomad|bearer|github|gitlab)-?token|(auth|access|application|app|subscription|license|functions|secret|client)-(key|secret)|^x-(token|key|auth))$`)
-	keyQuery  = regexp.MustCompile(`^(api-?key|(access|auth|api|oauth|private|job|bearer|id|refresh|session)-?token|(access|auth|subscription|secret)-?key|client-secret|password|x-(amz|goog)-credential|x-amz-security-token|x-goog-api-key|awsaccesskeyid|googleaccessid|key-pair-id)$`)
+	keyHeader = lazy.Regexp(`(authorization|authentication|api-?key|(auth|access|api|private|job|deploy|security|session|vault|consul|nomad|bearer|github|gitlab)-?token|(auth|access|application|app|subscription|license|functions|secret|client)-(key|secret)|^x-(token|key|auth))$`)
+	keyQuery  = lazy.Regexp(`^(api-?key|(access|auth|api|oauth|private|job|bearer|id|refresh|session)-?token|(access|auth|subscription|secret)-?key|client-secret|password|x-(amz|goog)-credential|x-amz-security-token|x-goog-api-key|awsaccesskeyid|googleaccessid|key-pair-id)$`)
 	// vagueQuery holds a key only if its value is as long as one.
-	vagueQuery = regexp.MustCompile(`^(\$?key|token|auth|jwt|sig|signature)$`)
+	vagueQuery = lazy.Regexp(`^(\$?key|token|auth|jwt|sig|signature)$`)
 	separators = strings.NewReplacer("_", "-", ".", "-")
 )
 
@@ -90,9 +90,9 @@ func (b *Broker) foreignHeader(host rules.Host, slots []rules.Slot, header http.
 		case normal == "sec-websocket-protocol":
 			// Browsers have no other way to send a key.
 			isOwn = func(list string) bool {
-				return !slices.ContainsFunc(strings.Split(list, ","), func(word string) bool { return keyInProtocol.MatchString(word) })
+				return !slices.ContainsFunc(strings.Split(list, ","), func(word string) bool { return keyInProtocol().MatchString(word) })
 			}
-		case normal != "authorization" && !keyHeader.MatchString(normal) && !isSlot(slots, rules.AsHeader, normal):
+		case normal != "authorization" && !keyHeader().MatchString(normal) && !isSlot(slots, rules.AsHeader, normal):
 			continue
 		}
 		if slices.ContainsFunc(values, func(value string) bool { return !isOwn(value) }) {
@@ -103,8 +103,8 @@ func (b *Broker) foreignHeader(host rules.Host, slots []rules.Slot, header http.
 }
 
 var (
-	keyInProtocol = regexp.MustCompile(`(?i)api-?key|bearer|token`)
-	signedBy      = regexp.MustCompile(`Credential=([^/]*)/`)
+	keyInProtocol = lazy.Regexp(`(?i)api-?key|bearer|token`)
+	signedBy      = lazy.Regexp(`Credential=([^/]*)/`)
 )
 
 // isOwnValue takes a header with a placeholder or with nothing, such as the bare
@@ -133,7 +133,7 @@ func (b *Broker) isOwnValue(value string) bool {
 		id, _, _ := strings.Cut(rest, ":")
 		return b.isPlaceholder(id)
 	case "aws4-hmac-sha256", "aws4-ecdsa-p256-sha256":
-		keys := signedBy.FindAllStringSubmatch(rest, -1)
+		keys := signedBy().FindAllStringSubmatch(rest, -1)
 		return len(keys) == 1 && b.isPlaceholder(keys[0][1])
 	}
 	for _, placeholder := range b.view.Load().placeholders {
@@ -161,7 +161,7 @@ func (b *Broker) foreignQuery(host rules.Host, slots []rules.Slot, r *http.Reque
 	for _, pair := range queryPairs(r.URL.RawQuery) {
 		rawKey, rawValue, _ := strings.Cut(pair, "=")
 		key, _, _ := strings.Cut(normalName(strings.Trim(unescape(rawKey), " +")), "[")
-		if rawValue == "" || !isSlot(slots, rules.AsQuery, key) && !keyQuery.MatchString(key) && (len(rawValue) < minKeyLength || !vagueQuery.MatchString(key)) {
+		if rawValue == "" || !isSlot(slots, rules.AsQuery, key) && !keyQuery().MatchString(key) && (len(rawValue) < minKeyLength || !vagueQuery().MatchString(key)) {
 			continue
 		}
 		value, _ := url.QueryUnescape(rawValue)
@@ -186,12 +186,12 @@ func pathOf(r *http.Request) string {
 	return path
 }
 
-var escape = regexp.MustCompile(`%[[:xdigit:]]{2}`)
+var escape = lazy.Regexp(`%[[:xdigit:]]{2}`)
 
 // unescape undoes up to three layers of percent-encoding, and passes over a stray sign.
 func unescape(text string) string {
 	for layer := 0; layer < 3 && strings.Contains(text, "%"); layer++ {
-		text = escape.ReplaceAllStringFunc(text, func(one string) string {
+		text = escape().ReplaceAllStringFunc(text, func(one string) string {
 			decoded, _ := url.PathUnescape(one)
 			return decoded
 		})

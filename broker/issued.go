@@ -7,11 +7,11 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/exeat/exeat/internal/lazy"
 	"github.com/exeat/exeat/rules"
 )
 
@@ -29,11 +29,11 @@ type issuedToken struct {
 }
 
 var (
-	registryTokenPath = regexp.MustCompile(`^(/v2|/oauth2?|/service|/auth)?/(token|auth|jwt/auth)$`)
-	realm             = regexp.MustCompile(`(?i)^bearer .*realm="([^"]+)"`)
-	tokenField        = regexp.MustCompile(`(?i)^((access|refresh|id)_?)?token$`)
-	isDate            = regexp.MustCompile(`^\d{4}-\d\d-\d\dT`)
-	bareToken         = regexp.MustCompile(`^[\w.~+/-]{20,}=*$`)
+	registryTokenPath = lazy.Regexp(`^(/v2|/oauth2?|/service|/auth)?/(token|auth|jwt/auth)$`)
+	realm             = lazy.Regexp(`(?i)^bearer .*realm="([^"]+)"`)
+	tokenField        = lazy.Regexp(`(?i)^((access|refresh|id)_?)?token$`)
+	isDate            = lazy.Regexp(`^\d{4}-\d\d-\d\dT`)
+	bareToken         = lazy.Regexp(`^[\w.~+/-]{20,}=*$`)
 )
 
 // issues reports whether the answer to r may be a token for our credential. It must
@@ -56,7 +56,7 @@ func isUsualTokenPath(path string) bool {
 }
 
 func isRegistryTokenPath(path string) bool {
-	return endsIn(path, "/token", "/auth") && registryTokenPath.MatchString(path)
+	return endsIn(path, "/token", "/auth") && registryTokenPath().MatchString(path)
 }
 
 // carriesSecret is for a request that has been through Inject.
@@ -66,7 +66,11 @@ func (b *Broker) carriesSecret(r *http.Request) bool {
 
 // noteRealm learns where an OCI registry gives out its tokens.
 func (b *Broker) noteRealm(r *http.Response) {
-	if found := realm.FindStringSubmatch(r.Header.Get("Www-Authenticate")); found != nil {
+	challenge := r.Header.Get("Www-Authenticate")
+	if challenge == "" {
+		return
+	}
+	if found := realm().FindStringSubmatch(challenge); found != nil {
 		if u, err := url.Parse(found[1]); err == nil && u.Host != "" {
 			b.knowsRealms.Store(true)
 			b.granted.Add(grant(strings.ToLower(u.Hostname()), "realm", strings.ToLower(strings.TrimRight(u.Path, "/"))), struct{}{})
@@ -144,7 +148,7 @@ func replaceInJSON(value json.RawMessage, isToken bool, depth int, keep func(tok
 	case depth == maxDepth:
 	case json.Unmarshal(value, &text) == nil:
 		// Below a token, a short string is its type or its date.
-		if isToken && text != "" && (depth == 1 || len(text) >= minKeyLength && !isDate.MatchString(text)) {
+		if isToken && text != "" && (depth == 1 || len(text) >= minKeyLength && !isDate().MatchString(text)) {
 			value, _ = json.Marshal(keep(text))
 		}
 	case json.Unmarshal(value, &list) == nil:
@@ -154,7 +158,7 @@ func replaceInJSON(value json.RawMessage, isToken bool, depth int, keep func(tok
 		value, _ = json.Marshal(list)
 	case json.Unmarshal(value, &object) == nil:
 		for name := range object {
-			object[name] = replaceInJSON(object[name], isToken || tokenField.MatchString(name), depth+1, keep)
+			object[name] = replaceInJSON(object[name], isToken || tokenField().MatchString(name), depth+1, keep)
 		}
 		value, _ = json.Marshal(object)
 	}
@@ -166,12 +170,12 @@ func replaceTokens(body []byte, keep func(token string) string) []byte {
 	if body = bytes.TrimPrefix(body, []byte("\ufeff")); json.Valid(body) {
 		return replaceInJSON(body, body[0] == '"', 0, keep)
 	}
-	if bareToken.Match(body) {
+	if bareToken().Match(body) {
 		return []byte(keep(string(body)))
 	}
 	form, _ := url.ParseQuery(string(body))
 	for name := range form {
-		if tokenField.MatchString(name) {
+		if tokenField().MatchString(name) {
 			form.Set(name, keep(form.Get(name)))
 		}
 	}

@@ -5,12 +5,12 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/tidwall/gjson"
 
+	"github.com/exeat/exeat/internal/lazy"
 	"github.com/exeat/exeat/rules"
 )
 
@@ -18,10 +18,10 @@ import (
 const maxBatchReply = 4 << 20
 
 // Rails takes a path with a format after it too.
-var batchPath = regexp.MustCompile(`/info/lfs/objects/batch(\.[^/]*)?$`)
+var batchPath = lazy.Regexp(`/info/lfs/objects/batch(\.[^/]*)?$`)
 
 func isLFSBatch(service *rules.Service, r *http.Request) bool {
-	return service.HasCredential() && r.Method == http.MethodPost && slices.ContainsFunc(rules.Readings(pathOf(r)), batchPath.MatchString)
+	return service.HasCredential() && r.Method == http.MethodPost && slices.ContainsFunc(rules.Readings(pathOf(r)), batchPath().MatchString)
 }
 
 // keepLFSTokens is keepTokens for an LFS server that issues a header for transfers on its own

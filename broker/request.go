@@ -25,7 +25,7 @@ func (b *Broker) Inject(service *rules.Service, dest rules.Destination, r *http.
 	if watches := b.watches(service, dest); watches || screens {
 		delete(r.Header, "Sec-Websocket-Extensions")
 		if watches {
-			askForSearchable(r, b.issues(service, r) || isLFSBatch(service, r) || r.Method == http.MethodPost && isUsualTokenPath(strings.ToLower(pathOf(r))))
+			b.askForSearchable(r, b.issues(service, r) || isLFSBatch(service, r) || r.Method == http.MethodPost && isUsualTokenPath(strings.ToLower(pathOf(r))))
 		}
 	}
 	if c == nil {
@@ -38,7 +38,7 @@ func (b *Broker) Inject(service *rules.Service, dest rules.Destination, r *http.
 }
 
 // askForSearchable leaves the origin only the compression that we can undo.
-func askForSearchable(r *http.Request, mayIssue bool) {
+func (b *Broker) askForSearchable(r *http.Request, mayIssue bool) {
 	delete(r.Header, "Grpc-Accept-Encoding")
 	asked, asks := r.Header["Accept-Encoding"]
 	if !asks {
@@ -46,7 +46,8 @@ func askForSearchable(r *http.Request, mayIssue bool) {
 	}
 	offers := make([]string, 0, 8)
 	for offer := range strings.SplitSeq(strings.Join(asked, ","), ",") {
-		if coding, _, _ := strings.Cut(offer, ";"); scrub.CanDecode(strings.ToLower(strings.TrimSpace(coding))) {
+		coding, _, _ := strings.Cut(offer, ";")
+		if coding = strings.ToLower(strings.TrimSpace(coding)); scrub.CanDecode(coding) && (!hasLargeWindow(coding) || !b.responses.scarce()) {
 			offers = append(offers, offer)
 		}
 	}

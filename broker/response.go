@@ -6,11 +6,11 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/exeat/exeat/broker/internal/scrub"
+	"github.com/exeat/exeat/internal/lazy"
 	"github.com/exeat/exeat/rules"
 )
 
@@ -51,6 +51,12 @@ func (b *Broker) Scrub(service *rules.Service, dest rules.Destination, r *http.R
 	if scrubbed == nil {
 		return withheld(dest.Host, "is compressed in a way that cannot be searched for secrets")
 	}
+	if slices.ContainsFunc(codings(framing), hasLargeWindow) {
+		var err error
+		if scrubbed, err = b.responses.take(r.Request.Context(), scrubbed, decoderPatience, "responses in br or zstd"); err != nil {
+			return err
+		}
+	}
 	b.restorePlaceholder(service, r.Header)
 	scrubHeader(set(), r.Header)
 	b.noteGrants(dest, r)
@@ -62,14 +68,14 @@ func withheld(host rules.Host, why string) error {
 	return &rules.Refusal{Reason: rules.ProtocolNotAllowed, Message: fmt.Sprintf("the response of %s %s", host, why)}
 }
 
-var signed = regexp.MustCompile(`Signature=([0-9a-f]{64})`)
+var signed = lazy.Regexp(`Signature=([0-9a-f]{64})`)
 
 func signatureOf(r *http.Request) string {
 	for _, text := range [...]string{r.Header.Get("Authorization"), r.URL.RawQuery} {
 		if !strings.Contains(text, "Signature=") {
 			continue
 		}
-		if found := signed.FindStringSubmatch(text); found != nil {
+		if found := signed().FindStringSubmatch(text); found != nil {
 			return found[1]
 		}
 	}

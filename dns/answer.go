@@ -1,6 +1,9 @@
 // Package dns is the resolver that sandboxes ask. It answers an allowed name
 // with the gateway's own address and any other with NXDOMAIN. It relays
 // nothing, so no query can carry anything out.
+//
+// [Task] will get no more methods. What the server comes to need of a task, it
+// will ask for by interfaces that a task may lack.
 package dns
 
 import (
@@ -43,6 +46,8 @@ const (
 	// answerTTL can be long: the address never changes, and the proxy judges
 	// every request again.
 	answerTTL = 60
+	// standInTTL is short, since a gateway that has restarted knows no stand-in until it is asked for it.
+	standInTTL = 5
 	// ednsSize is the largest UDP message that we offer to take.
 	ednsSize   = 1232
 	headerSize = 12
@@ -140,6 +145,7 @@ func (s asked) records(ctx context.Context, q wire.Question, host rules.Host, lo
 		addr, ok := s.Gateway, true
 		if header.Rrtype = wire.TypeA; policy.HasTCP(host) {
 			addr, ok = s.task.StandIn(host)
+			header.Ttl = standInTTL
 		}
 		if ok {
 			return []wire.RR{&wire.A{Hdr: header, A: addr.AsSlice()}}

@@ -30,10 +30,10 @@ const (
 // without bound and drops malformed messages where no record can be made.
 type Server struct {
 	Task Task
-	// Identify, if set, takes the place of Task. It returns that of the sandbox at an
-	// address. It may block.
+	// Identify, if set, takes the place of Task. It returns the task of the sandbox at
+	// an address, and may block.
 	Identify func(from netip.Addr) Task
-	// Resolver, if set, asks the gateway's own questions.
+	// Resolver, if set, looks up the records that services list under dns_types.
 	Resolver *net.Resolver
 	// Gateway is the IPv4 address at which the sandbox reaches the proxy.
 	Gateway netip.Addr

@@ -151,8 +151,9 @@ func (x *exchange) askForReadable(header http.Header) {
 	}
 	offers := slices.DeleteFunc(strings.Split(strings.Join(header["Accept-Encoding"], ","), ","), func(offer string) bool {
 		coding, _, _ := strings.Cut(offer, ";")
-		_, err := content.Coding(http.Header{"Content-Encoding": {coding}})
-		return err != nil
+		// The decoders of the other two take megabytes for each stream.
+		coding, err := content.Coding(http.Header{"Content-Encoding": {coding}})
+		return err != nil || coding == "br" || coding == "zstd"
 	})
 	if len(offers) == 0 || x.listsTools() {
 		offers = []string{"identity"}

@@ -4,6 +4,9 @@
 // Transparent connections, CONNECT tunnels and absolute-form requests, over
 // HTTP/1.1 or HTTP/2, meet in one pipeline. Nothing falls back to a raw relay: bytes
 // pass unjudged only where the policy says so.
+//
+// [Task] and [Meter] will get no more methods. What the proxy comes to need of a task, it
+// will ask for by interfaces that a task may lack.
 package proxy
 
 import (
@@ -121,6 +124,7 @@ type Proxy struct {
 	server    *http.Server
 	dialer    *dial.Dialer
 	forwarder *forward.Forwarder
+	splices   chan struct{} // has a place for each that is under way
 
 	held     atomic.Int64 // bytes of bodies that are held
 	underWay atomic.Int64
@@ -130,7 +134,7 @@ type Proxy struct {
 
 // New returns a Proxy.
 func New(config Config) *Proxy {
-	p := &Proxy{config: config, dialer: dial.New(config.Nameserver, config.Dialer), forwarder: forward.New()}
+	p := &Proxy{config: config, dialer: dial.New(config.Nameserver, config.Dialer), forwarder: forward.New(), splices: make(chan struct{}, maxSplices)}
 	if config.Upstream != nil {
 		p.dialer.UseParent(config.Upstream, config.Bypass, config.Roots)
 	}

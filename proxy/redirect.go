@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
-	"regexp"
 	"strings"
 
+	"github.com/exeat/exeat/internal/lazy"
 	"github.com/exeat/exeat/rules"
 )
 
@@ -54,7 +54,7 @@ func redirectDenied(from, next rules.Request, v rules.Verdict) error {
 }
 
 // Clients take a percent sign that starts no escape, and url.Parse does not.
-var strayPercent = regexp.MustCompile(`%([[:xdigit:]]?(?:[^[:xdigit:]]|$))`)
+var strayPercent = lazy.Regexp(`%([[:xdigit:]]?(?:[^[:xdigit:]]|$))`)
 
 // redirectTarget returns the request that a redirect leads to (RFC 9110 section 15.4).
 func redirectTarget(from rules.Request, status int, location string) (rules.Request, error) {
@@ -67,7 +67,7 @@ func redirectTarget(from rules.Request, status int, location string) (rules.Requ
 	if hasQuery {
 		query = "?" + query
 	}
-	to, err := base.Parse(strayPercent.ReplaceAllString(location, "%25$1"))
+	to, err := base.Parse(strayPercent().ReplaceAllString(location, "%25$1"))
 	if err != nil {
 		return rules.Request{}, err
 	}

@@ -31,7 +31,8 @@ type pool struct {
 	style   style
 	// once gives each request a connection of its own. net/http sends some requests
 	// again when a connection that it had used before dies without an answer.
-	once bool
+	once   bool
+	narrow bool
 }
 
 type style int
@@ -99,9 +100,9 @@ type transport interface {
 }
 
 func (s *Session) transport(p pool, st style) transport {
-	p.style = st
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	p.style, p.narrow = st, len(s.passages) > maxWide
 	t := s.transports[p]
 	if t == nil {
 		t = s.newTransport(p)
@@ -129,8 +130,12 @@ func (s *Session) newTransport(p pool) transport {
 		MaxIdleConns:           1024,
 		MaxIdleConnsPerHost:    256,
 		IdleConnTimeout:        originIdleTimeout,
-		// A connection that a NAT has forgotten would swallow every later stream.
-		HTTP2: &http.HTTP2Config{SendPingTimeout: pingAfter},
+		// It sends no pings, whose timer would keep a closed connection in memory.
+		// TCP's keep-alive finds one that a NAT has forgotten.
+		HTTP2: &http.HTTP2Config{MaxReceiveBufferPerStream: wideWindow},
+	}
+	if p.narrow {
+		t.HTTP2.MaxReceiveBufferPerStream = narrowWindow
 	}
 	switch p.style {
 	case usual:
@@ -155,8 +160,13 @@ const originIdleTimeout = 90 * time.Second
 // maxResumable bounds the origins of one pool whose TLS sessions are kept.
 const maxResumable = 16
 
-// pingAfter is no shorter than gRPC servers tolerate by default.
-const pingAfter = 6 * time.Minute
+// An origin may send a window of HTTP/2 ahead, which is held here if the sandbox does
+// not read. So only a task's first maxWide requests under way get one for a long, fast line.
+const (
+	wideWindow   = 4 << 20
+	narrowWindow = 128 << 10
+	maxWide      = 32
+)
 
 // An addressNoter learns which address a transport has used.
 type addressNoter struct{ remote atomic.Pointer[net.TCPAddr] }

@@ -1,6 +1,7 @@
 package task
 
 import (
+	"hash/crc32"
 	"net/netip"
 	"sync"
 
@@ -34,11 +35,19 @@ func (t *Task) StandIn(host rules.Host) (netip.Addr, bool) {
 	if s.byHost == nil {
 		s.byHost, s.byAddr = map[rules.Host]netip.Addr{}, map[netip.Addr]rules.Host{}
 	}
-	// Some programs balk at an address that ends in 0 or 255.
-	n := len(s.byHost)
-	addr := netip.AddrFrom4([4]byte{198, 18, byte(1 + n/250), byte(1 + n%250)})
-	s.byHost[host], s.byAddr[addr] = addr, host
-	return addr, true
+	// The name picks the address, since a sandbox keeps its answers across a restart of
+	// the gateway, and must not reach another name by one.
+	n := uint64(crc32.ChecksumIEEE([]byte(host.String())))
+	for !s.byAddr[standIn(n)].IsZero() {
+		n++
+	}
+	s.byHost[host], s.byAddr[standIn(n)] = standIn(n), host
+	return standIn(n), true
+}
+
+// standIn leaves out the addresses that end in 0 or 255, at which some programs balk.
+func standIn(n uint64) netip.Addr {
+	return netip.AddrFrom4([4]byte{198, 18, byte(1 + n/250%250), byte(1 + n%250)})
 }
 
 // StandNear has the gateway's own address stand for each name that its port tells.

@@ -8,11 +8,12 @@ import (
 	"fmt"
 	"html"
 	"net/url"
-	"regexp"
 	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/exeat/exeat/internal/lazy"
 )
 
 // filler is valid wherever a secret was: in JSON, a URL, a header and base64.
@@ -76,7 +77,7 @@ func escapeJSON(quoted, characters, format string) string {
 	return strings.NewReplacer(pairs...).Replace(quoted)
 }
 
-var percentEscape = regexp.MustCompile(`%[0-9A-F]{2}`)
+var percentEscape = lazy.Regexp(`%[0-9A-F]{2}`)
 
 func encodings(secret string) []string {
 	forms := []string{secret, html.EscapeString(secret), fmt.Sprintf("%x", secret), fmt.Sprintf("%X", secret)}
@@ -89,7 +90,7 @@ func encodings(secret string) []string {
 	forms = append(forms, fmt.Sprintf("% x", secret), fmt.Sprintf("% x", query))
 	strict := strings.ReplaceAll(query, "+", "%20")
 	for _, escaped := range []string{query, strict, strings.ReplaceAll(strict, "%2F", "/"), url.PathEscape(secret), url.QueryEscape(query)} {
-		forms = append(forms, escaped, percentEscape.ReplaceAllStringFunc(escaped, strings.ToLower))
+		forms = append(forms, escaped, percentEscape().ReplaceAllStringFunc(escaped, strings.ToLower))
 	}
 	for _, escapeHTML := range []bool{true, false} {
 		var quoted bytes.Buffer

@@ -40,6 +40,10 @@ type conn struct {
 	probe     [1]byte
 }
 
+func (t *Transport) newConn(to origin, s *socket, stream net.Conn) *conn {
+	return &conn{to: to, socket: s, stream: stream, home: &t.idle, step: t.step, maxHead: t.general.MaxResponseHeaderBytes}
+}
+
 // unanswered is a failure before the first byte of a response.
 type unanswered struct{ error }
 

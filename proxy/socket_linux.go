@@ -33,3 +33,12 @@ func originalDestination(conn net.Conn) netip.AddrPort {
 	})
 	return original
 }
+
+// arrived is how many bytes can be read without waiting.
+func arrived(socket *net.TCPConn) int64 {
+	var n int
+	if raw, err := socket.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { n, _ = unix.IoctlGetInt(int(fd), unix.SIOCINQ) })
+	}
+	return int64(n)
+}

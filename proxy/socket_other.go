@@ -8,3 +8,6 @@ import (
 )
 
 func originalDestination(conn net.Conn) netip.AddrPort { return addrPortOf(conn.LocalAddr()) }
+
+// arrived says none where there is no splice(2).
+func arrived(*net.TCPConn) int64 { return 0 }

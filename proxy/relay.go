@@ -43,14 +43,14 @@ func (way *passage) splice(e *Event, near net.Conn, fromOrigin io.Reader, origin
 	var upErr error
 	up.Go(func() {
 		// After a failed write, what the origin said last is still to be read.
-		if e.Sent, upErr = io.Copy(far, way.up(near)); upErr == nil {
+		if e.Sent, upErr = (flow{way.up(near), far, near, origin, far.send}).carry(); upErr == nil {
 			_ = closeWrite(origin)
 		} else if !far.broken.Load() {
 			abort(origin)
 		}
 	})
 	var err error
-	if e.Received, err = io.Copy(near, way.down(far)); err == nil && !far.wasReset() {
+	if e.Received, err = (flow{way.down(far), near, fromOrigin, near, nil}).carry(); err == nil && !far.wasReset() {
 		_ = closeWrite(near)
 	} else {
 		abort(c.socket)
@@ -89,9 +89,13 @@ func (f *farEnd) note(n int, err error) (int, error) {
 func (f *farEnd) Read(p []byte) (int, error) { return f.note(f.from.Read(p)) }
 
 func (f *farEnd) Write(p []byte) (int, error) {
+	return f.send(func() (int, error) { return f.to.Write(p) })
+}
+
+func (f *farEnd) send(write func() (int, error)) (int, error) {
 	f.writing <- struct{}{}
 	defer func() { <-f.writing }()
-	return f.note(f.to.Write(p))
+	return f.note(write())
 }
 
 // wasReset is for when Read has ended. The kernel tells of a reset only once, so a

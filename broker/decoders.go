@@ -1,0 +1,55 @@
+package broker
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"sync"
+	"time"
+
+	"github.com/exeat/exeat/rules"
+)
+
+// A few bytes of br or zstd can ask a decoder for a window of 16 MiB, which it keeps
+// for as long as its stream is unfinished.
+const (
+	// maxDecoders is for a task's compressed uploads, and again for its responses in those two.
+	maxDecoders = 16
+	// decoderPatience is how long a response waits for one.
+	decoderPatience = 10 * time.Second
+)
+
+func hasLargeWindow(coding string) bool { return coding == "br" || coding == "zstd" }
+
+// decoders has a place for each that is open.
+type decoders chan struct{}
+
+// scarce is when origins are no longer offered large windows, so that few responses have to wait.
+func (d decoders) scarce() bool { return len(d) >= maxDecoders/2 }
+
+// take has stream keep a place until it is closed. With a refusal it closes it.
+func (d decoders) take(ctx context.Context, stream io.ReadCloser, patience time.Duration, what string) (io.ReadCloser, error) {
+	select {
+	case d <- struct{}{}:
+	default:
+		ctx, cancel := context.WithTimeout(ctx, patience)
+		defer cancel()
+		select {
+		case d <- struct{}{}:
+		case <-ctx.Done():
+			_ = stream.Close()
+			return nil, &rules.Refusal{Reason: rules.LimitExceeded, Message: fmt.Sprintf("the task already has %d %s under way", maxDecoders, what)}
+		}
+	}
+	return placed{stream, sync.OnceFunc(func() { <-d })}, nil
+}
+
+type placed struct {
+	io.ReadCloser
+	leave func()
+}
+
+func (p placed) Close() error {
+	defer p.leave()
+	return p.ReadCloser.Close()
+}
