@@ -154,7 +154,8 @@ func (s *server) prepare(next *offer) (commits []func(), orphans []*task.Task, e
 		if commit != nil {
 			commits = append(commits, commit)
 		}
-		if fault != nil {
+		// One that has ended meanwhile needs no policy.
+		if fault != nil && !hasEnded(t) {
 			err = errors.Join(err, fmt.Errorf("the running task %s cannot take its new policy: %w", t.ID(), fault))
 			if faults++; faults == maxTaskFaults {
 				break

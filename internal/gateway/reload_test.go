@@ -164,3 +164,28 @@ func TestWhatHappenedWhileAGatewayWasDownHolds(t *testing.T) {
 	r.awaitRecord(`"operation":"kill"`, "(drill)")
 	r.awaitRecord(`"operation":"resume"`, `"by":"unix:`)
 }
+
+func TestATaskThatEndsDoesNotFailAReload(t *testing.T) {
+	// The rules make each task's part of a reload long enough for others to end in.
+	var many strings.Builder
+	for i := range 300 {
+		fmt.Fprintf(&many, "GET /%d, ", i)
+	}
+	r := newRig(t, brokered)
+	for i := range 12 {
+		r.start(task.Identity{ID: fmt.Sprint(i)})
+	}
+	var ending sync.WaitGroup
+	defer ending.Wait()
+	ending.Go(func() {
+		for i := range 12 {
+			must(r.End(t.Context(), fmt.Sprint(i)))
+		}
+	})
+	for edition := 0; len(must(r.Tasks(t.Context()))) > 0; edition++ {
+		r.write("main.yaml", strings.Replace(brokered, "GET /**", fmt.Sprint(&many, "GET /v", edition), 1))
+		if _, err := r.Reload(t.Context()); err != nil {
+			t.Fatal(err)
+		}
+	}
+}

@@ -191,12 +191,10 @@ func TestLimitCompressedUploads(t *testing.T) {
 		}
 		end := string(body[len(body)-1:])
 		open := g.lines(g.greedy, "open.test:80", 16, func(l line) error {
-			mark := newMark("within")
-			_, err := io.WriteString(l, start(mark))
-			for err == nil && !g.origin.saw(mark) && pause(g.ctx, often) {
-			}
+			_, err := io.WriteString(l, start(newMark("upload-within")))
 			return err
 		})
+		g.await("16 uploads", func() bool { return g.origin.count("upload-within-") == 16 })
 		g.refuses("one more", 403, rules.LimitExceeded, func(mark string) error {
 			return g.greedy.post(g.ctx, g.greedy.kept, "http://open.test/upload/"+mark, body, "Content-Encoding", "gzip")
 		})

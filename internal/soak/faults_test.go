@@ -93,6 +93,19 @@ func (g *gateway) checkRecovered() {
 	if status, text := g.probe("/readyz"); status != http.StatusOK {
 		g.t.Errorf("the gateway is not ready: %s", text)
 	}
+	g.endTasks()
+	g.awaitHeld(0)
+	if g.vault != nil {
+		g.origin.mu.Lock()
+		defer g.origin.mu.Unlock()
+		for secret := range g.origin.secrets {
+			g.await("each lease to be gone from Vault", func() bool { return !g.vault.Alive(secret) })
+		}
+	}
+}
+
+func (g *gateway) endTasks() {
+	g.t.Helper()
 	tasks, err := g.admin.Tasks(g.t.Context())
 	g.must(err)
 	for _, task := range tasks {
@@ -101,14 +114,6 @@ func (g *gateway) checkRecovered() {
 	}
 	for _, gauge := range []string{"exeat_connections", "exeat_leases", "exeat_revocations_pending"} {
 		g.await(gauge+" to reach 0", func() bool { return g.metric(gauge) == 0 })
-	}
-	g.awaitHeld(0)
-	if g.vault != nil {
-		g.origin.mu.Lock()
-		defer g.origin.mu.Unlock()
-		for secret := range g.origin.secrets {
-			g.await("each lease to be gone from Vault", func() bool { return !g.vault.Alive(secret) })
-		}
 	}
 }
 

@@ -4,6 +4,7 @@ package soak
 
 import (
 	"flag"
+	"slices"
 	"testing"
 	"time"
 
@@ -12,17 +13,12 @@ import (
 
 var mixedTime = flag.Duration("mixed", 15*time.Minute, "how long TestMixedTraffic keeps its load up, at most an hour")
 
-// What the process may have gained at rest. A leak for each request, task, reload or lease is far more.
-const (
-	// The pool of connections to Vault may be full or empty, and so may those of running tasks.
-	spareDescriptors, spareGoroutines = 4, 12
-	pooledDescriptors                 = 24
-	pooledGoroutines                  = 3 * pooledDescriptors
-	spareHeap                         = 2 * mib
-	// The token of a task that has ended is remembered, with the reason, for the last 4,096.
-	heapPerEndedTask = 4 * kib
-	spareResident    = 24 * mib
-)
+// spare is what the process may have gained at rest: the pool of connections to Vault may be
+// full or empty, and the token of each of the last 4,096 tasks is remembered. A leak for each
+// request, task, reload or lease is far more.
+func spare(ended int64) usage {
+	return usage{goroutines: 12, descriptors: 4, heap: 2*mib + min(ended, 4096)*4*kib, resident: 24 * mib}
+}
 
 func TestMixedTraffic(t *testing.T) {
 	if *mixedTime < 15*time.Second || *mixedTime > time.Hour {
@@ -32,10 +28,18 @@ func TestMixedTraffic(t *testing.T) {
 	g.leaseFromVault()
 	g.serve()
 	warm := g.endure("warm", min(*mixedTime/3, 30*time.Second), func(*sandbox, time.Duration) {})
+	idle := g.atRest()
+	g.endTasks()
+	empty := g.atRest()
+
 	long := g.endure("long", *mixedTime, g.waitOut)
+	// What a task piles up shows only while it runs.
+	g.awaitReturnTo("with idle tasks", idle)
+	g.endTasks()
+	g.awaitReturnTo("with no task", empty)
 	g.stop()
 
-	outcomes := append(warm.outcomes, long.outcomes...)
+	outcomes := slices.Concat(warm, long)
 	g.checkNothingEscaped(outcomes)
 	log := g.checkRecords(outcomes, noExcuse)
 	events := func(kind audit.Kind, operation string) int {
@@ -47,22 +51,11 @@ func TestMixedTraffic(t *testing.T) {
 	if least := int(*mixedTime/(12*time.Second)) + 1; leases < least {
 		t.Errorf("a task had %d leases, and needed at least %d", leases, least)
 	}
-	ended := events(audit.Task, "end")
-	t.Logf("%d turns, %d reloads, %d tasks, %d leases, %d MiB of log", len(outcomes), events(audit.Admin, "reload"), ended, events(audit.Lease, "fetch"), log.size/mib)
-
-	heap := spareHeap + int64(min(ended, 4096))*heapPerEndedTask
-	compare(t, "with idle tasks", warm.idle, long.idle, usage{pooledGoroutines, pooledDescriptors, heap, spareResident})
-	compare(t, "with no task", warm.empty, long.empty, usage{spareGoroutines, spareDescriptors, heap, spareResident})
+	t.Logf("%d turns, %d reloads, %d tasks, %d leases, %d MiB of log", len(outcomes), events(audit.Admin, "reload"), events(audit.Task, "end"), events(audit.Lease, "fetch"), log.size/mib)
 }
 
-// A stretch is a time under load, and what the gateway held after it: while the tasks still
-// ran, which shows what a task piles up, and once they had ended.
-type stretch struct {
-	outcomes    []outcome
-	idle, empty usage
-}
-
-func (g *gateway) endure(name string, d time.Duration, meanwhile func(*sandbox, time.Duration)) (s stretch) {
+// endure keeps the mix up for d, and until meanwhile has returned. It leaves the tasks idle.
+func (g *gateway) endure(name string, d time.Duration, meanwhile func(*sandbox, time.Duration)) []outcome {
 	l, boxes := g.mix(name)
 	began, spent, done := time.Now(), g.metric("process_cpu_seconds_total"), make(chan struct{})
 	go func() { defer close(done); meanwhile(boxes[0], d) }()
@@ -82,26 +75,24 @@ func (g *gateway) endure(name string, d time.Duration, meanwhile func(*sandbox, 
 	for _, box := range boxes {
 		box.hangUp()
 	}
-	s.outcomes, s.idle = l.all(), g.atRest()
-	for _, box := range boxes {
-		_, err := g.admin.End(g.t.Context(), box.id)
-		g.must(err)
-	}
-	s.empty = g.atRest()
-	for _, gauge := range []string{"exeat_tasks", "exeat_connections", "exeat_leases", "exeat_revocations_pending"} {
-		if n := g.metric(gauge); n != 0 {
-			g.t.Errorf("%s is %d with no task", gauge, n)
-		}
-	}
-	return s
+	return l.all()
 }
 
-func compare(t *testing.T, when string, before, after, spare usage) {
-	t.Helper()
-	t.Logf("%s, before: %s", when, before)
-	t.Logf("%s, after:  %s", when, after)
-	if after.goroutines > before.goroutines+spare.goroutines || after.descriptors > before.descriptors+spare.descriptors ||
-		after.heap > before.heap+spare.heap || after.resident > before.resident+spare.resident {
-		t.Errorf("%s, the gateway has gained more than %s", when, spare)
+// awaitReturnTo allows for the 90 s after which pooled connections to origins are closed.
+func (g *gateway) awaitReturnTo(when string, before usage) {
+	g.t.Helper()
+	room := spare(g.metric(`exeat_task_events_total{operation="end"}`))
+	isBack := func(u usage) bool {
+		return u.goroutines <= before.goroutines+room.goroutines && u.descriptors <= before.descriptors+room.descriptors &&
+			u.heap <= before.heap+room.heap && u.resident <= before.resident+room.resident
+	}
+	began, after := time.Now(), g.atRest()
+	for ; !isBack(after) && time.Since(began) < 100*time.Second; after = g.atRest() {
+		time.Sleep(2 * time.Second)
+	}
+	g.t.Logf("%s, before: %s", when, before)
+	g.t.Logf("%s, after %s of rest: %s", when, time.Since(began).Round(time.Second), after)
+	if !isBack(after) {
+		g.t.Errorf("%s, the gateway has gained more than %s", when, room)
 	}
 }

@@ -163,6 +163,17 @@ func (o *origin) saw(mark string) bool {
 	return o.arrived[mark] != ""
 }
 
+func (o *origin) count(prefix string) (n int) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for mark := range o.arrived {
+		if strings.HasPrefix(mark, prefix) {
+			n++
+		}
+	}
+	return n
+}
+
 func (o *origin) hold(ctx context.Context) {
 	o.held.Add(1)
 	defer o.held.Add(-1)

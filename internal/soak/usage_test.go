@@ -94,14 +94,13 @@ func (g *gateway) atRest() usage {
 			min(least.goroutines, figure("go_goroutines")), min(least.descriptors, figure("process_open_fds")),
 			min(least.heap, figure("go_memstats_heap_alloc_bytes")), min(least.resident, figure("process_resident_memory_bytes")),
 		}
-		if figure(collections) < last {
-			if time.Since(began) > time.Minute {
-				g.t.Fatal("a minute of scrapes has not made the gateway collect its garbage")
-			}
-		} else if time.Since(began) > time.Second {
+		switch took := time.Since(began); {
+		case figure(collections) >= last && took > time.Second:
 			return least
-		} else {
-			time.Sleep(50 * time.Millisecond)
+		case figure(collections) >= last: // Connections are still closing.
+			time.Sleep(often)
+		case took > time.Minute:
+			g.t.Fatal("a minute of scrapes has not made the gateway collect its garbage")
 		}
 	}
 }
