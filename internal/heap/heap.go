@@ -38,13 +38,22 @@ type collector struct {
 func (c collector) await() { runtime.AddCleanup(new([32]byte), collector.collected, c) }
 
 func (c collector) collected() {
-	gap, percent := time.Since(c.last), usualPercent
-	if c.last, c.relaxed = time.Now(), gap < busyGap || c.relaxed && gap < calmGap; c.relaxed {
-		sizes := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/stack:bytes"}, {Name: "/gc/scan/globals:bytes"}}
-		metrics.Read(sizes)
-		base := sizes[0].Value.Uint64() + sizes[1].Value.Uint64() + sizes[2].Value.Uint64()
-		percent = max(percent, int(usualPercent*room/max(base, leastHeap)))
-	}
-	debug.SetGCPercent(percent)
+	c = c.next()
+	debug.SetGCPercent(c.percent())
 	c.await()
+}
+
+func (c collector) next() collector {
+	gap := time.Since(c.last)
+	return collector{time.Now(), gap < busyGap || c.relaxed && gap < calmGap}
+}
+
+func (c collector) percent() int {
+	if !c.relaxed {
+		return usualPercent
+	}
+	sizes := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/stack:bytes"}, {Name: "/gc/scan/globals:bytes"}}
+	metrics.Read(sizes)
+	base := sizes[0].Value.Uint64() + sizes[1].Value.Uint64() + sizes[2].Value.Uint64()
+	return max(usualPercent, int(usualPercent*room/max(base, leastHeap)))
 }

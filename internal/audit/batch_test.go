@@ -1,0 +1,173 @@
+package audit
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"reflect"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"pgregory.net/rapid"
+)
+
+// fill gives every field a value, so that one which the encoder lacks is missed.
+func fill(t *rapid.T, v reflect.Value) {
+	text := rapid.OneOf(rapid.String(), rapid.StringMatching(`[ -~]*`), rapid.Map(rapid.SliceOf(rapid.Byte()), func(b []byte) string { return string(b) }))
+	switch number := rapid.Int64Min(0).Draw(t, "number"); {
+	case v.Type() == reflect.TypeFor[time.Time]():
+		v.Set(reflect.ValueOf(time.Unix(0, number).UTC()))
+	case v.Kind() == reflect.Struct:
+		for _, field := range v.Fields() {
+			fill(t, field)
+		}
+	case v.Kind() == reflect.Map:
+		v.Set(reflect.ValueOf(rapid.MapOfN(text, text, 0, 3).Draw(t, "labels")))
+	case v.Kind() == reflect.Bool:
+		v.SetBool(number%2 == 1)
+	case v.CanInt():
+		v.SetInt(number)
+	case v.CanUint():
+		v.SetUint(uint64(number))
+	case v.CanFloat():
+		v.SetFloat(float64(number) / 1000)
+	default:
+		v.SetString(text.Draw(t, "text"))
+	}
+}
+
+func TestARecordIsEncodedAsTheLibraryWould(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		var r Record
+		fill(t, reflect.ValueOf(&r).Elem())
+		if want, err := json.Marshal(r); err != nil || !bytes.Equal(r.appendJSON(nil), want) {
+			t.Fatalf("got  %s\nwant %s, %v", r.appendJSON(nil), want, err)
+		}
+	})
+}
+
+func note(log *Log, from, to int) {
+	for i := from; i < to; i++ {
+		log.Note(&Record{Kind: HTTP, Phase: Done, Verdict: "allow", Path: fmt.Sprint("/", i)})
+	}
+}
+
+// wantNotes checks their order and the chain.
+func wantNotes(t *testing.T, log *Log, path string, want int) {
+	t.Helper()
+	notes, prev := 0, ""
+	for i, line := range lines(t, path) {
+		var r Record
+		must(t, json.Unmarshal(line, &r))
+		if !log.chain.key.Wrote(line) || i > 0 && r.Prev != prev || r.Phase == Done && r.Path != fmt.Sprint("/", notes) {
+			t.Fatalf("after %d notes: %s", notes, line)
+		}
+		if prev = Hash(line); r.Phase == Done {
+			notes++
+		}
+	}
+	if notes != want {
+		t.Fatalf("the file has %d notes, want %d", notes, want)
+	}
+}
+
+func TestNotesWaitOnlyWhileTheLogIsBusyAndThenForASpell(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		path := filepath.Join(t.TempDir(), "audit.jsonl")
+		log := open(t, path)
+		note(log, 0, calmUses+10)
+		wantNotes(t, log, path, calmUses)
+		time.Sleep(spell)
+		synctest.Wait()
+		wantNotes(t, log, path, calmUses+10)
+
+		// An attempt, a pause and the end each take along what waits.
+		n := calmUses + 10
+		for _, next := range []func() error{
+			func() error { return log.Write(Record{Kind: HTTP, Phase: Attempt}) },
+			func() error { log.Pause(func() {}); return nil },
+			log.Close,
+		} {
+			note(log, n, n+maxBatch+50)
+			n += maxBatch + 50
+			must(t, next())
+			wantNotes(t, log, path, n)
+		}
+	})
+}
+
+func TestABusyLogNoticesWithinASpellThatItIsGoneAndLosesNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		path := filepath.Join(t.TempDir(), "audit.jsonl")
+		log := open(t, path)
+		for range 2 * calmUses {
+			must(t, log.Check())
+		}
+		must(t, os.Remove(path))
+		note(log, 0, 10)
+		if log.Write(Record{Kind: HTTP, Phase: Attempt}) == nil || log.Check() == nil {
+			t.Error("an attempt went by the look before")
+		}
+		must(t, os.WriteFile(path, nil, 0o600), log.Check())
+		wantNotes(t, log, path, 10)
+
+		must(t, os.Remove(path))
+		if time.Sleep(spell); log.Check() == nil {
+			t.Error("the look outlasted its spell")
+		}
+	})
+}
+
+func TestAnAttemptAmongManyIsInTheFileWhenWriteReturns(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "audit.jsonl")
+	log := open(t, path)
+	var writing sync.WaitGroup
+	for range 16 {
+		writing.Go(func() {
+			for range 25 {
+				id := NewID()
+				err := log.Write(Record{ID: id, Kind: HTTP, Phase: Attempt})
+				if data, _ := os.ReadFile(path); err != nil || !bytes.Contains(data, []byte(id)) {
+					t.Errorf("%s is not there: %v", id, err)
+				}
+			}
+		})
+	}
+	writing.Wait()
+	if wantNotes(t, log, path, 0); len(lines(t, path)) < 16*25 {
+		t.Errorf("%d lines", len(lines(t, path)))
+	}
+}
+
+// A shortOutput takes so many bytes.
+type shortOutput struct {
+	*stream
+	room int
+}
+
+func (shortOutput) mostLines() int { return maxBatch }
+
+func (s shortOutput) put(lines []byte, _ string) (int, error) {
+	if len(lines) > s.room {
+		return s.room, os.ErrInvalid
+	}
+	return len(lines), nil
+}
+
+func TestAChainGoesOnFromTheLastWholeLineOfABatch(t *testing.T) {
+	key := open(t, filepath.Join(t.TempDir(), "audit.jsonl")).chain.key
+	whole, records := chain{key: key}, []Record{event("one"), event("two"), event("three")}
+	_, err := whole.append(shortOutput{room: MaxLine}, records)
+	must(t, err)
+	second := whole.ends[1]
+	for room, want := range map[int]int{0: 0, second.offset - 1: 1, second.offset: 2, second.offset + 9: 2} {
+		c := chain{key: key}
+		if n, err := c.append(shortOutput{room: room}, records); n != want || err == nil || c.seq != uint64(want) || want == 2 && c.prev != second.hash {
+			t.Errorf("with room for %d bytes: %d lines, seq %d, %v", room, n, c.seq, err)
+		}
+	}
+}
