@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [clients, deploy]
+  build-tags: [clients, deploy, soak]
 
 linters:
   default: standard

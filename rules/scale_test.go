@@ -80,7 +80,7 @@ func BenchmarkLoad(b *testing.B) {
 // BenchmarkCheck is what exeat check does.
 func BenchmarkCheck(b *testing.B) {
 	perRule(b, func(file *File) error {
-		file.Review()
+		_ = file.Review()
 		_, err := file.Test(Options{})
 		return err
 	})
