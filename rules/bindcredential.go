@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/exeat/exeat/internal/lazy"
 )
 
 func (b binder) credential(spec *credentialSpec) *Credential {
@@ -66,7 +68,7 @@ func checkScopePart(value string) error {
 	return checkLiteral(value)
 }
 
-var repositoryName = lazyRegexp(`^[\w-]+/[\w.-]*[\w-][\w.-]*$`)
+var repositoryName = lazy.Regexp(`^[\w-]+/[\w.-]*[\w-][\w.-]*$`)
 
 // repositories checks each name once it is whole: a parameter may be the owner,
 // the name or both.
@@ -96,7 +98,7 @@ func (b binder) repositories(written string) (string, error) {
 	return strings.Join(names, " "), nil
 }
 
-var sampleValue = lazyRegexp(`^sample\d+$`)
+var sampleValue = lazy.Regexp(`^sample\d+$`)
 
 // isSample reports whether text is what a file is checked with in place of a
 // parameter, and so says nothing about an owner. The broker checks again.

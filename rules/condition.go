@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"github.com/tidwall/gjson"
+
+	"github.com/exeat/exeat/internal/lazy"
 )
 
 // This file holds conditions against a request. To allow, every value under a key must
@@ -60,7 +62,7 @@ func textOf(v value) string {
 	return v.Raw
 }
 
-var decimal = lazyRegexp(`^-?(0|[1-9]\d*)(\.\d+)?$`)
+var decimal = lazy.Regexp(`^-?(0|[1-9]\d*)(\.\d+)?$`)
 
 // inRange takes what is no number for the worse.
 func (c condition) inRange(v value, loose bool) bool {

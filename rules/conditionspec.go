@@ -8,6 +8,8 @@ import (
 
 	"go.yaml.in/yaml/v4"
 	"golang.org/x/net/http/httpguts"
+
+	"github.com/exeat/exeat/internal/lazy"
 )
 
 // A part is what of a request a condition looks at. Each is spelt as its key.
@@ -93,8 +95,8 @@ func (d *decoder) conditionsIn(p part, prefix string, n *yaml.Node) (list []cond
 
 // Steps are also taken as JSONPath spells them.
 var (
-	brackets = lazyRegexp(`\[(\*|\d*)\]`)
-	step     = lazyRegexp(`(?:\\.|[^.\\])+`)
+	brackets = lazy.Regexp(`\[(\*|\d*)\]`)
+	step     = lazy.Regexp(`(?:\\.|[^.\\])+`)
 )
 
 func (d *decoder) conditionKey(c *condition) {
@@ -112,7 +114,7 @@ func (d *decoder) conditionKey(c *condition) {
 		key = brackets().ReplaceAllStringFunc(strings.TrimPrefix(key, "$."), func(index string) string { return "." + cmp.Or(strings.Trim(index, "[]"), "*") })
 		key = strings.TrimPrefix(key, ".")
 		steps := step().FindAllString(key, -1)
-		if strings.Join(steps, ".") != key || slices.ContainsFunc(steps, func(s string) bool { return s != "*" && strings.ContainsAny(s, "*[]") }) {
+		if len(steps) == 0 || strings.Join(steps, ".") != key || slices.ContainsFunc(steps, func(s string) bool { return s != "*" && strings.ContainsAny(s, "*[]") }) {
 			d.fail(c.key.at, fmt.Sprintf(`%q is not a path such as tools.*.type, in which * is a whole step and \. a dot in a key`, clip(c.key.value)))
 		}
 		for _, s := range steps {

@@ -8,6 +8,8 @@ import (
 
 	"go.yaml.in/yaml/v4"
 	"golang.org/x/net/http/httpguts"
+
+	"github.com/exeat/exeat/internal/lazy"
 )
 
 // A credentialSpec is a credential as written.
@@ -25,11 +27,11 @@ type credentialSpec struct {
 }
 
 var (
-	identifier = lazyRegexp(`^[A-Za-z_][A-Za-z0-9_]*$`)
+	identifier = lazy.Regexp(`^[A-Za-z_][A-Za-z0-9_]*$`)
 	// unreserved text is spelt the same in a header, a query and a shell.
-	unreserved = lazyRegexp(`^[A-Za-z0-9_.~-]+$`)
+	unreserved = lazy.Regexp(`^[A-Za-z0-9_.~-]+$`)
 	// gatewayVariable matches what the gateway itself sets in a sandbox.
-	gatewayVariable = lazyRegexp(`(?i)^(PATH|HOME|USER|PWD|(HTTPS?|NO|ALL)_PROXY|SSL_CERT_(FILE|DIR)|\w+_CA_(BUNDLE|CERTS)|\w+_CAINFO)$`)
+	gatewayVariable = lazy.Regexp(`(?i)^(PATH|HOME|USER|PWD|(HTTPS?|NO|ALL)_PROXY|SSL_CERT_(FILE|DIR)|\w+_CA_(BUNDLE|CERTS)|\w+_CAINFO)$`)
 )
 
 // transportHeaders steer a request or its framing, so none can hold a secret.

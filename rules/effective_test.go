@@ -182,7 +182,7 @@ func TestNoValueAddsStructureOrReachesTheTerminal(t *testing.T) {
 	files := map[string]string{}
 	for i, value := range []string{
 		"x\n  evil:\n    hosts: ['*']\n", "\n\n  indented\n", " a", "a \nb ", "a\n\n\n", "a\n---\nb", "\ta\n", "a\r\nb", "# b", "*a", "&a", "!!a", "{a: b}",
-		"null", "~", "true", "0x10", "<<", "'\"", "\x1b[2J", "\u009b2J", "a\u0085b", "a\u2028b", "\ufeffa", "a\u202eb", "é😀", "\n",
+		"null", "~", "true", "0x10", "<<", "'\"", "\x1b[2J", "\u009b2J", "a\u0085b", "a\u2028b", "\ufeffa", "a\u202eb", "a\ufffdb", "é😀", "\n",
 	} {
 		files[fmt.Sprint("f", i)] = value
 	}
@@ -197,5 +197,17 @@ func TestNoValueAddsStructureOrReachesTheTerminal(t *testing.T) {
 	reloaded(t, p)
 	if text := p.YAML(); strings.ContainsFunc(text, func(c rune) bool { return c != '\n' && invisible(c) }) {
 		t.Errorf("a control character is in %q", text)
+	}
+}
+
+func TestWhatCouldNotBeSpeltDoesNotLoad(t *testing.T) {
+	for rule, want := range map[string]string{
+		`"GET /a\ufffd"`:                  "invisible character",
+		`{rule: PUT /a, json: {".": b}}`:  "is not a path such as",
+		`{rule: PUT /a, json: {"$.": b}}`: "is not a path such as",
+	} {
+		if _, err := Parse("p.yaml", []byte("version: 1\nservices: {a: {hosts: a.test, allow: ["+rule+"]}}")); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: %v", rule, err)
+		}
 	}
 }

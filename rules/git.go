@@ -5,6 +5,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/exeat/exeat/internal/lazy"
 )
 
 // A gitEndpoint is what may follow a repository in a path, in git's smart HTTP and in LFS.
@@ -16,7 +18,7 @@ type gitEndpoint struct {
 }
 
 func endpoint(suffix string, format Format, verbs map[string]Verb) gitEndpoint {
-	return gitEndpoint{lazyRegexp(suffix + "$"), verbs, format}
+	return gitEndpoint{lazy.Regexp(suffix + "$"), verbs, format}
 }
 
 // maxVerifyBody is room for an id and a size. Nobody is asked about a check of an upload, or of locks.

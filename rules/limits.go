@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"go.yaml.in/yaml/v4"
+
+	"github.com/exeat/exeat/internal/lazy"
 )
 
 // Limits bound what a task uses, in all or of one service. Zero is no limit.
@@ -117,7 +119,7 @@ func parseCount(s string) int64 {
 }
 
 // A comma is refused, since 1,500 is one and a half to some.
-var sizeForm = lazyRegexp(`^(?i)(\d+(?:\.\d+)?) ?(?:([kmgt])(i?)b|b?)$`)
+var sizeForm = lazy.Regexp(`^(?i)(\d+(?:\.\d+)?) ?(?:([kmgt])(i?)b|b?)$`)
 
 func parseSize(s string) int64 {
 	parts := sizeForm().FindStringSubmatch(s)

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/exeat/exeat/internal/lazy"
 )
 
 // An operationPattern is what a git, graphql or mcp rule names after its path. It is
@@ -146,8 +148,8 @@ func (v Verb) methods() []string {
 }
 
 var (
-	definedMethod = lazyRegexp(`^(?i)(initialize|ping|server/discover|completion/complete|logging/setLevel|subscriptions/listen|(tools|prompts|resources)/(\*|call|get|read|list|templates/list|(un)?subscribe))$`)
-	secondURI     = lazyRegexp(`,$|,[a-z][a-z0-9+.-]*:/`)
+	definedMethod = lazy.Regexp(`^(?i)(initialize|ping|server/discover|completion/complete|logging/setLevel|subscriptions/listen|(tools|prompts|resources)/(\*|call|get|read|list|templates/list|(un)?subscribe))$`)
+	secondURI     = lazy.Regexp(`,$|,[a-z][a-z0-9+.-]*:/`)
 )
 
 // checkEndpoint is for a rule that lets requests pass. One of MCP also opens GET and DELETE at its path.

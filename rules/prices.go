@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v4"
+
+	"github.com/exeat/exeat/internal/lazy"
 )
 
 // Money is in millionths of the currency of a policy's prices.
@@ -20,7 +22,7 @@ const unit = 1e6
 func (m Money) String() string { return strconv.FormatFloat(float64(m)/unit, 'f', -1, 64) }
 
 // A comma is refused, since 1,500 is one and a half to some.
-var moneyForm = lazyRegexp(`^[$€£]? ?(\d{1,9}(?:\.\d{1,6})?|\.\d{1,6})$`)
+var moneyForm = lazy.Regexp(`^[$€£]? ?(\d{1,9}(?:\.\d{1,6})?|\.\d{1,6})$`)
 
 func parseMoney(s string) (Money, bool) {
 	parts := moneyForm().FindStringSubmatch(s)

@@ -144,7 +144,8 @@ func checkPattern(path string) error {
 	return nil
 }
 
-func invisible(c rune) bool { return !unicode.IsPrint(c) }
+// invisible includes U+FFFD, which stands for whatever was not text.
+func invisible(c rune) bool { return !unicode.IsPrint(c) || c == unicode.ReplacementChar }
 
 // covers reports whether the rule names a method. GET includes HEAD.
 func (r *rule) covers(method string) bool {

@@ -12,6 +12,8 @@ import (
 
 	"go.yaml.in/yaml/v4"
 	textunicode "golang.org/x/text/encoding/unicode"
+
+	"github.com/exeat/exeat/internal/lazy"
 )
 
 // toUTF8 undoes what editors and shells do when they save a file.
@@ -89,7 +91,7 @@ func parseYAML(r *report, data []byte) *yaml.Node {
 
 const retypeSpace = "the line holds a no-break or zero-width space; retype it"
 
-var falseSpaceAfterKey = lazyRegexp(`^[^#]*:[\x{a0}\x{200b}]`)
+var falseSpaceAfterKey = lazy.Regexp(`^[^#]*:[\x{a0}\x{200b}]`)
 
 func reportSyntax(r *report, err error, text string) {
 	load, ok := errors.AsType[*yaml.LoadError](err)

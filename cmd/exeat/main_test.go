@@ -51,7 +51,7 @@ func TestImportsPointOneWay(t *testing.T) {
 			t.Fatal(err)
 		}
 		for _, dependency := range strings.Fields(string(out)) {
-			if ours, ok := strings.CutPrefix(dependency, module); ok && ours != "rules" && ours != name && !strings.HasPrefix(ours, name+"/internal/") {
+			if ours, ok := strings.CutPrefix(dependency, module); ok && ours != "rules" && ours != "internal/lazy" && ours != name && !strings.HasPrefix(ours, name+"/internal/") {
 				t.Errorf("%s imports %s", name, ours)
 			}
 		}
