@@ -15,7 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/exeat/exeat/internal/plain"
-	"github.com/exeat/exeat/internal/sandbox"
+	_ "github.com/exeat/exeat/internal/sandbox/early" // a sandbox's PID 1 never gets to main
 	"github.com/exeat/exeat/rules"
 )
 
@@ -38,7 +38,6 @@ type usageError struct{ error }
 type failure struct{ error }
 
 func main() {
-	sandbox.RunIfHelper()
 	// Libraries log what origins and sandboxes send them, unescaped and unscrubbed.
 	log.SetOutput(io.Discard)
 	os.Exit(finish(newRoot().ExecuteC()))

@@ -3,6 +3,7 @@ package ca
 import (
 	"bytes"
 	"os"
+	"slices"
 )
 
 // SystemBundles lists where distributions keep their trusted roots.
@@ -32,6 +33,7 @@ func (a *Authority) Bundle(added []byte) []byte {
 // and a PEM file may hold a key as well.
 func appendCertificates(out, data []byte) []byte {
 	const begin, end = "-----BEGIN CERTIFICATE-----", "-----END CERTIFICATE-----"
+	out = slices.Grow(out, len(data))
 	for {
 		_, rest, found := bytes.Cut(data, []byte(begin))
 		if !found {

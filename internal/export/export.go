@@ -30,8 +30,11 @@ type Trust struct {
 }
 
 // Files gives the trust in each form, by the file's name.
-func (t Trust) Files() map[string][]byte {
-	return map[string][]byte{CAFile: t.CA, BundleFile: t.Bundle, JavaFile: t.JavaStore(nil)}
+func (t Trust) Files() map[string][]byte { return t.FilesWith(t.Roots()) }
+
+// FilesWith is [Trust.Files] for one who has its roots already.
+func (t Trust) FilesWith(roots Roots) map[string][]byte {
+	return map[string][]byte{CAFile: t.CA, BundleFile: t.Bundle, JavaFile: roots.JavaStore(nil)}
 }
 
 // FilesIn is where in dir the files of a policy go.

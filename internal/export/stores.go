@@ -4,45 +4,62 @@ import (
 	"bytes"
 	"crypto/sha1"
 	"crypto/x509"
+	"encoding/base64"
 	"encoding/binary"
-	"encoding/json"
 	"encoding/pem"
-	"fmt"
 	"slices"
+	"strconv"
 )
 
-// JavaStore is the bundle as a JKS file, which every JDK reads, with the usual
-// password changeit. It also has the certificates of the store that it replaces.
-func (t Trust) JavaStore(replaced []byte) []byte {
-	const magic, version, trustedCertificate = 0xfeedfeed, 2, 2
-	var entries []byte
-	var count uint32
-	word, text := binary.BigEndian.AppendUint32, func(out []byte, s string) []byte {
-		return append(binary.BigEndian.AppendUint16(out, uint16(len(s))), s...)
-	}
-	for _, certificate := range appendEmbedded(t.certificates(), replaced) {
-		count++
-		entries = text(word(entries, trustedCertificate), fmt.Sprint("root-", count))
-		entries = text(binary.BigEndian.AppendUint64(entries, 0), "X.509") // after its date
-		entries = append(word(entries, uint32(len(certificate))), certificate...)
-	}
-	store := append(word(word(word(nil, magic), version), count), entries...)
-	// The password in UTF-16, and a phrase that the format fixes.
-	sum := sha1.Sum(append([]byte("\x00c\x00h\x00a\x00n\x00g\x00e\x00i\x00tMighty Aphrodite"), store...))
-	return append(store, sum[:]...)
-}
+// Roots are certificates in DER.
+type Roots [][]byte
 
-// ChromiumPolicy has the browser trust the bundle beside its own roots.
-func (t Trust) ChromiumPolicy() []byte {
-	data, _ := json.Marshal(struct{ CACertificates [][]byte }{t.certificates()})
-	return data
-}
-
-func (t Trust) certificates() (all [][]byte) {
+// Roots decodes the bundle.
+func (t Trust) Roots() (all Roots) {
 	for block, rest := pem.Decode(t.Bundle); block != nil; block, rest = pem.Decode(rest) {
 		all = append(all, block.Bytes)
 	}
 	return all
+}
+
+// size is that of all of them, with some bytes around each.
+func (r Roots) size(around int) (n int) {
+	for _, certificate := range r {
+		n += len(certificate) + around
+	}
+	return n + around
+}
+
+// JavaStore is the roots as a JKS file, which every JDK reads, with the usual
+// password changeit. It also has the certificates of the store that it replaces.
+func (r Roots) JavaStore(replaced []byte) []byte {
+	const magic, version, trustedCertificate = 0xfeedfeed, 2, 2
+	// The password in UTF-16, and a phrase that the format fixes.
+	const salt = "\x00c\x00h\x00a\x00n\x00g\x00e\x00i\x00tMighty Aphrodite"
+	word, text := binary.BigEndian.AppendUint32, func(out []byte, s string) []byte {
+		return append(binary.BigEndian.AppendUint16(out, uint16(len(s))), s...)
+	}
+	r = appendEmbedded(slices.Clip(r), replaced)
+	out := word(word(word(append(make([]byte, 0, r.size(64)), salt...), magic), version), uint32(len(r)))
+	for i, certificate := range r {
+		out = text(word(out, trustedCertificate), "root-"+strconv.Itoa(i+1))
+		out = text(binary.BigEndian.AppendUint64(out, 0), "X.509") // after its date
+		out = append(word(out, uint32(len(certificate))), certificate...)
+	}
+	sum := sha1.Sum(out)
+	return append(out, sum[:]...)[len(salt):]
+}
+
+// ChromiumPolicy has the browser trust the roots beside its own.
+func (r Roots) ChromiumPolicy() []byte {
+	out := append(make([]byte, 0, base64.StdEncoding.EncodedLen(r.size(18))), `{"CACertificates":[`...)
+	for i, certificate := range r {
+		if i > 0 {
+			out = append(out, ',')
+		}
+		out = append(base64.StdEncoding.AppendEncode(append(out, '"'), certificate), '"')
+	}
+	return append(out, "]}"...)
 }
 
 // appendEmbedded adds the certificates in a store that known lacks. Both JKS and

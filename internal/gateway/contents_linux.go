@@ -15,7 +15,8 @@ import (
 // adds the policy's files.
 func contents(trust export.Trust, t *task.Task) sandbox.Contents {
 	c := sandbox.Contents{Files: map[string][]byte{}, IPv6: t.Policy().IPv6Hosts()}
-	for name, data := range trust.Files() {
+	roots := trust.Roots()
+	for name, data := range trust.FilesWith(roots) {
 		c.Files[filepath.Join(sandbox.FilesDir, name)] = data
 	}
 	for _, path := range existing(ca.SystemBundles()...) {
@@ -23,10 +24,10 @@ func contents(trust export.Trust, t *task.Task) sandbox.Contents {
 	}
 	for _, path := range javaStores() {
 		store, _ := os.ReadFile(path)
-		c.Files[path] = trust.JavaStore(store)
+		c.Files[path] = roots.JavaStore(store)
 	}
 	// The browser may be one that the command downloads.
-	browser := trust.ChromiumPolicy()
+	browser := roots.ChromiumPolicy()
 	for _, settings := range []string{"/etc/chromium", "/etc/opt/chrome", "/etc/opt/chrome_for_testing"} {
 		c.Files[settings+"/policies/managed/exeat.json"] = browser
 	}

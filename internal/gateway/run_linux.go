@@ -62,6 +62,8 @@ func Run(o RunOptions) (result RunResult, err error) {
 	if err != nil {
 		return result, err
 	}
+	box := layout.Begin()
+	defer box.Close()
 	g, err := open(o.Options, ca.New)
 	if err != nil {
 		return result, err
@@ -93,7 +95,7 @@ func Run(o RunOptions) (result RunResult, err error) {
 	if err != nil {
 		return result, err
 	}
-	outcome, err := g.confine(o, layout, t, signals)
+	outcome, err := g.confine(o, layout, box, t, signals)
 	if cause := context.Cause(t.Context()); cause != nil {
 		outcome.Notices = append(outcome.Notices, "the task ended before the command did: "+cause.Error())
 	}
@@ -164,7 +166,7 @@ func specOf(o RunOptions, file *rules.File) (sandbox.Spec, error) {
 }
 
 // confine runs the command, and serves its network until it is gone.
-func (g *gateway) confine(o RunOptions, layout *sandbox.Layout, t *task.Task, signals <-chan os.Signal) (sandbox.Outcome, error) {
+func (g *gateway) confine(o RunOptions, layout *sandbox.Layout, box *sandbox.Sandbox, t *task.Task, signals <-chan os.Signal) (sandbox.Outcome, error) {
 	env, err := environment(o, layout, t)
 	if err != nil {
 		return sandbox.Outcome{}, err
@@ -184,7 +186,7 @@ func (g *gateway) confine(o RunOptions, layout *sandbox.Layout, t *task.Task, si
 	}
 	inside := contents(g.trust, t)
 	inside.Env = env
-	box, err := layout.Start(inside)
+	err = box.Start(inside)
 	if errors.As(err, new(sandbox.Forbidden)) {
 		return sandbox.Outcome{}, fmt.Errorf("%w: %w", ErrNoSandbox, err)
 	}
@@ -209,11 +211,12 @@ func (g *gateway) confine(o RunOptions, layout *sandbox.Layout, t *task.Task, si
 // that it is recorded for what it was.
 func settle(box *sandbox.Sandbox, t *task.Task) {
 	// Twice in a row, since a connection is in neither place while it is accepted.
-	for deadline, calm := time.Now().Add(settleTime), 0; calm < 2 && time.Now().Before(deadline); calm++ {
-		time.Sleep(time.Millisecond)
-		if hasInput(box.DNSPackets) || hasInput(box.DNSStreams) || hasInput(box.Proxies[0]) || t.Session().Connections() > 0 {
-			calm = -1
+	for deadline, wasCalm := time.Now().Add(settleTime), false; time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+		calm := !hasInput(box.DNSPackets) && !hasInput(box.DNSStreams) && !hasInput(box.Proxies[0]) && t.Session().Connections() == 0
+		if calm && wasCalm {
+			return
 		}
+		wasCalm = calm
 	}
 }
 

@@ -3,6 +3,8 @@
 package sandbox
 
 import (
+	"bufio"
+	"cmp"
 	"encoding/gob"
 	"errors"
 	"fmt"
@@ -13,6 +15,7 @@ import (
 	"os/signal"
 	"runtime"
 	"strings"
+	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -31,8 +34,8 @@ const (
 	statusSignalled = 128
 )
 
-// RunIfHelper does not return if this process was started by [Layout.Start].
-// A program that starts sandboxes calls it first.
+// RunIfHelper does not return if this process was started by [Layout.Begin].
+// A program that starts sandboxes calls it first, as package early does.
 func RunIfHelper() {
 	switch {
 	case os.Args[0] == idleName:
@@ -51,7 +54,8 @@ func runInit() report {
 	// The command runs as the same user, and must not get at our descriptors.
 	err := errors.Join(unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0), unix.CloseRange(ordersFD, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC))
 	signal.Notify(make(chan os.Signal, 1))
-	orders := gob.NewDecoder(os.NewFile(ordersFD, "orders"))
+	pipe := bufio.NewReader(os.NewFile(ordersFD, "orders"))
+	orders := gob.NewDecoder(pipe)
 	var s setup
 	if err = errors.Join(err, orders.Decode(&s)); err != nil {
 		return report{Error: fmt.Sprintf("cannot set up the sandbox, which needs Linux 5.12 or later: %v", err)}
@@ -59,7 +63,7 @@ func runInit() report {
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return report{Error: err.Error(), Forbidden: true}
 	}
-	streams, err := s.prepare()
+	streams, err := s.prepare(pipe)
 	if forbidden, ok := errors.AsType[Forbidden](err); ok {
 		return report{Error: forbidden.cause.Error(), Forbidden: true}
 	}
@@ -84,17 +88,20 @@ func runInit() report {
 }
 
 // prepare builds the sandbox, and hands the gateway its ends.
-func (s *setup) prepare() (streams []uintptr, err error) {
+func (s *setup) prepare(orders io.Reader) (streams []uintptr, err error) {
 	easeNetwork(s.GID)
-	files, err := buildNetwork(runDNSPort, runProxyPort, s.IPv6)
-	if err != nil {
+	// The network needs no file, so it is built while the root is.
+	var files []*os.File
+	var networkErr error
+	var building sync.WaitGroup
+	building.Go(func() { files, networkErr = buildNetwork(runDNSPort, runProxyPort, s.IPv6) })
+	err = s.buildRoot(orders)
+	building.Wait()
+	if err = cmp.Or(networkErr, err); err != nil {
 		return nil, err
 	}
 	defer func() { closeAll(files) }()
 	sockets := len(files)
-	if err := buildRoot(s.Steps, s.ByRoot); err != nil {
-		return nil, err
-	}
 	if err := errors.Join(unix.Sethostname([]byte(hostname)), os.Chdir(s.Dir)); err != nil {
 		return nil, err
 	}

@@ -3,24 +3,28 @@
 package sandbox
 
 import (
+	"bytes"
 	"encoding/json"
+	"errors"
 	"io"
 	"net"
 	"net/netip"
 	"os"
+	"slices"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 )
 
-// The descriptors that PID 1 starts with. On the first it reads a setup and then
-// signals to pass on, and at its end the gateway is gone. On the second it reports,
-// and on the third it connects to ports.
+// The descriptors that PID 1 starts with. On the first it reads a setup, its texts and
+// then signals to pass on, and at its end the gateway is gone. On the second it reports.
+// On the third it gets its trees, and then connects to ports. The fourth, if it is there,
+// is the program itself.
 const (
 	ordersFD = 3 + iota
 	reportsFD
 	dialsFD
-	firstSpareFD
+	programFD
 )
 
 // A setup is all that PID 1 needs to know.
@@ -34,6 +38,62 @@ type setup struct {
 	// ByRoot says that what the command makes in a share may belong to root.
 	ByRoot   bool
 	Terminal *terminalSetup
+	// Texts has the size of each text that follows the setup.
+	Texts []int64
+}
+
+// takeTexts moves the content of read-only files out of the steps. They are large, and
+// several files have the same. The first text is the empty one.
+func (s *setup) takeTexts() [][]byte {
+	texts := [][]byte{nil}
+	for i := range s.Steps {
+		if step := &s.Steps[i]; step.Kind == content {
+			if step.Text = slices.IndexFunc(texts, func(text []byte) bool { return bytes.Equal(text, step.Content) }); step.Text < 0 {
+				step.Text, texts = len(texts), append(texts, step.Content)
+			}
+			step.Content = nil
+		}
+	}
+	for _, text := range texts {
+		s.Texts = append(s.Texts, int64(len(text)))
+	}
+	return texts
+}
+
+// maxRights is below the kernel's bound on descriptors in one message.
+const maxRights = 250
+
+func sendTrees(conn *net.UnixConn, trees []int) error {
+	for some := range slices.Chunk(trees, maxRights) {
+		if _, _, err := conn.WriteMsgUnix([]byte{0}, unix.UnixRights(some...), nil); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// receiveTrees returns the next that sendTrees has sent, at least one.
+func receiveTrees(fd int) ([]int, error) {
+	control := make([]byte, unix.CmsgSpace(4*maxRights))
+	for {
+		_, size, flags, _, err := unix.Recvmsg(fd, make([]byte, 1), control, unix.MSG_CMSG_CLOEXEC)
+		if errors.Is(err, unix.EINTR) {
+			continue
+		}
+		if trees := rightsIn(control[:max(size, 0)]); err != nil || len(trees) > 0 && flags&unix.MSG_CTRUNC == 0 {
+			return trees, err
+		}
+		return nil, unix.EMFILE
+	}
+}
+
+func rightsIn(control []byte) (fds []int) {
+	messages, _ := syscall.ParseSocketControlMessage(control)
+	for _, message := range messages {
+		some, _ := syscall.ParseUnixRights(&message)
+		fds = append(fds, some...)
+	}
+	return fds
 }
 
 type terminalSetup struct {
@@ -81,13 +141,9 @@ func receiveReport(conn *net.UnixConn) (r report, files []*os.File, err error) {
 	if n == 0 {
 		return r, nil, io.EOF
 	}
-	messages, _ := syscall.ParseSocketControlMessage(control[:controlSize])
-	for _, message := range messages {
-		fds, _ := syscall.ParseUnixRights(&message)
-		for _, fd := range fds {
-			_ = unix.SetNonblock(fd, true)
-			files = append(files, os.NewFile(uintptr(fd), "sandbox"))
-		}
+	for _, fd := range rightsIn(control[:controlSize]) {
+		_ = unix.SetNonblock(fd, true)
+		files = append(files, os.NewFile(uintptr(fd), "sandbox"))
 	}
 	return r, files, json.Unmarshal(data[:n], &r)
 }
@@ -95,5 +151,11 @@ func receiveReport(conn *net.UnixConn) (r report, files []*os.File, err error) {
 func closeAll(files []*os.File) {
 	for _, file := range files {
 		_ = file.Close()
+	}
+}
+
+func closeDescriptors(fds []int) {
+	for _, fd := range fds {
+		_ = unix.Close(fd)
 	}
 }

@@ -23,7 +23,32 @@ type trail struct {
 
 // follow takes a path that does not exist as far as it goes, and the rest as
 // written. Its info is then nil.
-func follow(path string) (trail, error) {
+func follow(path string) (trail, error) { return linkTable(nil).follow(path) }
+
+// A linkTable remembers where entries lead, for one search through many. Any that is no
+// symbolic link has an empty target. A nil table remembers nothing.
+type linkTable map[string]string
+
+func (known linkTable) target(path string) string {
+	target, ok := known[path]
+	if !ok {
+		if target, _ = os.Readlink(path); known != nil {
+			known[path] = target
+		}
+	}
+	return target
+}
+
+func (known linkTable) follow(path string) (trail, error) {
+	t, err := known.walk(path)
+	if err == nil {
+		t.info, _ = os.Stat(t.end)
+	}
+	return t, err
+}
+
+// walk is follow without the info.
+func (known linkTable) walk(path string) (trail, error) {
 	if !filepath.IsAbs(path) {
 		dir, err := os.Getwd()
 		if err != nil {
@@ -31,17 +56,18 @@ func follow(path string) (trail, error) {
 		}
 		path = dir + "/" + path
 	}
-	t := trail{end: "/"}
-	for rest := strings.Split(path, "/"); len(rest) > 0; {
-		name, next := rest[0], filepath.Join(t.end, rest[0])
-		rest = rest[1:]
+	t := trail{end: "/", passed: make([]string, 0, 8)}
+	for name, rest := "", path; rest != ""; {
+		if name, rest, _ = strings.Cut(rest, "/"); name == ".." {
+			t.end = filepath.Dir(t.end)
+		}
 		if name == "" || name == "." || name == ".." {
-			t.end = next
 			continue
 		}
+		next := strings.TrimSuffix(t.end, "/") + "/" + name
 		t.passed = append(t.passed, next)
-		target, err := os.Readlink(next)
-		if err != nil {
+		target := known.target(next)
+		if target == "" {
 			t.end = next
 			continue
 		}
@@ -51,9 +77,8 @@ func follow(path string) (trail, error) {
 		if filepath.IsAbs(target) {
 			t.end = "/"
 		}
-		rest = append(strings.Split(target, "/"), rest...)
+		rest = target + "/" + rest
 	}
-	t.info, _ = os.Stat(t.end)
 	return t, nil
 }
 

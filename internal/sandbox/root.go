@@ -5,32 +5,30 @@ package sandbox
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 )
 
 const safeMount = unix.MS_NOSUID | unix.MS_NODEV
 
-// buildRoot replaces the root of the caller's mount namespace.
-func buildRoot(steps []step, byRoot bool) error {
+// buildRoot replaces the root of the caller's mount namespace. It reads the texts from orders.
+func (s *setup) buildRoot(orders io.Reader) error {
 	defer unix.Umask(unix.Umask(0o022))
-	for i := range steps {
-		if s := &steps[i]; (s.Kind == bind || s.Kind == device) && s.Tree == 0 {
-			var err error
-			if s.Tree, err = cloneTree(s.Source); err != nil {
-				return fmt.Errorf("cannot share %s: %w", s.Source, err)
-			}
-		}
+	if err := gatherTrees(s.Steps); err != nil {
+		return err
 	}
 	if err := enterEmptyRoot(); err != nil {
 		return err
 	}
 	// In a user namespace of its own the command could give a file capabilities,
 	// which on a file of root's would count outside.
-	if byRoot {
+	if s.ByRoot {
 		if err := os.WriteFile("/proc/sys/user/max_user_namespaces", []byte("0"), 0); err != nil {
 			return err
 		}
@@ -42,17 +40,73 @@ func buildRoot(steps []step, byRoot bool) error {
 		return err
 	}
 	defer nesting.Close()
-	for _, s := range append(steps, kernelGuards()...) {
+	if err := storeTexts(s.Texts, orders); err != nil {
+		return fmt.Errorf("cannot write the sandbox's files: %w", err)
+	}
+	if err := errors.Join(applyAll(append(s.Steps, kernelGuards()...)), os.RemoveAll(textsDir)); err != nil {
+		return err
+	}
+	if _, err := nesting.WriteString("0"); err != nil {
+		return err
+	}
+	return unix.MountSetattr(unix.AT_FDCWD, "/", 0, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
+}
+
+// gatherTrees mounts each source while this machine's root is still there.
+func gatherTrees(steps []step) (err error) {
+	var sent []int
+	for i := range steps {
+		s := &steps[i]
+		if s.Sent && len(sent) == 0 {
+			sent, err = receiveTrees(dialsFD)
+		}
+		if s.Sent && err == nil {
+			s.tree, sent = sent[0], sent[1:]
+		} else if !s.Sent && (s.Kind == bind || s.Kind == device) {
+			s.tree, err = cloneTree(s.Source)
+		}
+		if err != nil {
+			return fmt.Errorf("cannot share %s: %w", s.Source, err)
+		}
+	}
+	return nil
+}
+
+// textsDir holds the texts until they are mounted in their places.
+const textsDir = "/.texts"
+
+func textPath(number int) string { return textsDir + "/" + strconv.Itoa(number) }
+
+func storeTexts(sizes []int64, from io.Reader) error {
+	if err := os.Mkdir(textsDir, 0o700); err != nil {
+		return err
+	}
+	buffer := make([]byte, 32<<10)
+	for i, size := range sizes {
+		file, err := os.OpenFile(textPath(i), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o444)
+		if err != nil {
+			return err
+		}
+		n, err := io.CopyBuffer(onlyWriter{file}, io.LimitReader(from, size), buffer)
+		if err == nil && n < size {
+			err = io.ErrUnexpectedEOF
+		}
+		if err = errors.Join(err, file.Close()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func applyAll(steps []step) error {
+	for _, s := range steps {
 		if err := s.apply(); errors.Is(err, unix.ELOOP) {
 			return fmt.Errorf("cannot set up %s in the sandbox: a symbolic link is in its way; if --keep-home kept that, remove it from the copy under homes in the state directory", s.Path)
 		} else if err != nil {
 			return fmt.Errorf("cannot set up %s in the sandbox: %w", s.Path, err)
 		}
 	}
-	if _, err := nesting.WriteString("0"); err != nil {
-		return err
-	}
-	return unix.MountSetattr(unix.AT_FDCWD, "/", 0, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
+	return nil
 }
 
 func enterEmptyRoot() error {
@@ -87,11 +141,17 @@ func kernelGuards() []step {
 		case err != nil || entry.Type() == os.ModeSymlink || entry.Name() == "1":
 		case !entry.IsDir() && (!isPublic(info) || entry.Name() == "keys"):
 			steps = append(steps, step{Kind: content, Path: path})
-		default:
+		case entry.IsDir() || mayChange(info):
 			steps = append(steps, step{Kind: frozen, Path: path})
 		}
 	}
 	return steps
+}
+
+// mayChange is false for a file that only its owner can write, if that is somebody else.
+func mayChange(info os.FileInfo) bool {
+	status, ok := info.Sys().(*syscall.Stat_t)
+	return !ok || info.Mode()&0o022 != 0 || int(status.Uid) == os.Geteuid()
 }
 
 func (s step) apply() error {
@@ -115,23 +175,18 @@ func (s step) apply() error {
 	case terminals:
 		return mountNew(s.Path, "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, "newinstance,ptmxmode=0666,mode=0600")
 	case content:
-		const source = "/.content"
-		defer os.Remove(source)
-		if err := os.WriteFile(source, s.Content, 0o444); err != nil {
-			return err
-		}
-		return bindReadOnly(source, s.Path)
+		return bindReadOnly(textPath(s.Text), s.Path)
 	case seed:
 		return s.plant()
 	case frozen:
 		return bindReadOnly(s.Path, s.Path)
 	case device:
-		return attach(s.Tree, s.Path, unix.MOUNT_ATTR_RDONLY)
+		return attach(s.tree, s.Path, unix.MOUNT_ATTR_RDONLY)
 	case bind:
 		if !s.Writable {
-			return attach(s.Tree, s.Path, unix.MOUNT_ATTR_NODEV|unix.MOUNT_ATTR_RDONLY)
+			return attach(s.tree, s.Path, unix.MOUNT_ATTR_NODEV|unix.MOUNT_ATTR_RDONLY)
 		}
-		if err := attach(s.Tree, s.Path, unix.MOUNT_ATTR_NODEV); err != nil {
+		if err := attach(s.tree, s.Path, unix.MOUNT_ATTR_NODEV); err != nil {
 			return err
 		}
 	}

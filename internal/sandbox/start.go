@@ -11,6 +11,7 @@ import (
 	"net/netip"
 	"os"
 	"os/exec"
+	"runtime"
 	"slices"
 	"sync"
 	"syscall"
@@ -38,7 +39,7 @@ type HomeFile struct {
 	Replace bool
 }
 
-// A Sandbox is a running command.
+// A Sandbox is a command that runs, or is about to.
 type Sandbox struct {
 	Network
 
@@ -52,66 +53,113 @@ type Sandbox struct {
 	home     []HomeFile
 	terminal *terminal // nil if no stream is one
 	streams  streams
+	stopped  bool
+
+	// The rest is the work of Begin, and is there once beginning is done.
+	beginning sync.WaitGroup
+	theirs    []*os.File // the ends of the channels for PID 1
+	openErr   error
+	launchErr error
+	mappings  mappings
+	tools     toolchains
+	gitConfig []byte
+}
+
+// Begin does in the background what does not depend on the contents, while the caller
+// makes those. PID 1 then waits, and has changed nothing. The caller must close the sandbox.
+func (l *Layout) Begin() *Sandbox {
+	s := &Sandbox{layout: l, terminal: findTerminal(), mappings: mappings{}}
+	s.beginning.Go(func() {
+		if s.openErr = errors.Join(s.openChannels(), s.streams.open(s.terminal)); s.openErr != nil {
+			return
+		}
+		byRoot := os.Geteuid() == 0
+		if s.launchErr = s.launch(byRoot); byRoot {
+			_, _ = s.mappings.forOwnerOf(l.dir)
+		}
+	})
+	// A goroutine that is started last runs first, and PID 1 takes longest.
+	runtime.Gosched()
+	s.beginning.Go(func() { s.gitConfig = l.gitConfig() })
+	s.beginning.Go(func() { s.tools = l.findTools() })
+	return s
 }
 
 // Start runs the command. After an error no process of it is left.
-func (l *Layout) Start(contents Contents) (*Sandbox, error) {
-	s := &Sandbox{layout: l, home: contents.Home, terminal: findTerminal()}
+func (s *Sandbox) Start(contents Contents) error {
+	l := s.layout
 	files, env := l.etcFiles(), maps.Clone(contents.Env)
 	for path, data := range contents.Files {
 		if t, err := follow(path); err == nil {
 			files[t.end] = data
 		}
 	}
-	if config := l.gitConfig(); config != nil && env["GIT_CONFIG_SYSTEM"] == "" {
-		files[FilesDir+"/gitconfig"], env["GIT_CONFIG_SYSTEM"] = config, FilesDir+"/gitconfig"
+	s.beginning.Wait()
+	if s.home = contents.Home; s.gitConfig != nil && env["GIT_CONFIG_SYSTEM"] == "" {
+		files[FilesDir+"/gitconfig"], env["GIT_CONFIG_SYSTEM"] = s.gitConfig, FilesDir+"/gitconfig"
 	}
 	order := setup{IPv6: contents.IPv6, Command: l.spec.Command, Dir: l.dir, GID: whoInside().gid, ByRoot: os.Geteuid() == 0, Terminal: s.terminal.setup()}
 	for _, name := range slices.Sorted(maps.Keys(env)) {
 		order.Env = append(order.Env, name+"="+env[name])
 	}
-	err := s.launch(&order, files)
-	if err == nil {
-		err = s.connect(order)
+	trees, err := s.chooseSteps(&order, files)
+	defer closeDescriptors(trees)
+	if s.closeSpare(); err == nil {
+		err = s.connect(order, trees)
 	}
 	if err != nil {
-		_ = s.stop()
-		return nil, err
+		s.Close()
 	}
-	return s, nil
+	return err
 }
 
-// launch starts PID 1, and fills in the steps that suit the user it runs as.
-func (s *Sandbox) launch(order *setup, files map[string][]byte) error {
-	theirs, err := s.openChannels()
-	defer func() { closeAll(theirs) }()
-	if err != nil {
-		return err
+// Close ends a sandbox that was not waited for.
+func (s *Sandbox) Close() {
+	if s.beginning.Wait(); !s.stopped {
+		s.closeSpare()
+		_ = s.stop()
 	}
-	defer func() { closeAll(s.streams.theirs) }()
-	if err := s.streams.open(s.terminal); err != nil {
-		return err
-	}
+}
 
-	path, host, asStranger := self, owner{os.Geteuid(), os.Getegid()}, false
-	order.Steps = s.layout.build(files, s.home, false)
-	if host.uid == 0 {
-		trees, err := openTrees(order.Steps, firstSpareFD)
-		if asStranger = err == nil; asStranger {
-			host, theirs = owner{strangerID(), strangerID()}, append(theirs, trees...)
-		} else {
-			order.Steps = s.layout.build(files, s.home, true)
-		}
+// closeSpare closes what only another PID 1 would need.
+func (s *Sandbox) closeSpare() {
+	closeAll(s.theirs)
+	closeAll(s.streams.theirs)
+	s.mappings.close()
+}
+
+// chooseSteps fills in those that suit the user whom PID 1 runs as. Where that cannot be a
+// stranger after all, it is started again.
+func (s *Sandbox) chooseSteps(order *setup, files map[string][]byte) (trees []int, err error) {
+	if s.openErr != nil {
+		return nil, s.openErr
 	}
+	if order.Steps = s.layout.build(s.tools, files, s.home, false); !order.ByRoot {
+		return nil, s.launchErr
+	}
+	if trees, err = s.mappings.openTrees(order.Steps); err == nil {
+		s.streams.openToStranger()
+		return trees, s.launchErr
+	}
+	s.killInit()
+	err = s.launch(false)
+	order.Steps = s.layout.build(s.tools, files, s.home, true)
+	return nil, err
+}
+
+// launch starts PID 1.
+func (s *Sandbox) launch(asStranger bool) error {
+	path, host, theirs := self, owner{os.Geteuid(), os.Getegid()}, s.theirs
 	if asStranger {
+		host = owner{strangerID(), strangerID()}
 		program, err := publicCopy()
 		if err != nil {
 			return err
 		}
 		if program != nil {
-			path, theirs = fmt.Sprintf("/proc/self/fd/%d", ordersFD+len(theirs)), append(theirs, program)
+			defer program.Close()
+			path, theirs = fmt.Sprint("/proc/self/fd/", programFD), append(slices.Clone(theirs), program)
 		}
-		s.streams.openToStranger()
 	}
 	init := &exec.Cmd{
 		Path: path, Args: []string{initName}, Env: []string{}, Dir: "/",
@@ -142,32 +190,39 @@ func namespaces(host owner, asStranger bool) *syscall.SysProcAttr {
 	return attributes
 }
 
-// openChannels returns the ends for PID 1.
-func (s *Sandbox) openChannels() (theirs []*os.File, err error) {
+func (s *Sandbox) openChannels() error {
 	orders, lifeline, err := os.Pipe()
 	if err != nil {
-		return nil, err
+		return err
 	}
-	s.lifeline, s.orders, theirs = lifeline, gob.NewEncoder(lifeline), []*os.File{orders}
+	s.lifeline, s.orders, s.theirs = lifeline, gob.NewEncoder(lifeline), []*os.File{orders}
 	for _, channel := range []**net.UnixConn{&s.reports, &s.dials} {
 		pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
 		if err != nil {
-			return theirs, err
+			return err
 		}
 		ours := os.NewFile(uintptr(pair[0]), "channel")
-		theirs = append(theirs, os.NewFile(uintptr(pair[1]), "channel"))
+		s.theirs = append(s.theirs, os.NewFile(uintptr(pair[1]), "channel"))
 		conn, err := net.FileConn(ours)
 		if _ = ours.Close(); err != nil {
-			return theirs, err
+			return err
 		}
 		*channel, _ = conn.(*net.UnixConn)
 	}
-	return theirs, nil
+	return nil
 }
 
 // connect has PID 1 build the sandbox, and takes over the sockets.
-func (s *Sandbox) connect(order setup) error {
+func (s *Sandbox) connect(order setup, trees []int) error {
+	// If PID 1 has stopped reading, its report says why.
+	texts := order.takeTexts()
 	_ = s.orders.Encode(order)
+	if err := sendTrees(s.dials, trees); err != nil && !errors.Is(err, unix.EPIPE) && !errors.Is(err, unix.ECONNRESET) {
+		return fmt.Errorf("cannot hand the sandbox its shares: %w", err)
+	}
+	for _, text := range texts {
+		_, _ = s.lifeline.Write(text)
+	}
 	r, files, err := receiveReport(s.reports)
 	switch {
 	case err != nil:

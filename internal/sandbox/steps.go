@@ -27,10 +27,14 @@ type step struct {
 	Pins []string
 	// Own says that the sandbox is to have the access of the source's owner.
 	Own bool
-	// Tree, if not zero, is a descriptor with the source mounted already.
-	Tree    int
+	// Sent says that the gateway mounts the source, and sends the descriptor.
+	Sent    bool
 	Content []byte
+	// Text is the number of the text that stands for Content on the way to PID 1.
+	Text    int
 	Replace bool
+
+	tree int // a descriptor with the source mounted
 }
 
 type stepKind int
@@ -59,7 +63,7 @@ type builder struct {
 
 // build lists the steps, each after those above it and after those that it is
 // to cover. With asRoot, the kernel takes the sandbox for the owner of root's files.
-func (l *Layout) build(files map[string][]byte, home []HomeFile, asRoot bool) []step {
+func (l *Layout) build(tools toolchains, files map[string][]byte, home []HomeFile, asRoot bool) []step {
 	b := &builder{Layout: l, hidden: slices.Clone(l.secrets), dropsRoot: os.Geteuid() == 0 && !asRoot}
 	b.hideObstacles(files)
 	links := slices.Concat(b.addSystem(asRoot), l.home.links)
@@ -72,8 +76,7 @@ func (l *Layout) build(files map[string][]byte, home []HomeFile, asRoot bool) []
 			}
 		}
 	}
-	tools, toolLinks := l.findTools()
-	for _, root := range tools {
+	for _, root := range tools.roots {
 		if !b.shows(root) {
 			b.hidden = append(b.hidden, credentialsIn(root)...)
 			if asRoot && !below(root, l.home.end) {
@@ -82,7 +85,7 @@ func (l *Layout) build(files map[string][]byte, home []HomeFile, asRoot bool) []
 			b.addView(root, below(root, l.home.end))
 		}
 	}
-	for _, s := range append(links, toolLinks...) {
+	for _, s := range append(links, tools.links...) {
 		if !b.shows(s.Path) && !withinAny(s.Path, ownPaths) {
 			b.steps = append(b.steps, s)
 		}

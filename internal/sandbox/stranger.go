@@ -6,8 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"syscall"
 
@@ -30,49 +32,68 @@ func ownerOf(path string) (owner, error) {
 	return owner{int(info.Uid), int(info.Gid)}, err
 }
 
-// openTrees mounts the sources of steps, which the stranger could not reach, and
-// numbers them from firstFD. It fails where the kernel, the file system or our
-// own rights do not allow ID-mapped mounts.
-func openTrees(steps []step, firstFD int) (trees []*os.File, err error) {
-	mappings := map[owner]*os.File{}
-	defer func() {
-		for _, mapping := range mappings {
-			_ = mapping.Close()
-		}
-		if err != nil {
-			closeAll(trees)
-		}
-	}()
+// mappings has for each owner a user namespace in which that owner is the stranger.
+type mappings map[owner]*os.File
+
+func (m mappings) forOwnerOf(path string) (*os.File, error) {
+	o, err := ownerOf(path)
+	if err == nil && m[o] == nil {
+		m[o], err = newMapping(o)
+	}
+	return m[o], err
+}
+
+func (m mappings) close() { closeAll(slices.Collect(maps.Values(m))) }
+
+// openTrees mounts the sources that the stranger is to own or could not reach, and marks
+// their steps. It fails where the kernel, the file system or our own rights do not allow
+// ID-mapped mounts.
+func (m mappings) openTrees(steps []step) (trees []int, err error) {
+	open := map[string]bool{}
 	for i := range steps {
 		s := &steps[i]
-		if s.Kind != bind {
+		if s.Kind != bind || !s.Own && isOpenWay(filepath.Dir(s.Source), open) {
 			continue
 		}
-		fd, err := cloneTree(s.Source)
+		tree, err := cloneTree(s.Source)
+		if err == nil {
+			s.Sent, trees = true, append(trees, tree)
+			err = m.detach(tree, *s)
+		}
 		if err != nil {
-			return trees, err
-		}
-		s.Tree, trees = firstFD+len(trees), append(trees, os.NewFile(uintptr(fd), s.Source))
-		attributes := &unix.MountAttr{Propagation: unix.MS_PRIVATE}
-		if s.Own {
-			o, err := ownerOf(s.Source)
-			if err == nil && mappings[o] == nil {
-				mappings[o], err = newMapping(o)
-			}
-			if err != nil {
-				return trees, err
-			}
-			attributes.Attr_set, attributes.Userns_fd = unix.MOUNT_ATTR_IDMAP, uint64(mappings[o].Fd())
-		}
-		if err := unix.MountSetattr(fd, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, attributes); err != nil {
-			return trees, err
+			closeDescriptors(trees)
+			return nil, err
 		}
 	}
 	return trees, nil
 }
 
-// newMapping returns a user namespace in which o is the stranger. Only a process
-// can make one.
+// detach keeps later mounts of this machine out of tree, and gives it its owner.
+func (m mappings) detach(tree int, s step) error {
+	attributes := &unix.MountAttr{Propagation: unix.MS_PRIVATE}
+	if s.Own {
+		mapping, err := m.forOwnerOf(s.Source)
+		if err != nil {
+			return err
+		}
+		attributes.Attr_set, attributes.Userns_fd = unix.MOUNT_ATTR_IDMAP, uint64(mapping.Fd())
+	}
+	return unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, attributes)
+}
+
+// isOpenWay reports whether dir is / or a system directory that anybody can enter. Elsewhere
+// a file server may have its own idea of who can.
+func isOpenWay(dir string, known map[string]bool) bool {
+	open, ok := known[dir]
+	if !ok {
+		info, err := os.Stat(dir)
+		open = err == nil && isPublic(info) && (dir == "/" || withinAny(dir, systemDirs) && isOpenWay(filepath.Dir(dir), known))
+		known[dir] = open
+	}
+	return open
+}
+
+// newMapping starts a process, since only one of those can make a user namespace.
 func newMapping(o owner) (*os.File, error) {
 	idle := &exec.Cmd{Path: self, Args: []string{idleName}, Env: []string{}, SysProcAttr: &syscall.SysProcAttr{
 		Cloneflags:  unix.CLONE_NEWUSER,

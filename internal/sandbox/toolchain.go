@@ -36,13 +36,19 @@ var credentialFiles = []string{
 // directories and the user's shares.
 type toolSearch struct {
 	*Layout
-	roots   []string
-	links   []step
+	toolchains
 	visited map[string]bool
+	known   linkTable
 }
 
-func (l *Layout) findTools() (roots []string, links []step) {
-	s := &toolSearch{Layout: l, visited: map[string]bool{}}
+// toolchains are directories and files to share, and the symbolic links that lead to them.
+type toolchains struct {
+	roots []string
+	links []step
+}
+
+func (l *Layout) findTools() toolchains {
+	s := &toolSearch{Layout: l, visited: map[string]bool{}, known: linkTable{}}
 	for _, dir := range filepath.SplitList(os.Getenv("PATH")) {
 		if t, err := follow(dir); err == nil && filepath.IsAbs(dir) && t.isDir() && s.admit(t) {
 			s.addDir(t.end)
@@ -54,12 +60,13 @@ func (l *Layout) findTools() (roots []string, links []step) {
 		}
 	}
 	slices.Sort(s.roots)
+	var roots []string
 	for _, root := range s.roots {
 		if !withinAny(root, roots) {
 			roots = append(roots, root)
 		}
 	}
-	return roots, s.links
+	return toolchains{roots, s.links}
 }
 
 func (l *Layout) touchesWritable(t trail) bool {
@@ -75,12 +82,16 @@ func (s *toolSearch) admit(t trail) bool {
 	if s.checkLinks("", t) != nil && managerOf(t.end) == "" {
 		return false
 	}
-	s.links = append(s.links, t.links...)
+	for _, link := range t.links {
+		if !withinAny(link.Path, systemDirs) {
+			s.links = append(s.links, link)
+		}
+	}
 	return true
 }
 
 func (s *toolSearch) addProgram(path string) trail {
-	t, err := follow(path)
+	t, err := s.known.follow(path)
 	if err != nil || !t.isProgram() || !s.admit(t) {
 		return trail{}
 	}
@@ -128,9 +139,21 @@ func (s *toolSearch) addDir(dir string) {
 	}
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
-		if path := filepath.Join(dir, entry.Name()); entry.Type() == os.ModeSymlink {
-			s.addProgram(path)
+		if entry.Type() == os.ModeSymlink {
+			s.addLink(filepath.Join(dir, entry.Name()))
 		}
+	}
+}
+
+// addLink spares itself a look at most of the hundreds in /usr/bin, which stay within the system.
+func (s *toolSearch) addLink(path string) {
+	t, err := s.known.walk(path)
+	if err != nil {
+		return
+	}
+	outside := slices.ContainsFunc(t.passed, func(path string) bool { return !withinAny(path, systemDirs) })
+	if dir := filepath.Dir(t.end); outside || !s.visited[dir] {
+		s.addProgram(path)
 	}
 }
 
@@ -147,6 +170,9 @@ func (s *toolSearch) add(path string) {
 
 func managerOf(path string) string {
 	for _, name := range managers {
+		if !strings.Contains(path, name) {
+			continue
+		}
 		if before, _, found := strings.Cut(path+"/", "/"+name+"/"); found {
 			return before + "/" + name
 		}

@@ -83,10 +83,16 @@ func (s *Sandbox) finish(last report) (Outcome, error) {
 	return o, err
 }
 
-func (s *Sandbox) stop() error {
+func (s *Sandbox) killInit() {
 	if s.init != nil {
 		_, _ = s.init.Process.Kill(), s.init.Wait()
+		s.init = nil
 	}
+}
+
+func (s *Sandbox) stop() error {
+	s.stopped = true
+	s.killInit()
 	_ = s.lifeline.Close()
 	for _, channel := range []*net.UnixConn{s.reports, s.dials} {
 		if channel != nil {
