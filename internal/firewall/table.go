@@ -138,9 +138,12 @@ func (t *Table) replace() error {
 // empty cannot make an owned table anew, which would take its flags off.
 func (t *Table) empty() error {
 	if !t.owned {
-		t.conn.AddTable(t.table)
-		t.conn.DelTable(t.table)
-		t.conn.AddTable(t.table)
+		// After a deletion, the kernel makes the socket's closing wait some 10 ms.
+		if tables, err := t.conn.ListTablesOfFamily(t.table.Family); err != nil || len(tables) > 0 {
+			t.conn.AddTable(t.table)
+			t.conn.DelTable(t.table)
+		}
+		t.conn.CreateTable(t.table)
 		return nil
 	}
 	chains, chainsErr := t.conn.ListChainsOfTableFamily(t.table.Family)

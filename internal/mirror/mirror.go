@@ -117,7 +117,7 @@ func (a asker) conda() (rules.Mirror, error) {
 	for i, channel := range info.Channels {
 		// Each ends in its platform, and may start with a token, which stays outside.
 		channel = strings.TrimRight(channel, "/")
-		info.Channels[i] = condaToken.ReplaceAllString(channel[:max(0, strings.LastIndex(channel, "/"))], "$1")
+		info.Channels[i] = condaToken().ReplaceAllString(channel[:max(0, strings.LastIndex(channel, "/"))], "$1")
 	}
 	found := rules.Mirror{URLs: webURLs(info.Channels)}
 	// A channel that is given by name is sought below the alias.
@@ -128,13 +128,13 @@ func (a asker) conda() (rules.Mirror, error) {
 		Alias string `json:"channel_alias"`
 	}
 	_ = json.Unmarshal([]byte(out), &config)
-	for _, alias := range webURLs([]string{condaToken.ReplaceAllString(config.Alias, "$1")}) {
+	for _, alias := range webURLs([]string{condaToken().ReplaceAllString(config.Alias, "$1")}) {
 		found.Env = map[string]string{"CONDA_CHANNEL_ALIAS": alias, "MAMBA_CHANNEL_ALIAS": alias}
 	}
 	return found, err
 }
 
-var condaToken = regexp.MustCompile(`^(\w+://[^/]+)/t/[^/]+`)
+var condaToken = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^(\w+://[^/]+)/t/[^/]+`) })
 
 // webURLs keeps those that are http or https, once each and without passwords.
 func webURLs(addresses []string) (kept []string) {

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"sync"
 )
 
 // A gitGuard keeps a sandbox from making git run a program outside, by way of the
@@ -40,7 +41,7 @@ func looksBare(dir string) bool {
 	return exists(dir, "HEAD") && exists(dir, "objects") && exists(dir, "refs")
 }
 
-var worktreeSetting = regexp.MustCompile(`(?m)^\s*worktree = "?(.*?)"?$`)
+var worktreeSetting = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?m)^\s*worktree = "?(.*?)"?$`) })
 
 func (g *gitGuard) addRepository(dir string) error {
 	if exists(dir, "commondir") {
@@ -63,7 +64,7 @@ func (g *gitGuard) addRepository(dir string) error {
 			return err
 		}
 		text, _ := os.ReadFile(config)
-		if setting := worktreeSetting.FindSubmatch(text); setting != nil {
+		if setting := worktreeSetting().FindSubmatch(text); setting != nil {
 			g.files = append(g.files, filepath.Join(path, string(setting[1]), ".git"))
 		}
 		if err := g.addRepository(path); err != nil {

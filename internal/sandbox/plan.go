@@ -52,7 +52,7 @@ type share struct {
 }
 
 // ownPaths are the sandbox's own, and cannot be replaced by the machine's.
-var ownPaths = []string{"/proc", "/sys", "/dev", FilesDir}
+var ownPaths = []string{"/proc", "/sys", "/dev", FilesDir, workDir}
 
 // Plan checks spec. It opens nothing, so it can come before the audit log is.
 func Plan(spec Spec) (*Layout, error) {

@@ -17,10 +17,18 @@ import (
 
 const safeMount = unix.MS_NOSUID | unix.MS_NODEV
 
+// While the root is built, workDir holds this machine's root and the texts.
+const (
+	workDir = "/.exeat"
+	oldRoot = workDir + "/root"
+)
+
+func textPath(number int) string { return workDir + "/" + strconv.Itoa(number) }
+
 // buildRoot replaces the root of the caller's mount namespace. It reads the texts from orders.
 func (s *setup) buildRoot(orders io.Reader) error {
 	defer unix.Umask(unix.Umask(0o022))
-	if err := gatherTrees(s.Steps); err != nil {
+	if err := takeTrees(s.Steps); err != nil {
 		return err
 	}
 	if err := enterEmptyRoot(); err != nil {
@@ -43,8 +51,11 @@ func (s *setup) buildRoot(orders io.Reader) error {
 	if err := storeTexts(s.Texts, orders); err != nil {
 		return fmt.Errorf("cannot write the sandbox's files: %w", err)
 	}
-	if err := errors.Join(applyAll(append(s.Steps, kernelGuards()...)), os.RemoveAll(textsDir)); err != nil {
+	if err := applyAll(append(s.Steps, kernelGuards()...)); err != nil {
 		return err
+	}
+	if err := removeWorkDir(len(s.Texts)); err != nil {
+		return fmt.Errorf("cannot leave this machine's root: %w", err)
 	}
 	if _, err := nesting.WriteString("0"); err != nil {
 		return err
@@ -52,35 +63,33 @@ func (s *setup) buildRoot(orders io.Reader) error {
 	return unix.MountSetattr(unix.AT_FDCWD, "/", 0, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
 }
 
-// gatherTrees mounts each source while this machine's root is still there.
-func gatherTrees(steps []step) (err error) {
+// takeTrees gives the steps those that the gateway has mounted.
+func takeTrees(steps []step) (err error) {
 	var sent []int
 	for i := range steps {
-		s := &steps[i]
-		if s.Sent && len(sent) == 0 {
-			sent, err = receiveTrees(dialsFD)
+		if !steps[i].Sent {
+			continue
 		}
-		if s.Sent && err == nil {
-			s.tree, sent = sent[0], sent[1:]
-		} else if !s.Sent && (s.Kind == bind || s.Kind == device) {
-			s.tree, err = cloneTree(s.Source)
+		if len(sent) == 0 {
+			if sent, err = receiveTrees(dialsFD); err != nil {
+				return fmt.Errorf("cannot share %s: %w", steps[i].Source, err)
+			}
 		}
-		if err != nil {
-			return fmt.Errorf("cannot share %s: %w", s.Source, err)
-		}
+		steps[i].tree, sent = sent[0], sent[1:]
 	}
 	return nil
 }
 
-// textsDir holds the texts until they are mounted in their places.
-const textsDir = "/.texts"
-
-func textPath(number int) string { return textsDir + "/" + strconv.Itoa(number) }
+// removeWorkDir names each entry: nothing may descend into this machine's root.
+func removeWorkDir(texts int) error {
+	err := errors.Join(unix.Unmount(oldRoot, unix.MNT_DETACH), unix.Rmdir(oldRoot))
+	for i := range texts {
+		err = errors.Join(err, unix.Unlink(textPath(i)))
+	}
+	return errors.Join(err, unix.Rmdir(workDir))
+}
 
 func storeTexts(sizes []int64, from io.Reader) error {
-	if err := os.Mkdir(textsDir, 0o700); err != nil {
-		return err
-	}
 	buffer := make([]byte, 32<<10)
 	for i, size := range sizes {
 		file, err := os.OpenFile(textPath(i), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o444)
@@ -121,10 +130,10 @@ func enterEmptyRoot() error {
 	}
 	// Programs get by without /sys.
 	_ = unix.Mount("sysfs", "sys", "sysfs", safeMount|unix.MS_NOEXEC|unix.MS_RDONLY, "")
-	if err := unix.PivotRoot(".", "."); err != nil {
+	if err := errors.Join(os.MkdirAll("."+oldRoot, 0o700), unix.PivotRoot(".", "."+oldRoot)); err != nil {
 		return fmt.Errorf("cannot enter the sandbox's root: %w", err)
 	}
-	return errors.Join(unix.Unmount(".", unix.MNT_DETACH), os.Chdir("/"))
+	return os.Chdir("/")
 }
 
 // kernelGuards leave only the sandbox's processes writable in /proc, and cover
@@ -181,16 +190,29 @@ func (s step) apply() error {
 	case frozen:
 		return bindReadOnly(s.Path, s.Path)
 	case device:
-		return attach(s.tree, s.Path, unix.MOUNT_ATTR_RDONLY)
+		return s.share(unix.MOUNT_ATTR_RDONLY)
 	case bind:
 		if !s.Writable {
-			return attach(s.tree, s.Path, unix.MOUNT_ATTR_NODEV|unix.MOUNT_ATTR_RDONLY)
+			return s.share(unix.MOUNT_ATTR_NODEV | unix.MOUNT_ATTR_RDONLY)
 		}
-		if err := attach(s.tree, s.Path, unix.MOUNT_ATTR_NODEV); err != nil {
+		if err := s.share(unix.MOUNT_ATTR_NODEV); err != nil {
 			return err
 		}
 	}
 	return pin(s.Path, s.Pins)
+}
+
+// share mounts one source at a time. To hold them all would grow the table of descriptors,
+// for which the kernel makes a process with threads wait tens of milliseconds.
+func (s step) share(attributes uint64) (err error) {
+	if !s.Sent {
+		if s.tree, err = cloneTree(oldRoot + s.Source); errors.Is(err, unix.ELOOP) {
+			return fmt.Errorf("%s has just become a symbolic link", s.Source)
+		} else if err != nil {
+			return err
+		}
+	}
+	return attach(s.tree, s.Path, attributes)
 }
 
 func (s step) plant() error {
@@ -287,12 +309,29 @@ func attach(tree int, path string, attributes uint64) error {
 	if err != nil {
 		return err
 	}
-	point, err := reach(path, info.Mode&unix.S_IFMT == unix.S_IFDIR)
+	isDir := info.Mode&unix.S_IFMT == unix.S_IFDIR
+	parent, err := reach(filepath.Dir(path), true)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(parent)
+	// Most are new, and then need no more than their name. No link is followed there.
+	if name := filepath.Base(path); create(parent, name, isDir) == nil {
+		return unix.MoveMount(tree, "", parent, name, unix.MOVE_MOUNT_F_EMPTY_PATH)
+	}
+	point, err := reach(path, isDir)
 	if err != nil {
 		return err
 	}
 	defer unix.Close(point)
 	return unix.MoveMount(tree, "", point, "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH)
+}
+
+func create(parent int, name string, isDir bool) error {
+	if isDir {
+		return unix.Mkdirat(parent, name, 0o755)
+	}
+	return unix.Mknodat(parent, name, unix.S_IFREG|0o444, 0)
 }
 
 // reach opens path, and first makes it and its parents if they are missing.
@@ -310,12 +349,7 @@ func reach(path string, isDir bool) (int, error) {
 		return 0, err
 	}
 	defer unix.Close(parent)
-	if isDir {
-		err = unix.Mkdirat(parent, filepath.Base(path), 0o755)
-	} else {
-		err = unix.Mknodat(parent, filepath.Base(path), unix.S_IFREG|0o444, 0)
-	}
-	if err != nil {
+	if err := create(parent, filepath.Base(path), isDir); err != nil {
 		return 0, err
 	}
 	return openExactly(name)

@@ -82,11 +82,7 @@ func (s *toolSearch) admit(t trail) bool {
 	if s.checkLinks("", t) != nil && managerOf(t.end) == "" {
 		return false
 	}
-	for _, link := range t.links {
-		if !withinAny(link.Path, systemDirs) {
-			s.links = append(s.links, link)
-		}
-	}
+	s.links = append(s.links, t.links...)
 	return true
 }
 

@@ -9,14 +9,17 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 )
 
 // maxTrailer is far above the one checksum that a trailer has.
 const maxTrailer = 16 << 10
 
 var (
-	chunkHeader      = regexp.MustCompile(`^([0-9a-fA-F]{1,15});chunk-signature=[0-9a-f]{64}\r\n$`)
-	trailerSignature = regexp.MustCompile(`(?m)^x-amz-trailer-signature:([0-9a-f]{64})\s*\z`)
+	chunkHeader = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`^([0-9a-fA-F]{1,15});chunk-signature=[0-9a-f]{64}\r\n$`)
+	})
+	trailerSignature = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?m)^x-amz-trailer-signature:([0-9a-f]{64})\s*\z`) })
 )
 
 // chunks signs an aws-chunked body anew as it passes. Each signature is
@@ -51,7 +54,7 @@ func (c *chunks) Read(p []byte) (int, error) {
 // next fills the buffer with one chunk. It returns io.EOF with the last.
 func (c *chunks) next() error {
 	line, err := c.from.ReadSlice('\n')
-	match := chunkHeader.FindSubmatch(line)
+	match := chunkHeader().FindSubmatch(line)
 	if match == nil {
 		return broken(err)
 	}
@@ -77,7 +80,7 @@ func (c *chunks) next() error {
 
 func (c *chunks) finish() error {
 	rest, err := io.ReadAll(io.LimitReader(c.from, maxTrailer))
-	match := trailerSignature.FindSubmatchIndex(rest)
+	match := trailerSignature().FindSubmatchIndex(rest)
 	if err != nil || len(rest) == maxTrailer || c.hasTrailer && match == nil || !c.hasTrailer && string(rest) != "\r\n" {
 		return broken(err)
 	}

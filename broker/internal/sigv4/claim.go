@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/exeat/exeat/rules"
@@ -31,7 +32,7 @@ type Claim struct {
 	payload         string
 }
 
-var scopePattern = regexp.MustCompile(`^\d{8}/([\w.-]{0,64})/([\w.-]{1,64})/aws4_request$`)
+var scopePattern = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^\d{8}/([\w.-]{0,64})/([\w.-]{1,64})/aws4_request$`) })
 
 // Find returns nil for a request that does not name id as its access key.
 func Find(r *http.Request, id string, now time.Time) (*Claim, error) {
@@ -59,7 +60,7 @@ func Find(r *http.Request, id string, now time.Time) (*Claim, error) {
 		}
 	}
 	rest, ours := strings.CutPrefix(credential, id+"/")
-	scope := scopePattern.FindStringSubmatch(rest)
+	scope := scopePattern().FindStringSubmatch(rest)
 	if !ours || scope == nil {
 		return nil, malformed("its credential is not KEY/DATE/REGION/SERVICE/aws4_request")
 	}

@@ -9,6 +9,7 @@ import (
 	"io"
 	"net/http"
 	"regexp"
+	"sync"
 
 	"github.com/exeat/exeat/rules"
 )
@@ -28,7 +29,7 @@ const (
 	maxHeldTotal = 128 << 20
 )
 
-var hashPattern = regexp.MustCompile(`^[0-9a-fA-F]{64}$`)
+var hashPattern = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[0-9a-fA-F]{64}$`) })
 
 // Prepare settles what the signature will say of the body, and reads the body if
 // only that can tell. What it holds is given back when r's context ends.
@@ -46,7 +47,7 @@ func (s *Signer) Prepare(r *http.Request, c *Claim) error {
 	case c.payload == "":
 		return s.hashBody(r, c)
 	case c.payload == unsigned, c.payload == unsignedTrailer, c.payload == signedChunks, c.payload == signedChunksTrailer:
-	case !hashPattern.MatchString(c.payload):
+	case !hashPattern().MatchString(c.payload):
 		return &rules.Refusal{
 			Reason:  rules.ProtocolNotAllowed,
 			Message: "the gateway cannot sign the kind of payload that X-Amz-Content-Sha256 names, such as an event stream",

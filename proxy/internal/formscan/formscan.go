@@ -12,6 +12,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/exeat/exeat/rules"
 )
@@ -51,7 +52,7 @@ func Wrap(header http.Header, body io.Reader, judge func(method string) error) (
 		return nil, nil
 	case compressed:
 		return nil, ambiguous("the form is compressed")
-	case strings.Count(lower, "charset") > len(asciiCharset.FindAllString(lower, -1)):
+	case strings.Count(lower, "charset") > len(asciiCharset().FindAllString(lower, -1)):
 		return nil, ambiguous("the form's charset does not contain ASCII")
 	case !multipart:
 		// Rack also takes a body with no type for a form.
@@ -66,7 +67,9 @@ func Wrap(header http.Header, body io.Reader, judge func(method string) error) (
 	return &reader{from: body, scanner: p}, nil
 }
 
-var asciiCharset = regexp.MustCompile(`charset\s*=\s*"?(utf-?8|(us-)?ascii|iso-?8859|latin|windows-|gb|big5|shift_jis|euc-|koi8)`)
+var asciiCharset = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`charset\s*=\s*"?(utf-?8|(us-)?ascii|iso-?8859|latin|windows-|gb|big5|shift_jis|euc-|koi8)`)
+})
 
 type reader struct {
 	from    io.Reader

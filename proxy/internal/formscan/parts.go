@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/exeat/exeat/rules"
 )
@@ -31,10 +32,10 @@ const (
 
 // boundaryParameter stops where any server might. A shorter boundary only finds
 // more parts.
-var boundaryParameter = regexp.MustCompile(`(?i)boundary\s*([*=])\s*"?([^\s";,\\]*)`)
+var boundaryParameter = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?i)boundary\s*([*=])\s*"?([^\s";,\\]*)`) })
 
 func newParts(contentType string, judge func(string) error) (*parts, error) {
-	found := boundaryParameter.FindAllStringSubmatch(contentType, -1)
+	found := boundaryParameter().FindAllStringSubmatch(contentType, -1)
 	if len(found) != 1 || found[0][1] != "=" || found[0][2] == "" {
 		return nil, ambiguous("the form does not have exactly one boundary")
 	}
@@ -100,7 +101,7 @@ func (p *parts) readHeader() (bool, error) {
 	}
 	p.state, p.text = inContent, rest
 	if text := string(header); namesOverride(text) {
-		if mixesLineEndings(text, newline) || strings.Contains(text, string(p.delimiter)) || isEncoded.MatchString(text) {
+		if mixesLineEndings(text, newline) || strings.Contains(text, string(p.delimiter)) || isEncoded().MatchString(text) {
 			return false, ambiguous("the form's _method field is encoded or badly framed")
 		}
 		p.state = inOverridePart
@@ -108,7 +109,7 @@ func (p *parts) readHeader() (bool, error) {
 	return true, nil
 }
 
-var isEncoded = regexp.MustCompile(`(?i)base64|quoted-printable`)
+var isEncoded = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?i)base64|quoted-printable`) })
 
 func mixesLineEndings(header, newline string) bool {
 	crlf := strings.Count(header, "\r\n")
