@@ -101,9 +101,14 @@ func (l *Layout) gitConfig() []byte {
 	if err != nil {
 		return nil
 	}
+	return spellGitConfig(string(out))
+}
+
+// spellGitConfig makes a file of what git config --null has listed.
+func spellGitConfig(listed string) []byte {
 	config := "[include]\n\tpath = /etc/gitconfig\n"
 	escape := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
-	for entry := range strings.SplitSeq(string(out), "\x00") {
+	for entry := range strings.SplitSeq(listed, "\x00") {
 		if key, value, ok := strings.Cut(entry, "\n"); ok {
 			section, name := "user", key[strings.LastIndexByte(key, '.')+1:]
 			if strings.HasPrefix(key, "filter.") {

@@ -1,0 +1,124 @@
+//go:build linux
+
+package sandbox
+
+import (
+	"bytes"
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"unicode/utf8"
+
+	"golang.org/x/sys/unix"
+)
+
+func openSandboxChannels(t *testing.T) *Sandbox {
+	s := new(Sandbox)
+	if err := s.openChannels(); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(s.Close)
+	return s
+}
+
+// FuzzReport wants the status to arrive, whatever the text beside it, which can hold a command's name.
+func FuzzReport(f *testing.F) {
+	f.Add("x: command not found", uint16(1), 127)
+	f.Add("\x00<\xff", uint16(9000), -1)
+	f.Fuzz(func(t *testing.T, text string, times uint16, status int) {
+		s, sent := openSandboxChannels(t), report{Error: strings.Repeat(text[:min(len(text), 64)], int(times)), Exited: true, Status: status, Signal: syscall.Signal(times)}
+		sendReport(int(s.theirs[reportsFD-ordersFD].Fd()), sent)
+		got, _, err := receiveReport(s.reports)
+		if len(sent.Error) > maxReport/8 && got.Error != "" || !utf8.ValidString(sent.Error) {
+			sent.Error = got.Error
+		}
+		if err != nil || got != sent {
+			t.Fatalf("got %+v, %v; want %+v", got, err, sent)
+		}
+	})
+}
+
+// FuzzTrees sends any number of descriptors, which must come in their order.
+func FuzzTrees(f *testing.F) {
+	f.Add(uint16(1))
+	f.Add(uint16(maxRights + 1))
+	f.Fuzz(func(t *testing.T, count uint16) {
+		s := openSandboxChannels(t)
+		// Only one of these two is a socket.
+		sent := make([]int, count%(3*maxRights))
+		for i := range sent {
+			sent[i] = int(s.theirs[min(i%3, 1)].Fd())
+		}
+		if err := sendTrees(s.dials, sent); err != nil {
+			t.Fatal(err)
+		}
+		for i := 0; i < len(sent); {
+			trees, err := receiveTrees(int(s.theirs[dialsFD-ordersFD].Fd()))
+			if err != nil {
+				t.Fatal(err)
+			}
+			for _, tree := range trees {
+				if _, err := unix.Getsockname(tree); (err == nil) != (i%3 != 0) {
+					t.Errorf("descriptor %d is another", i)
+				}
+				i++
+			}
+			closeDescriptors(trees)
+		}
+	})
+}
+
+// FuzzGitConfig has git itself read the file.
+func FuzzGitConfig(f *testing.F) {
+	f.Add("A. Name", "git-lfs clean -- %f")
+	f.Add(" \"\\\n[core]\n\thooksPath = x #;", "\r\t\xff")
+	git, err := exec.LookPath("git")
+	if err != nil {
+		f.Skip(err)
+	}
+	f.Fuzz(func(t *testing.T, name, filter string) {
+		if strings.Contains(name+filter, "\x00") {
+			t.Skip()
+		}
+		listed := "user.name\n" + name + "\x00filter.lfs.clean\n" + filter + "\x00"
+		read := exec.CommandContext(t.Context(), git, "config", "--null", "--list", "--no-includes", "--file", "-")
+		read.Stdin = bytes.NewReader(spellGitConfig(listed))
+		if got, err := read.Output(); err != nil || string(got) != "include.path\n/etc/gitconfig\x00"+listed {
+			t.Fatalf("git reads %q, %v", got, err)
+		}
+	})
+}
+
+// FuzzFollow holds the way to a path to the kernel's, through two links.
+func FuzzFollow(f *testing.F) {
+	f.Add("d/d", "../x/..", "d/y/./d//")
+	f.Add("/d/y", "/x", "x")
+	f.Add(".", "..", "x/x/d/y/d/../f")
+	f.Fuzz(func(t *testing.T, x, y, path string) {
+		dir := t.TempDir()
+		inDir := func(target string) string {
+			if filepath.IsAbs(target) {
+				return dir + target
+			}
+			return target
+		}
+		if errors.Join(os.MkdirAll(dir+"/d/d", 0o700), os.WriteFile(dir+"/f", nil, 0o600), os.Symlink(inDir(x), dir+"/x"), os.Symlink(inDir(y), dir+"/d/y")) != nil {
+			t.Skip()
+		}
+		path = dir + "/" + path
+		want, err := filepath.EvalSymlinks(path)
+		if _, statErr := os.Stat(path); err != nil || statErr != nil || !within(want, dir) {
+			return
+		}
+		known := linkTable{}
+		for _, table := range []linkTable{nil, known, known} {
+			if got, err := table.follow(path); err != nil || got.end != want || got.info == nil {
+				t.Fatalf("%s leads to %s, want %s; %v", path, got.end, want, err)
+			}
+		}
+	})
+}
