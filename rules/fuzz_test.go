@@ -110,7 +110,7 @@ func FuzzRequest(f *testing.F) {
 		if err != nil {
 			return
 		}
-		again, err := rules.ParseRequest(r.Method, r.Destination.String()+r.Target)
+		again, err := rules.ParseRequest(r.Method, r.Scheme()+"://"+r.Authority()+r.Target)
 		if err != nil || again.Destination != r.Destination || again.Target != r.Target || !strings.HasPrefix(r.Target, "/") || strings.ContainsAny(r.Target, "# ") {
 			t.Fatalf("%q became %v%s, and then %v%s, %v", address, r.Destination, r.Target, again.Destination, again.Target, err)
 		}

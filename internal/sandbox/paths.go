@@ -57,7 +57,8 @@ func (known linkTable) walk(path string) (trail, error) {
 		path = dir + "/" + path
 	}
 	t := trail{end: "/", passed: make([]string, 0, 8)}
-	for name, rest := "", path; rest != ""; {
+	for rest := path; rest != ""; {
+		var name string
 		if name, rest, _ = strings.Cut(rest, "/"); name == ".." {
 			t.end = filepath.Dir(t.end)
 		}
