@@ -18,7 +18,7 @@ func (d *decoder) params(n *yaml.Node) []text {
 	seen := map[string]bool{}
 	for _, t := range d.texts(n, "a name under params") {
 		switch {
-		case !identifier.MatchString(t.value):
+		case !identifier().MatchString(t.value):
 			d.fail(t.at, fmt.Sprintf("parameter %q may hold only letters, digits and _", clip(t.value)))
 		case slices.Contains(identityParams, t.value):
 			d.fail(t.at, fmt.Sprintf("${%s} comes from the task's identity; remove it from params", t.value))
@@ -44,8 +44,9 @@ func (f *File) paramNames() []string {
 	return names
 }
 
-// sampleParams gives each parameter that given leaves out a value of its own.
-func (f *File) sampleParams(given map[string]string) map[string]string {
+// SampleParams returns the given parameters, and a sample value for each that they leave
+// out. [File.Test] fills them in the same way.
+func (f *File) SampleParams(given map[string]string) map[string]string {
 	params := map[string]string{}
 	for i, name := range f.paramNames() {
 		params[name] = fmt.Sprintf("sample%d", i)

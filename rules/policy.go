@@ -24,8 +24,8 @@ type Policy struct {
 // filled in. Comments, order and encoding do not change it.
 func (p *Policy) Digest() string { return p.digest }
 
-// Services lists the services by name. One that an extra rule added to is
-// listed again for each such rule.
+// Services lists the services in the order of their names. One that an extra rule added
+// to is listed again for each such rule.
 func (p *Policy) Services() []*Service { return slices.Clone(p.services) }
 
 // SecretVariables lists the gateway's variables that credentials are or could be
@@ -56,8 +56,9 @@ func (p *Policy) Resolve(host Host) Verdict {
 	return Refuse(HostNotAllowed, fmt.Sprintf("no service allows %s", host), askOperator)
 }
 
-// Connect judges the opening of a tunnel, before it is known whether the client
-// will speak TLS. Each request inside is then judged by [Policy.Decide].
+// Connect judges a connection or a tunnel, before it is known whether the client will
+// speak TLS. For protocol tls or tcp that is all; for http, each request inside is then
+// judged by [Policy.Decide].
 func (p *Policy) Connect(host Host, port uint16) Verdict {
 	if l := p.learner; l != nil {
 		return l.reach(host, l.enforced.Connect(host, port))
@@ -89,12 +90,24 @@ func (p *Policy) refuseHost(d Destination) Verdict {
 
 // Decide judges a request. It passes only if every reading of its method and
 // path does, and each of its operations, under one credential and route.
+//
+// Its cost does not grow with the size of the policy, except with the rules that share a
+// path or the two ends of a segment with a *, and with the services that share the host.
+// Those last cost an ordinary request nothing if each keeps to a path of its own.
 func (p *Policy) Decide(r Request) Verdict {
 	if p.learner != nil {
 		return p.learner.decide(r)
 	}
 	// Room for the usual case, so that an allowed request allocates nothing.
-	var serviceRoom [8]*Service
+	var serviceRoom [fewServices]*Service
+	if p.index.crowds != nil {
+		// A refusal speaks of all the host's services, and so is left to them.
+		if services, deciding, wildcard := p.index.servicesNear(r, serviceRoom[:0]); deciding > 0 {
+			if v := judge(r, services, deciding, wildcard); !v.Denied() {
+				return v
+			}
+		}
+	}
 	services, deciding, wildcard := p.servicesFor(r.Destination, serviceRoom[:0])
 	if deciding == 0 {
 		return p.refuseHost(r.Destination)

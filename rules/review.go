@@ -15,7 +15,7 @@ const maxGlobs = 1000
 // wider than is usually meant. It is for a policy's author, and loading does none of it.
 func (f *File) Review() Problems {
 	r := &report{file: f.path, reviewing: true}
-	p := f.bind(r, Options{Params: f.sampleParams(nil), FindMirror: sampleMirror, IsSet: func(string) bool { return true }})
+	p := f.bind(r, f.samples())
 	r.reviewAsks(p)
 	r.reviewFlows(p, f.services)
 	seen := map[Problem]bool{}
@@ -36,7 +36,7 @@ func (b binder) review(spec serviceSpec, s *Service) {
 		return
 	}
 	b.reviewGrants(spec, s)
-	allow, ask, deny := newCovers(s.allow, strings.Clone), newCovers(s.ask, loosen), newCovers(s.deny, loosen)
+	allow, ask, deny := newCovers(s.allow, asWritten), newCovers(s.ask, loosen), newCovers(s.deny, loosen)
 	if allow == nil || ask == nil || deny == nil {
 		b.warn(s.at, fmt.Sprintf("service %s has over %d rules on operations or with a * inside a segment, and is not searched for rules without effect", s.name, maxGlobs))
 		return

@@ -17,6 +17,8 @@ type rulebook struct {
 	fine *trie
 	// hasPush is for any git rule but a fetch.
 	hasGit, hasPush, deniesGit bool
+	// stem is a loosened path at or below which lie all that its rules match, those of git aside.
+	stem string
 }
 
 // index sorts first, which makes the order of lines in the file irrelevant, even to
@@ -25,14 +27,16 @@ func (b *rulebook) index() *rulebook {
 	build := func(rules []*rule, spell func(string) string) *trie {
 		return newTrie(slices.SortedFunc(slices.Values(rules), func(a, b *rule) int { return cmp.Compare(a.text, b.text) }), spell)
 	}
-	b.allowed, b.denied = build(b.allow, func(form string) string { return form }), build(b.deny, loosen)
+	b.allowed, b.denied = build(b.allow, asWritten), build(b.deny, loosen)
 	if len(b.ask) > 0 {
 		b.asked = build(b.ask, loosen)
 	}
 	if termed := slices.DeleteFunc(slices.Concat(b.allow, b.ask), func(r *rule) bool { return r.terms == terms{} }); len(termed) > 0 {
 		b.termed = build(termed, loosen)
 	}
-	fine := slices.DeleteFunc(slices.Concat(b.allow, b.ask, b.deny), (*rule).isPlain)
+	all := slices.Concat(b.allow, b.ask, b.deny)
+	b.stem = commonStem(all)
+	fine := slices.DeleteFunc(all, (*rule).isPlain)
 	isGit := func(r *rule) bool { return r.operation.verb.isGit() }
 	b.hasGit, b.deniesGit = slices.ContainsFunc(fine, isGit), slices.ContainsFunc(b.deny, isGit)
 	b.hasPush = slices.ContainsFunc(fine, func(r *rule) bool { return isGit(r) && r.operation.verb != GitFetch })

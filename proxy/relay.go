@@ -43,14 +43,14 @@ func (way *passage) splice(e *Event, near net.Conn, fromOrigin io.Reader, origin
 	var upErr error
 	up.Go(func() {
 		// After a failed write, what the origin said last is still to be read.
-		if e.Sent, upErr = io.Copy(far, way.up(near)); upErr == nil {
+		if e.Sent, upErr = (flow{way.up(near), far, near, origin, far.send}).carry(); upErr == nil {
 			_ = closeWrite(origin)
 		} else if !far.broken.Load() {
 			abort(origin)
 		}
 	})
 	var err error
-	if e.Received, err = io.Copy(near, way.down(far)); err == nil && !far.wasReset() {
+	if e.Received, err = (flow{way.down(far), near, fromOrigin, near, nil}).carry(); err == nil && !far.wasReset() {
 		_ = closeWrite(near)
 	} else {
 		abort(c.socket)
@@ -89,9 +89,13 @@ func (f *farEnd) note(n int, err error) (int, error) {
 func (f *farEnd) Read(p []byte) (int, error) { return f.note(f.from.Read(p)) }
 
 func (f *farEnd) Write(p []byte) (int, error) {
+	return f.send(func() (int, error) { return f.to.Write(p) })
+}
+
+func (f *farEnd) send(write func() (int, error)) (int, error) {
 	f.writing <- struct{}{}
 	defer func() { <-f.writing }()
-	return f.note(f.to.Write(p))
+	return f.note(write())
 }
 
 // wasReset is for when Read has ended. The kernel tells of a reset only once, so a
@@ -156,7 +160,7 @@ func refusalIn(errs ...error) *rules.Refusal {
 func (c *client) openOpaque(e *Event, protocol rules.Protocol) *passage {
 	policy := c.session.Load().task.Policy()
 	e.Verdict = policy.Connect(e.Request.Host, e.Request.Port)
-	way := c.openPassage(policy, *e)
+	way := c.openPassage(context.Background(), policy, e)
 	if !e.Verdict.Allowed() || e.Verdict.Service.Protocol() != protocol {
 		way.cut(&rules.Refusal{Reason: cmp.Or(e.Verdict.Reason, rules.ProtocolNotAllowed), Message: "the policy has changed, and no longer passes this connection on"})
 	}
@@ -174,7 +178,7 @@ func (way *passage) dial(e *Event) (net.Conn, error) {
 			return nil, err
 		}
 	}
-	if err := way.admit(way.ctx, *e, int64(len(e.Request.Host.String()))); err != nil {
+	if err := way.admit(e, int64(len(e.Request.Host.String()))); err != nil {
 		return nil, err
 	}
 	if err := s.task.Begin(*e); err != nil {
