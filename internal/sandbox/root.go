@@ -5,32 +5,38 @@ package sandbox
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 )
 
 const safeMount = unix.MS_NOSUID | unix.MS_NODEV
 
-// buildRoot replaces the root of the caller's mount namespace.
-func buildRoot(steps []step, byRoot bool) error {
+// While the root is built, workDir holds this machine's root and the texts.
+const (
+	workDir = "/.exeat"
+	oldRoot = workDir + "/root"
+)
+
+func textPath(number int) string { return workDir + "/" + strconv.Itoa(number) }
+
+// buildRoot replaces the root of the caller's mount namespace. It reads the texts from orders.
+func (s *setup) buildRoot(orders io.Reader) error {
 	defer unix.Umask(unix.Umask(0o022))
-	for i := range steps {
-		if s := &steps[i]; (s.Kind == bind || s.Kind == device) && s.Tree == 0 {
-			var err error
-			if s.Tree, err = cloneTree(s.Source); err != nil {
-				return fmt.Errorf("cannot share %s: %w", s.Source, err)
-			}
-		}
+	if err := takeTrees(s.Steps); err != nil {
+		return err
 	}
 	if err := enterEmptyRoot(); err != nil {
 		return err
 	}
 	// In a user namespace of its own the command could give a file capabilities,
 	// which on a file of root's would count outside.
-	if byRoot {
+	if s.ByRoot {
 		if err := os.WriteFile("/proc/sys/user/max_user_namespaces", []byte("0"), 0); err != nil {
 			return err
 		}
@@ -42,17 +48,74 @@ func buildRoot(steps []step, byRoot bool) error {
 		return err
 	}
 	defer nesting.Close()
-	for _, s := range append(steps, kernelGuards()...) {
+	if err := storeTexts(s.Texts, orders); err != nil {
+		return fmt.Errorf("cannot write the sandbox's files: %w", err)
+	}
+	if err := applyAll(append(s.Steps, kernelGuards()...)); err != nil {
+		return err
+	}
+	if err := removeWorkDir(len(s.Texts)); err != nil {
+		return fmt.Errorf("cannot leave this machine's root: %w", err)
+	}
+	if _, err := nesting.WriteString("0"); err != nil {
+		return err
+	}
+	return unix.MountSetattr(unix.AT_FDCWD, "/", 0, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
+}
+
+// takeTrees gives the steps those that the gateway has mounted.
+func takeTrees(steps []step) (err error) {
+	var sent []int
+	for i := range steps {
+		if !steps[i].Sent {
+			continue
+		}
+		if len(sent) == 0 {
+			if sent, err = receiveTrees(dialsFD); err != nil {
+				return fmt.Errorf("cannot share %s: %w", steps[i].Source, err)
+			}
+		}
+		steps[i].tree, sent = sent[0], sent[1:]
+	}
+	return nil
+}
+
+// removeWorkDir names each entry: nothing may descend into this machine's root.
+func removeWorkDir(texts int) error {
+	err := errors.Join(unix.Unmount(oldRoot, unix.MNT_DETACH), unix.Rmdir(oldRoot))
+	for i := range texts {
+		err = errors.Join(err, unix.Unlink(textPath(i)))
+	}
+	return errors.Join(err, unix.Rmdir(workDir))
+}
+
+func storeTexts(sizes []int64, from io.Reader) error {
+	buffer := make([]byte, 32<<10)
+	for i, size := range sizes {
+		file, err := os.OpenFile(textPath(i), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o444)
+		if err != nil {
+			return err
+		}
+		n, err := io.CopyBuffer(onlyWriter{file}, io.LimitReader(from, size), buffer)
+		if err == nil && n < size {
+			err = io.ErrUnexpectedEOF
+		}
+		if err = errors.Join(err, file.Close()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func applyAll(steps []step) error {
+	for _, s := range steps {
 		if err := s.apply(); errors.Is(err, unix.ELOOP) {
 			return fmt.Errorf("cannot set up %s in the sandbox: a symbolic link is in its way; if --keep-home kept that, remove it from the copy under homes in the state directory", s.Path)
 		} else if err != nil {
 			return fmt.Errorf("cannot set up %s in the sandbox: %w", s.Path, err)
 		}
 	}
-	if _, err := nesting.WriteString("0"); err != nil {
-		return err
-	}
-	return unix.MountSetattr(unix.AT_FDCWD, "/", 0, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
+	return nil
 }
 
 func enterEmptyRoot() error {
@@ -67,10 +130,10 @@ func enterEmptyRoot() error {
 	}
 	// Programs get by without /sys.
 	_ = unix.Mount("sysfs", "sys", "sysfs", safeMount|unix.MS_NOEXEC|unix.MS_RDONLY, "")
-	if err := unix.PivotRoot(".", "."); err != nil {
+	if err := errors.Join(os.MkdirAll("."+oldRoot, 0o700), unix.PivotRoot(".", "."+oldRoot)); err != nil {
 		return fmt.Errorf("cannot enter the sandbox's root: %w", err)
 	}
-	return errors.Join(unix.Unmount(".", unix.MNT_DETACH), os.Chdir("/"))
+	return os.Chdir("/")
 }
 
 // kernelGuards leave only the sandbox's processes writable in /proc, and cover
@@ -87,11 +150,17 @@ func kernelGuards() []step {
 		case err != nil || entry.Type() == os.ModeSymlink || entry.Name() == "1":
 		case !entry.IsDir() && (!isPublic(info) || entry.Name() == "keys"):
 			steps = append(steps, step{Kind: content, Path: path})
-		default:
+		case entry.IsDir() || mayChange(info):
 			steps = append(steps, step{Kind: frozen, Path: path})
 		}
 	}
 	return steps
+}
+
+// mayChange is false for a file that only its owner can write, if that is somebody else.
+func mayChange(info os.FileInfo) bool {
+	status, ok := info.Sys().(*syscall.Stat_t)
+	return !ok || info.Mode()&0o022 != 0 || int(status.Uid) == os.Geteuid()
 }
 
 func (s step) apply() error {
@@ -115,27 +184,35 @@ func (s step) apply() error {
 	case terminals:
 		return mountNew(s.Path, "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, "newinstance,ptmxmode=0666,mode=0600")
 	case content:
-		const source = "/.content"
-		defer os.Remove(source)
-		if err := os.WriteFile(source, s.Content, 0o444); err != nil {
-			return err
-		}
-		return bindReadOnly(source, s.Path)
+		return bindReadOnly(textPath(s.Text), s.Path)
 	case seed:
 		return s.plant()
 	case frozen:
 		return bindReadOnly(s.Path, s.Path)
 	case device:
-		return attach(s.Tree, s.Path, unix.MOUNT_ATTR_RDONLY)
+		return s.share(unix.MOUNT_ATTR_RDONLY)
 	case bind:
 		if !s.Writable {
-			return attach(s.Tree, s.Path, unix.MOUNT_ATTR_NODEV|unix.MOUNT_ATTR_RDONLY)
+			return s.share(unix.MOUNT_ATTR_NODEV | unix.MOUNT_ATTR_RDONLY)
 		}
-		if err := attach(s.Tree, s.Path, unix.MOUNT_ATTR_NODEV); err != nil {
+		if err := s.share(unix.MOUNT_ATTR_NODEV); err != nil {
 			return err
 		}
 	}
 	return pin(s.Path, s.Pins)
+}
+
+// share mounts one source at a time. To hold them all would grow the table of descriptors,
+// for which the kernel makes a process with threads wait tens of milliseconds.
+func (s step) share(attributes uint64) (err error) {
+	if !s.Sent {
+		if s.tree, err = cloneTree(oldRoot + s.Source); errors.Is(err, unix.ELOOP) {
+			return fmt.Errorf("%s has just become a symbolic link", s.Source)
+		} else if err != nil {
+			return err
+		}
+	}
+	return attach(s.tree, s.Path, attributes)
 }
 
 func (s step) plant() error {
@@ -232,12 +309,29 @@ func attach(tree int, path string, attributes uint64) error {
 	if err != nil {
 		return err
 	}
-	point, err := reach(path, info.Mode&unix.S_IFMT == unix.S_IFDIR)
+	isDir := info.Mode&unix.S_IFMT == unix.S_IFDIR
+	parent, err := reach(filepath.Dir(path), true)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(parent)
+	// Most are new, and then need no more than their name. No link is followed there.
+	if name := filepath.Base(path); create(parent, name, isDir) == nil {
+		return unix.MoveMount(tree, "", parent, name, unix.MOVE_MOUNT_F_EMPTY_PATH)
+	}
+	point, err := reach(path, isDir)
 	if err != nil {
 		return err
 	}
 	defer unix.Close(point)
 	return unix.MoveMount(tree, "", point, "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH)
+}
+
+func create(parent int, name string, isDir bool) error {
+	if isDir {
+		return unix.Mkdirat(parent, name, 0o755)
+	}
+	return unix.Mknodat(parent, name, unix.S_IFREG|0o444, 0)
 }
 
 // reach opens path, and first makes it and its parents if they are missing.
@@ -255,12 +349,7 @@ func reach(path string, isDir bool) (int, error) {
 		return 0, err
 	}
 	defer unix.Close(parent)
-	if isDir {
-		err = unix.Mkdirat(parent, filepath.Base(path), 0o755)
-	} else {
-		err = unix.Mknodat(parent, filepath.Base(path), unix.S_IFREG|0o444, 0)
-	}
-	if err != nil {
+	if err := create(parent, filepath.Base(path), isDir); err != nil {
 		return 0, err
 	}
 	return openExactly(name)
