@@ -144,9 +144,9 @@ func TestFaultOriginsHang(t *testing.T) {
 	g := newGateway(t)
 	g.suffer(fault{
 		strike: func(l *load) func() {
-			usual := l.patience.Swap(int64(quick))
+			relax := l.hurry(quick)
 			mend := g.origin.cause(func(ctx context.Context, _ io.Writer, _ net.Conn) { g.origin.hold(ctx) })
-			return func() { mend(); l.patience.Store(usual); g.awaitHeld(0) }
+			return func() { mend(); relax(); g.awaitHeld(0) }
 		},
 		stops: needing(secret | database), cuts: true,
 	})
@@ -220,8 +220,8 @@ func TestFaultNoDescriptors(t *testing.T) {
 	g.suffer(fault{
 		strike: func(l *load) func() {
 			// A connection that cannot be accepted waits in the kernel's queue.
-			usual, lift := l.patience.Swap(int64(2*time.Second)), g.limitDescriptors(0)
-			return func() { lift(); l.patience.Store(usual) }
+			relax, lift := l.hurry(quick), g.limitDescriptors(0)
+			return func() { lift(); relax() }
 		},
 		stops: needing(newUpstream), mayStop: every, cuts: true,
 		reasons: []rules.Reason{rules.UpstreamUnreachable, rules.CredentialUnavailable},

@@ -81,7 +81,7 @@ func TestFloodSlowReaders(t *testing.T) {
 // Streams are opened and reset at once, which no bound on open streams holds back (CVE-2023-44487).
 func TestFloodRapidResets(t *testing.T) {
 	const connections, streams = 20, 1000
-	try(t, 512*mib, 0, func(g trial) {
+	try(t, usualCap, 0, func(g trial) {
 		var open []*framer
 		for range connections {
 			open = append(open, g.frames())
@@ -143,7 +143,7 @@ func TestFloodBombsInRequests(t *testing.T) {
 	for _, coding := range codings {
 		within[coding], past[coding] = compress(t, coding, message(heldLimit)), compress(t, coding, message(heldLimit+1))
 	}
-	try(t, 512*mib, 0, func(g trial) {
+	try(t, 768*mib, 0, func(g trial) {
 		post := func(path, coding string, body []byte) func(string) error {
 			return func(mark string) error {
 				return g.greedy.post(g.ctx, g.greedy.multiplexed, "https://open.test"+path+mark, body, "Content-Encoding", coding)

@@ -97,6 +97,13 @@ func (l *load) turn(s *sandbox, k *kind) {
 	l.outcomes = append(l.outcomes, o)
 }
 
+// hurry returns once every client gives up after d, with the way back.
+func (l *load) hurry(d time.Duration) (relax func()) {
+	usual := l.patience.Swap(int64(d))
+	l.awaitAllWell()
+	return func() { l.patience.Store(usual) }
+}
+
 // stop lets what is under way finish.
 func (l *load) stop() {
 	l.cancel()
