@@ -71,6 +71,11 @@ func (c *client) join(s *Session) error {
 	return nil
 }
 
+func (c *client) isInCrowd() bool {
+	s := c.session.Load()
+	return s != nil && s.crowd.crowded.Load()
+}
+
 func (c *client) step() {
 	if s := c.session.Load(); s != nil {
 		s.crowd.step()
@@ -86,6 +91,7 @@ func (c *client) leave() {
 
 // serve owns the connection. It peels off one layer at a time: a CONNECT, then TLS.
 func (c *client) serve(conn net.Conn) {
+	growStack()
 	defer c.leave()
 	defer c.socket.Close()
 	for conn != nil {

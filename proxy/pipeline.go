@@ -127,7 +127,7 @@ func (x *exchange) tunnel() error {
 		return nil
 	}
 	c.door, c.tunnel, c.host, c.port = nil, true, dest.Host, dest.Port
-	x.conn.handOver(&replayConn{x.conn.replayConn, early})
+	x.conn.handOver(&replayConn{x.conn.Conn, early})
 	return nil
 }
 

@@ -124,7 +124,7 @@ func (x *exchange) upgrade(response *http.Response) {
 	_ = response.Header.Write(buffered)
 	_, _ = buffered.WriteString("\r\n")
 	_ = buffered.Flush()
-	var near net.Conn = &replayConn{x.conn.replayConn, early}
+	var near net.Conn = &replayConn{x.conn.Conn, early}
 	screened, err := x.session.task.ScreenBody(x.event.Verdict.Service, x.event.Request, x.r.Header, near)
 	if err != nil {
 		return
@@ -228,7 +228,7 @@ func (x *exchange) relayTunnel() error {
 	defer x.conn.Close()
 	defer origin.Close()
 	if early, err := x.conn.client.proxy.forwarder.Tunnel(x.w, x.r); err == nil {
-		x.passage.splice(&x.event, &replayConn{x.conn.replayConn, early}, origin, origin)
+		x.passage.splice(&x.event, &replayConn{x.conn.Conn, early}, origin, origin)
 	}
 	return nil
 }

@@ -42,3 +42,17 @@ func arrived(socket *net.TCPConn) int64 {
 	}
 	return int64(n)
 }
+
+// hasHungUp reports whether the other end has closed its half.
+func hasHungUp(conn net.Conn) bool {
+	event := []unix.PollFd{{Events: unix.POLLRDHUP}}
+	if socket, ok := conn.(*net.TCPConn); ok {
+		if raw, err := socket.SyscallConn(); err == nil {
+			_ = raw.Control(func(fd uintptr) {
+				event[0].Fd = int32(fd)
+				_, _ = unix.Poll(event, 0)
+			})
+		}
+	}
+	return event[0].Revents&unix.POLLRDHUP != 0
+}

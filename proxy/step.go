@@ -32,7 +32,18 @@ func (c *crowd) enter(now time.Time, underWay int) {
 
 // step ends a stage.
 func (c *crowd) step() {
-	if c != nil && c.crowded.Load() {
+	if c.crowded.Load() {
 		runtime.Gosched()
 	}
 }
+
+// growStack has a new goroutine's stack grow at once, while there is little on it to copy.
+//
+//go:noinline
+func growStack() byte {
+	var room [12 << 10]byte
+	return first(room[:])
+}
+
+//go:noinline
+func first(b []byte) byte { return b[0] }

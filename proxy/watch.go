@@ -19,7 +19,7 @@ type watchedKey struct{}
 // malformed requests without a word to its handler. They are recorded from here,
 // by what passes on the wire.
 type watchedConn struct {
-	*replayConn
+	lookout
 	client *client
 
 	// done says that net/http is finished with the connection. It carries the
@@ -38,7 +38,7 @@ type watchedConn struct {
 
 // serveHTTP returns the inside of a tunnel, or nil once conn is closed.
 func (c *client) serveHTTP(conn *replayConn) net.Conn {
-	w := &watchedConn{replayConn: conn, client: c, done: make(chan net.Conn, 1)}
+	w := &watchedConn{lookout: lookout{Conn: conn}, client: c, done: make(chan net.Conn, 1)}
 	_ = conn.SetWriteDeadline(time.Time{})
 	_ = c.proxy.server.Serve(&onceListener{w, conn.LocalAddr()})
 	if inside := <-w.done; inside != nil {
@@ -56,7 +56,9 @@ func (c *client) serveHTTP(conn *replayConn) net.Conn {
 }
 
 func (w *watchedConn) beginRequest() {
-	w.accounted.Add(1)
+	if w.accounted.Add(1) == 1 || w.multiplexed.Load() {
+		growStack()
+	}
 	w.handling.Store(true)
 	w.unfinished.Store(false)
 }
@@ -65,11 +67,24 @@ func (w *watchedConn) handOver(inside net.Conn) { w.doneOnce.Do(func() { w.done 
 
 func (w *watchedConn) Close() error {
 	defer w.handOver(nil)
-	return w.replayConn.Close()
+	// A client that has left between requests would answer TLS's farewell with a reset.
+	if w.client.tls && !w.handling.Load() && !w.multiplexed.Load() && hasHungUp(w.client.socket) {
+		_ = w.client.socket.Close()
+	}
+	return w.Conn.Close()
 }
 
+// CloseWrite lets net/http get an answer out ahead of a reset.
+func (w *watchedConn) CloseWrite() error { return closeWrite(w.Conn) }
+
 func (w *watchedConn) Read(p []byte) (int, error) {
-	n, err := w.replayConn.Read(p)
+	// Only net/http's watch for a hang-up asks for a single byte while it handles a request.
+	if len(p) == 1 && w.handling.Load() && !w.multiplexed.Load() && w.client.isInCrowd() {
+		if err := w.doze(); err != nil {
+			return 0, err
+		}
+	}
+	n, err := w.lookout.Read(p)
 	if len(bytes.TrimLeft(p[:n], "\r\n")) > 0 && !w.handling.Load() {
 		w.unfinished.Store(true)
 	}
@@ -97,7 +112,7 @@ func (w *watchedConn) Write(p []byte) (int, error) {
 	}
 	w.client.step()
 	defer w.client.step()
-	return w.client.cork.writeThrough(w.replayConn, p)
+	return w.client.cork.writeThrough(w.Conn, p)
 }
 
 // replaceRefusal gets the status line past "HTTP/1.".
@@ -111,7 +126,7 @@ func (w *watchedConn) replaceRefusal(line []byte) {
 		refusal = &rules.Refusal{Reason: rules.LimitExceeded, Message: fmt.Sprintf("the request's headers are larger than %d KiB", maxHeaderBytes>>10)}
 	}
 	w.beginRequest()
-	w.client.refuseRaw(w.replayConn, status, refusal)
+	w.client.refuseRaw(w.Conn, status, refusal)
 }
 
 func (w *watchedConn) recordMalformed(message string) {

@@ -4,15 +4,14 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"runtime/debug"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
 	"github.com/exeat/exeat/internal/gateway"
+	"github.com/exeat/exeat/internal/heap"
 )
 
 func newRun() *cobra.Command {
@@ -40,7 +39,7 @@ The exit status is the command's, or 125 if Exeat itself failed.`,
 		},
 		RunE: action(func(_ *cobra.Command, args []string) error {
 			o.Command = args
-			postponeCollection()
+			heap.Tune()
 			if term.IsTerminal(int(os.Stderr.Fd())) {
 				// While the command has the terminal, a line break does not return the cursor.
 				o.Notify = func(notice string) { fmt.Fprintf(os.Stderr, "\rexeat: %s\r\n", notice) }
@@ -83,18 +82,4 @@ The exit status is the command's, or 125 if Exeat itself failed.`,
 	// It has no variable, which could be left set.
 	flags.BoolVar(&o.Learn, "learn", false, "let through to public hosts what no rule allows, and record it for exeat learn; only for work that you trust")
 	return cmd
-}
-
-// postponeCollection keeps the garbage collector out of the way of a sandbox's start, and
-// then gives back the memory which that took.
-func postponeCollection() {
-	const percent, delay = 400, 250 * time.Millisecond
-	if os.Getenv("GOGC") != "" {
-		return
-	}
-	usual := debug.SetGCPercent(percent)
-	time.AfterFunc(delay, func() {
-		debug.SetGCPercent(usual)
-		debug.FreeOSMemory()
-	})
 }

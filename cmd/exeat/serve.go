@@ -18,6 +18,7 @@ import (
 	"github.com/exeat/exeat/internal/admin"
 	"github.com/exeat/exeat/internal/fleet"
 	"github.com/exeat/exeat/internal/gateway"
+	"github.com/exeat/exeat/internal/heap"
 	"github.com/exeat/exeat/rules"
 )
 
@@ -41,6 +42,7 @@ tasks go on when it starts again.`,
   env $(exeat task start --ttl 10m) curl https://api.example.com/v1/things`,
 		Args: cobra.NoArgs,
 		RunE: action(func(cmd *cobra.Command, _ []string) (err error) {
+			heap.Tune()
 			if err := checkMode(cmd, &o); err != nil {
 				return usageError{err}
 			}

@@ -18,6 +18,7 @@ type Follower struct {
 
 	mu        sync.Mutex
 	data      []byte
+	settled   os.FileInfo // of data, if its time is old enough to tell a change by
 	authority *Authority
 }
 
@@ -71,8 +72,23 @@ func (f *Follower) Current() (*Authority, error) {
 	return f.authority, nil
 }
 
-// reload compares bytes, since two quick changes can leave the same size and time.
+// settleTime is more than the coarsest step of a file system's clock.
+const settleTime = 3 * time.Second
+
+// reload compares the bytes of a young file, since two quick changes can leave the same size and time.
 func (f *Follower) reload() error {
+	info, err := os.Stat(f.store.path)
+	if old := f.settled; err != nil || old != nil && os.SameFile(old, info) && old.ModTime().Equal(info.ModTime()) && old.Size() == info.Size() {
+		return err
+	}
+	isOld := time.Since(info.ModTime()) > settleTime
+	if f.settled, err = nil, f.read(); err == nil && isOld {
+		f.settled = info
+	}
+	return err
+}
+
+func (f *Follower) read() error {
 	data, err := os.ReadFile(f.store.path)
 	if err != nil || f.authority != nil && bytes.Equal(data, f.data) {
 		return err

@@ -17,16 +17,25 @@ const (
 	busyGap = 100 * time.Millisecond
 	calmGap = 10 * time.Second
 
+	startTime    = 250 * time.Millisecond
+	startPercent = 400
 	usualPercent = 100
 	// leastHeap is what the runtime takes a smaller heap for.
 	leastHeap = 4 << 20
 )
 
-// Relax lasts as long as the process. It does nothing if GOGC is set.
-func Relax() {
-	if os.Getenv("GOGC") == "" {
-		collector{}.await()
+// Tune is for the start of a gateway, and lasts as long as the process. It keeps the collector
+// out of the start's way, and then gives back the memory which that took. It does nothing if GOGC is set.
+func Tune() {
+	if os.Getenv("GOGC") != "" {
+		return
 	}
+	debug.SetGCPercent(startPercent)
+	time.AfterFunc(startTime, func() {
+		debug.SetGCPercent(usualPercent)
+		debug.FreeOSMemory()
+		collector{}.await()
+	})
 }
 
 type collector struct {

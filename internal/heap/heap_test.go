@@ -14,8 +14,7 @@ func percent() uint64 {
 }
 
 func TestCollectionsInQuickSuccessionGetRoomAndACalmTakesItBack(t *testing.T) {
-	t.Setenv("GOGC", "")
-	Relax()
+	collector{}.await()
 	for deadline := time.Now().Add(20 * time.Second); percent() <= usualPercent; runtime.GC() {
 		if time.Now().After(deadline) {
 			t.Fatal("the collector got no room")
