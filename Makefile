@@ -1,6 +1,6 @@
 # Each target does its own set-up. Tools go into .tools, which git ignores.
 
-.PHONY: build demo dist test test-clients test-deploy lint clean
+.PHONY: build demo dist test test-clients test-deploy bench soak fuzz lint clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -o bin/exeat ./cmd/exeat
@@ -30,10 +30,22 @@ test-deploy:
 	go test -tags deploy -count=1 -p 1 -timeout=40m -v ./internal/deploy/...
 	go test -count=1 ./internal/verify -thorough
 
+# The tables of docs/performance.md. Needs two idle cores, micromamba and Debian's apt-get.
+bench: build
+	@sh scripts/bench.sh $(ARGS)
+
+# Mixed traffic, faults and floods, for about 22 minutes.
+soak:
+	@sh scripts/soak.sh $(ARGS)
+
+# Each fuzz target in turn, for FUZZTIME.
+fuzz:
+	@sh scripts/fuzz.sh $(FUZZTIME)
+
 lint:
 	@sh scripts/tool.sh golangci-lint
 	.tools/bin/golangci-lint run ./...
-	go vet -tags clients,deploy ./...
+	go vet -tags clients,deploy,soak ./...
 	GOOS=darwin GOARCH=arm64 go vet ./...
 
 clean:

@@ -17,8 +17,11 @@ import (
 // watches reports whether responses from dest may hold a secret. A host that
 // was sent one can echo it through any of its services.
 func (b *Broker) watches(service *rules.Service, dest rules.Destination) bool {
+	if service.HasCredential() {
+		return true
+	}
 	_, trusted := b.trusted.Load(dest.Host)
-	return trusted || service.HasCredential() || b.view.Load().policy.Brokers(dest)
+	return trusted || b.view.Load().policy.Brokers(dest)
 }
 
 // Scrub overwrites secrets in a response's headers, and wraps its body to do the

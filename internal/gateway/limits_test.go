@@ -1,6 +1,8 @@
 package gateway_test
 
 import (
+	"bytes"
+	"crypto/rand"
 	"fmt"
 	"io"
 	"net/http"
@@ -206,4 +208,23 @@ func TestNoSpellingGetsRoundAServicesLimitOrAParents(t *testing.T) {
 		want(t, child.send("POST https://api.test"+target, ""), "403 limit_exceeded", "a parent task")
 	}
 	r.wantSeen()
+}
+
+// Bulk takes another way through the gateway, in the kernel.
+func TestATunnelsBulkArrivesWholeAndStopsAtTheByte(t *testing.T) {
+	const size, most = 4 << 20, 3_000_001
+	sent := make([]byte, size)
+	_, _ = rand.Read(sent)
+	for limit, want := range map[string]int{"": size, fmt.Sprint("download: ", most): most} {
+		r := newRig(t, limited("", limit))
+		conn := r.start(task.Identity{}).pipe("tunnel")
+		go func() { _, _ = conn.Write(sent) }()
+		back, _ := io.ReadAll(io.LimitReader(conn, size))
+		_ = conn.Close()
+		// A reset can take the last bytes with it.
+		if !bytes.HasPrefix(sent, back) || len(back) > want || limit == "" && len(back) != size {
+			t.Errorf("with the limit %q, %d bytes came back", limit, len(back))
+		}
+		r.awaitRecord(`"kind":"tcp","phase":"done"`, fmt.Sprintf(`"received":%d,`, want))
+	}
 }

@@ -79,8 +79,11 @@ func earlier(a, b time.Time) time.Time {
 // isPast asks both clocks: the monotonic one stands still while a laptop
 // sleeps, and the wall clock can be set back.
 func isPast(t time.Time) bool {
+	if t.IsZero() {
+		return false
+	}
 	now := time.Now()
-	return !t.IsZero() && (!now.Before(t) || !now.Round(0).Before(t))
+	return !now.Before(t) || !now.Round(0).Before(t)
 }
 
 // A Withdrawn error says that the source works, and no longer gives the secret.
