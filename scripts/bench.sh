@@ -1,6 +1,7 @@
 #!/bin/sh
 # Fetches the programs that Exeat is measured against, and runs internal/bench with
-# the arguments. Debian's are unpacked and not installed, since that would start servers.
+# the arguments; with none, the benchmarks of large policies too. Debian's programs are
+# unpacked and not installed, since that would start servers.
 set -eu
 cd "$(dirname "$0")/.."
 prefix=$PWD/.tools/bench
@@ -26,4 +27,9 @@ if [ ! -x "$prefix/mitmproxy/bin/mitmdump" ]; then
 fi
 
 CGO_ENABLED=0 go build -o "$prefix/bench" ./internal/bench
-exec "$prefix/bench" -exeat bin/exeat -tools "$prefix" "$@"
+"$prefix/bench" -exeat bin/exeat -tools "$prefix" "$@"
+if [ $# = 0 ]; then
+	echo
+	go test ./rules -run '^$' -bench 'Decide' -benchtime 300ms
+	go test ./rules -run '^$' -bench 'Load/^(one-service|many-services)$' -benchtime 1x
+fi

@@ -3,13 +3,17 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
 )
 
-// connectionsPerTask is within a task's limit.
-const connectionsPerTask = 2500
+const (
+	// connectionsPerTask is within a task's limit.
+	connectionsPerTask = 2500
+	restTime           = 12 * time.Second
+)
 
 // measureMemory starts a new gateway for each figure, so that none inherits another's heap.
 func (s *site) measureMemory(ctx context.Context) error {
@@ -29,6 +33,7 @@ func (s *site) measureMemory(ctx context.Context) error {
 		{"10,000 idle intercepted connections", 10_000, (*gateway).holding},
 		{"32 busy connections", 32, (*gateway).working},
 		{"320 busy connections", 320, (*gateway).working},
+		{fmt.Sprint("idle again, ", restTime, " after 32 busy connections"), 0, (*gateway).rested},
 	} {
 		var sizes []float64
 		for range min(s.rounds, 3) {
@@ -43,7 +48,7 @@ func (s *site) measureMemory(ctx context.Context) error {
 			sizes = append(sizes, size)
 		}
 		if size := quantile(sizes, .5); state.connections == 0 {
-			idle = size
+			idle = cmp.Or(idle, size)
 			printRow(state.title, megabytes(size), "")
 		} else {
 			printRow(state.title, megabytes(size), fmt.Sprintf("%.0f KB", (size-idle)/1e3/float64(state.connections)))
@@ -82,4 +87,10 @@ func (g *gateway) working(ctx context.Context, connections int) (float64, error)
 	}
 	got, err := (&proxy{process: g.process, route: way}).load(ctx, keptAlive(connections))
 	return got.resident, err
+}
+
+func (g *gateway) rested(ctx context.Context, _ int) (float64, error) {
+	_, err := g.working(ctx, 32)
+	time.Sleep(restTime)
+	return g.resident(), err
 }

@@ -41,20 +41,29 @@ func Tune() {
 type collector struct {
 	last    time.Time
 	relaxed bool
+	// reminder has a process that has fallen idle collect once more.
+	reminder *time.Timer
 }
 
 // await has the next collection call collected. The object is too large to be packed with others.
 func (c collector) await() { runtime.AddCleanup(new([32]byte), collector.collected, c) }
 
 func (c collector) collected() {
-	c = c.next()
-	debug.SetGCPercent(c.percent())
-	c.await()
+	next := c.next()
+	if debug.SetGCPercent(next.percent()); c.relaxed {
+		c.reminder.Stop()
+	}
+	if next.relaxed {
+		next.reminder = time.AfterFunc(calmGap, runtime.GC)
+	} else if c.relaxed {
+		debug.FreeOSMemory()
+	}
+	next.await()
 }
 
 func (c collector) next() collector {
 	gap := time.Since(c.last)
-	return collector{time.Now(), gap < busyGap || c.relaxed && gap < calmGap}
+	return collector{last: time.Now(), relaxed: gap < busyGap || c.relaxed && gap < calmGap}
 }
 
 func (c collector) percent() int {
