@@ -200,7 +200,7 @@ func (s *server) adopt(row store.Task, kill killswitch.Position) error {
 	case row.Identity.Parent != "" && (parent == nil || parent.shared.Started.After(row.Started)):
 		return errParentEnded
 	case s.hasPlaceOf(row) && row.Sandbox.Unasked && !s.unasked.stillWants(row):
-		return errors.New("the gateway now starts such tasks with other flags")
+		return errOtherFlags
 	}
 	earlier := &task.Earlier{Started: row.Started, Spent: row.Spent}
 	err := s.fits(row, parent)

@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/hkdf"
 	"crypto/sha256"
-	"encoding/json"
 	"encoding/pem"
 	"errors"
 	"fmt"
@@ -229,64 +228,6 @@ func (s *server) tellOfStore(problem error) {
 	}
 	s.Record(r)
 	s.options.notify(r.Message)
-}
-
-var errGatewayLost = errors.New("its gateway was lost")
-
-// tidy ends the tasks whose place is at a gateway that has long been gone.
-func (s *server) tidy() {
-	tasks := s.Tasks()
-	_ = s.store.Tidy(lostTime)
-	members, err := s.store.Members()
-	for _, t := range tasks {
-		k := s.fleet.copyOf(t.ID())
-		if err == nil && k != nil && k.task == t && k.row.Token == "" && !slices.ContainsFunc(members, func(m store.Member) bool { return m.Name == k.row.Gateway }) {
-			t.Stop(errGatewayLost)
-		}
-	}
-}
-
-// isGone takes a gateway to be there if the store does not say.
-func (s *server) isGone(name string) bool {
-	if s.fleet == nil {
-		return isDown(s.options.State, name)
-	}
-	members, err := s.store.Members()
-	return err == nil && !slices.ContainsFunc(members, func(m store.Member) bool { return m.Name == name && m.Live })
-}
-
-// isForgotten reports whether a fleet has given up on a gateway's coming back.
-func (s *server) isForgotten(name string) bool {
-	if s.fleet == nil {
-		return false
-	}
-	members, err := s.store.Members()
-	return err == nil && !slices.ContainsFunc(members, func(m store.Member) bool { return m.Name == name })
-}
-
-func (s *server) about() string {
-	m := admin.Member{Name: s.name, Version: s.options.Version, Policies: s.Policies()}
-	m.Host, _ = os.Hostname()
-	for _, t := range s.Tasks() {
-		m.Connections, m.Leases = m.Connections+t.Session().Connections(), m.Leases+t.Leases()
-	}
-	about, _ := json.Marshal(m)
-	return string(about)
-}
-
-// members is empty for no fleet, and for one that cannot be asked.
-func (s *server) members() (all []admin.Member) {
-	if s.fleet == nil || !s.fleet.Serves() {
-		return nil
-	}
-	members, _ := s.store.Members()
-	for _, m := range members {
-		var one admin.Member
-		_ = json.Unmarshal([]byte(m.About), &one)
-		one.Live = m.Live
-		all = append(all, one)
-	}
-	return all
 }
 
 // CatchUp implements [admin.Gateway] for one that is alone.

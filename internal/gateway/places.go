@@ -118,6 +118,11 @@ func (p *places) startUnasked(place task.Place) error {
 func (p *places) check(place task.Place) error {
 	p.mu.RLock()
 	defer p.mu.RUnlock()
+	return p.conflict(place)
+}
+
+// conflict needs p.mu.
+func (p *places) conflict(place task.Place) error {
 	if other := p.taken[place].running; other != nil && !hasEnded(other) {
 		return admin.Conflict("task %s has the sandbox %s; end it first", other.ID(), place)
 	}
@@ -127,8 +132,8 @@ func (p *places) check(place task.Place) error {
 func (p *places) take(t *task.Task, sandbox store.Sandbox) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if other := p.taken[sandbox.Place].running; other != nil && !hasEnded(other) {
-		return admin.Conflict("task %s has the sandbox %s; end it first", other.ID(), sandbox.Place)
+	if err := p.conflict(sandbox.Place); err != nil {
+		return err
 	}
 	// A task for a whole interface takes over from all but the running ones that were asked for.
 	for place, other := range p.taken {

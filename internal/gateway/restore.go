@@ -55,14 +55,14 @@ func (s *server) restore() error {
 		case kill.Killed || kill.Kill != row.Kill:
 			why = task.ErrKilled.Error()
 		case row.TTL > 0 && time.Since(row.Started) > row.TTL:
-			why = "its time was up"
+			why = task.ErrTimeUp.Error()
 		case over[row.Identity.Parent]:
 			why = errParentEnded.Error()
 		case row.Gateway != s.name:
 			elsewhere[row.Gateway]++
 			continue
 		case row.Sandbox.Unasked && !s.unasked.stillWants(row):
-			why = "the gateway now starts such tasks with other flags"
+			why = errOtherFlags.Error()
 		case s.offer.Load().policies[row.Policy] == nil:
 			why = "its policy was removed"
 			s.options.notify(fmt.Sprintf("task %s has ended, since %s", row.Identity.ID, why))

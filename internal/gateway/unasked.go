@@ -122,6 +122,8 @@ func (s *server) startUnasked(place task.Place) error {
 	return err
 }
 
+var errOtherFlags = errors.New("the gateway now starts such tasks with other flags")
+
 // stillWants reports whether the gateway would start a stored task of its own again.
 func (u Unasked) stillWants(row store.Task) bool {
 	a, b := u.Identity, row.Identity
