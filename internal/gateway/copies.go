@@ -37,8 +37,8 @@ func (s *server) follow(seen int64, lapsed bool) (version int64, err error) {
 	if version, _, err = s.shareSwitch(); err != nil {
 		return 0, err
 	}
-	// A store that is behind what it once said has been restored from a backup.
 	rebind := f.rebind.Swap(false)
+	// A store that is behind what it once said has been restored from a backup.
 	whole := f.whole.Swap(false) || rebind || lapsed || version < seen || version-seen > store.KeptChanges
 	var ids []string
 	for id := range f.dirty.Range {

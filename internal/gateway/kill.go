@@ -21,8 +21,8 @@ const switchInterval = 250 * time.Millisecond
 // killState is the switch as a gateway last saw it.
 type killState struct {
 	file *killswitch.Follower
-	// position is what the gateway obeys. It is not what the file said last only
-	// after a kill that could not be stored.
+	// position is what the gateway obeys, and stored what the file said last. They differ
+	// only after a move that could not be stored.
 	position, stored killswitch.Position
 	// victims are the tasks that the latest kill stopped.
 	victims []*task.Task

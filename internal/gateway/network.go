@@ -24,10 +24,11 @@ type network interface {
 	locate(*store.Sandbox) error
 	// settle has its traffic go to the task.
 	settle(*task.Task, store.Sandbox) error
-	// begin is called once the stored tasks are back. Serve returns when ctx ends.
-	begin() error
 	// bury is for a task that ended while it was suspended.
 	bury(store.Sandbox, error)
+	// begin is called once the stored tasks are back.
+	begin() error
+	// serve returns when its context ends.
 	serve(context.Context)
 	// report adds to a status, and problems says why sandboxes may not be enclosed.
 	report(*admin.Status)

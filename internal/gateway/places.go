@@ -50,8 +50,8 @@ type places struct {
 type tenancy struct {
 	occupant
 	running *task.Task // nil once it has ended
-	// unasked is set for a task of the gateway's own, and lapses if a kill has ended that.
-	// Another follows it after a resume.
+	// unasked is set for a task that the gateway started by itself. Lapses is set once a kill
+	// has ended such a task, so that another follows it after a resume.
 	unasked, lapses bool
 	// suspended is set while a task that has not ended waits to be restored.
 	suspended bool
@@ -72,7 +72,7 @@ func (p *places) find(at task.Place) tenancy {
 	return p.taken[task.Place{Interface: at.Interface}]
 }
 
-// at starts no task.
+// at is the occupant of a place, or else the vacancy. It starts no task.
 func (p *places) at(place task.Place) occupant {
 	if t := p.find(place); t.occupant != nil {
 		return t.occupant
@@ -80,7 +80,7 @@ func (p *places) at(place task.Place) occupant {
 	return p.vacant
 }
 
-// meet is at, but starts a task for a sandbox that is new.
+// meet is like [places.at], but starts a task for a sandbox that is new.
 func (p *places) meet(place task.Place) occupant {
 	isDue := func() bool { t := p.find(place); return t.occupant == nil || t.lapses }
 	if !isDue() || p.server.obey().Killed {

@@ -14,6 +14,9 @@ import (
 	"github.com/exeat/exeat/internal/task"
 )
 
+// acceptPause follows a failure to accept, as when no descriptor is left.
+const acceptPause = 500 * time.Millisecond
+
 // openPublished listens before the command starts, so that a taken port starts nothing.
 func openPublished(ports []Published) (listeners []*net.TCPListener, err error) {
 	for _, p := range ports {
@@ -26,29 +29,29 @@ func openPublished(ports []Published) (listeners []*net.TCPListener, err error) 
 	return listeners, nil
 }
 
-// publish joins connections to l with a port on the sandbox's loopback, until ctx
+// publish relays what l accepts to a port on the sandbox's loopback, until ctx
 // or the task ends.
 func publish(ctx context.Context, l *net.TCPListener, box *sandbox.Sandbox, port uint16, t *task.Task) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(t.Context(), cancel)()
 	defer context.AfterFunc(ctx, func() { _ = l.Close() })()
-	var joined sync.WaitGroup
-	defer joined.Wait()
+	var relaying sync.WaitGroup
+	defer relaying.Wait()
 	for {
 		outside, err := l.AcceptTCP()
 		if errors.Is(err, net.ErrClosed) {
 			return
 		}
 		if err != nil {
-			time.Sleep(settleTime)
+			time.Sleep(acceptPause)
 			continue
 		}
-		joined.Go(func() { join(ctx, outside, box, port, t) })
+		relaying.Go(func() { relayPublished(ctx, outside, box, port, t) })
 	}
 }
 
-func join(ctx context.Context, outside *net.TCPConn, box *sandbox.Sandbox, port uint16, t *task.Task) {
+func relayPublished(ctx context.Context, outside *net.TCPConn, box *sandbox.Sandbox, port uint16, t *task.Task) {
 	defer outside.Close()
 	done, err := t.BeginPublished(port)
 	if err != nil {

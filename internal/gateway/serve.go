@@ -27,7 +27,7 @@ import (
 // DefaultDrain leaves time to revoke within the 30 s that Kubernetes gives a pod.
 const DefaultDrain = 20 * time.Second
 
-// ServeOptions set up a gateway for many sandboxes, or one that outlasts it.
+// ServeOptions set up a gateway that outlasts its tasks.
 type ServeOptions struct {
 	Options
 	// Policies reads them, by name. It is called again for each reload.
@@ -46,7 +46,7 @@ type ServeOptions struct {
 	// Advertise, if set, is the address at which sandboxes are told to find Listen.
 	Advertise string
 	Fleet     FleetOptions
-	// CA says which the state must have, and where it comes from on first start.
+	// CA says which authority the state must have, and where it comes from on first start.
 	CA ca.Source
 	// Signals may bring SIGHUP to reload, SIGTERM to stop after up to Drain, and any
 	// other to stop at once.
@@ -161,7 +161,7 @@ func Serve(ctx context.Context, o ServeOptions) (err error) {
 	if err := s.network.open(s); err != nil {
 		return err
 	}
-	if err := s.offerUnasked(); err != nil {
+	if err := s.exportUnasked(); err != nil {
 		return err
 	}
 	return s.serve(ctx, o)

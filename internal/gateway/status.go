@@ -38,7 +38,7 @@ func (g *gateway) vaultNews() string {
 	return h.news
 }
 
-// Problems implements [admin.Gateway]. Vault is none: services without it go on.
+// Problems implements [admin.Gateway]. A Vault that is down is not one: services without it go on.
 func (g *gateway) Problems() (problems []string) {
 	if err := g.admits(g.obey()); err != nil {
 		problems = append(problems, err.Error())

@@ -89,7 +89,7 @@ func (g *gateway) findParent(ctx context.Context, id string, inFleet bool) (p pa
 	}
 	p.Parent, p.lasting, err = admin.Client{State: g.options.State}.Borrow(ctx, id)
 	if err != nil {
-		// The call that starts a task was found, whatever became of this one.
+		// Only the text goes on: a 404 for the parent is not the status of the call that starts a task.
 		return p, errors.New(err.Error())
 	}
 	return p, nil

@@ -14,7 +14,8 @@ import (
 
 // This file finds a task by its token.
 
-// maxEndedTokens are still refused for the reason that they ended. Older ones are unknown_task.
+// maxEndedTokens is how many are still refused for the reason that their tasks ended. Older
+// ones get unknown_task.
 const maxEndedTokens = 4096
 
 func digestOf(token string) string {

@@ -34,8 +34,8 @@ type Unasked struct {
 // givenFile keeps the placeholders, since sandboxes outlast their gateway.
 const givenFile = "placeholders.json"
 
-// offerUnasked checks that such a task can start, and exports what its sandbox needs.
-func (s *server) offerUnasked() error {
+// exportUnasked checks that such a task can start, and exports what its sandbox needs.
+func (s *server) exportUnasked() error {
 	if s.unasked.Policy == "" {
 		return nil
 	}
@@ -63,14 +63,14 @@ func (s *server) exportGiven(policy *rules.Policy) error {
 
 // withGiven adds to a stored task's values those that were exported since it started.
 func (s *server) withGiven(own task.Given) task.Given {
-	join := func(exported, own map[string]string) map[string]string {
+	merge := func(exported, own map[string]string) map[string]string {
 		all := map[string]string{}
 		maps.Copy(all, exported)
 		maps.Copy(all, own)
 		return all
 	}
 	if given := s.given.Load(); given != nil {
-		own.Placeholders, own.Canaries = join(given.Placeholders, own.Placeholders), join(given.Canaries, own.Canaries)
+		own.Placeholders, own.Canaries = merge(given.Placeholders, own.Placeholders), merge(given.Canaries, own.Canaries)
 	}
 	return own
 }
