@@ -1,12 +1,7 @@
 package store
 
 import (
-	"crypto/rand"
 	"database/sql"
-	"errors"
-	"fmt"
-	"io"
-	"os"
 	"time"
 
 	"github.com/exeat/exeat/broker"
@@ -18,22 +13,6 @@ type Debt struct {
 	Gateway, Task string
 	// Broker names the one that will revoke it by itself, for as long as that lives.
 	Broker string
-}
-
-// Key seals debts. It is in a file beside the database, so that a copy of that alone
-// gives nothing away.
-func (s *Store) Key() [32]byte { return s.key }
-
-func readOrMakeKey(file *os.File) (key [32]byte, err error) {
-	if _, err = io.ReadFull(file, key[:]); errors.Is(err, io.EOF) {
-		_, _ = rand.Read(key[:])
-		_, err = file.Write(key[:])
-		return key, errors.Join(err, file.Sync())
-	}
-	if err != nil {
-		err = fmt.Errorf("%s: %w; restore the file, or remove it and leave the pending revocations to expire", file.Name(), err)
-	}
-	return key, err
 }
 
 // Owe adds a debt, or replaces the one with its id.

@@ -148,7 +148,7 @@ func (s *Store) Offer(p killswitch.Position) error {
 		if p.Killed {
 			statement = `WITH new AS (INSERT INTO kills VALUES ($1) ON CONFLICT DO NOTHING RETURNING id) UPDATE fleet SET switch = $2 FROM new`
 		}
-		moved, err := tx.changes(statement, p.Kill, string(position))
+		moved, err := tx.affects(statement, p.Kill, string(position))
 		if moved {
 			_, err = tx.publish(switchChanged, "")
 		}

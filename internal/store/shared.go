@@ -1,12 +1,8 @@
 package store
 
 import (
-	"crypto/aes"
-	"crypto/cipher"
 	"database/sql"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"reflect"
 	"time"
 
@@ -40,7 +36,7 @@ func (t Shared) edit(do func(tx transaction, now int64) error) error {
 // Remove ends the task, and reports whether no other gateway had.
 func (t Shared) Remove() (first bool, err error) {
 	err = t.Store.write(func(tx transaction) (err error) {
-		if first, err = tx.changes(`DELETE FROM tasks WHERE id = $1 AND started = $2`, t.ID, t.Started.UnixNano()); first {
+		if first, err = tx.affects(`DELETE FROM tasks WHERE id = $1 AND started = $2`, t.ID, t.Started.UnixNano()); first {
 			_, err = tx.publish(TaskChanged, t.ID)
 		}
 		return err
@@ -83,11 +79,11 @@ func (t Shared) Trade(deal func(budget.Book) budget.Deal) error {
 		if err != nil {
 			return err
 		}
-		return t.close(tx, deal(book))
+		return t.putDeal(tx, deal(book))
 	})
 }
 
-func (t Shared) close(tx transaction, d budget.Deal) (err error) {
+func (t Shared) putDeal(tx transaction, d budget.Deal) (err error) {
 	for _, s := range d.Shares {
 		err = errors.Join(err, tx.exec(`INSERT INTO shares VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
 			ON CONFLICT (task, holder, service, rule, kind) DO UPDATE SET taken = excluded.taken, used = excluded.used`,
@@ -100,29 +96,6 @@ func (t Shared) close(tx transaction, d budget.Deal) (err error) {
 		_, err = tx.publish(Recalled, t.ID)
 	}
 	return err
-}
-
-func (s *Store) sealer() cipher.AEAD {
-	// Neither fails with a key of this size.
-	block, _ := aes.NewCipher(s.key[:])
-	aead, _ := cipher.NewGCMWithRandomNonce(block)
-	return aead
-}
-
-// label keeps a sealed text from standing for another.
-func label(part, task, id string) []byte { return fmt.Appendf(nil, "exeat %s %q %q", part, task, id) }
-
-func seal[T any](s *Store, value T, label []byte) []byte {
-	plain, _ := json.Marshal(value)
-	return s.sealer().Seal(nil, nil, plain, label)
-}
-
-func unseal[T any](s *Store, sealed, label []byte) (value T, err error) {
-	plain, err := s.sealer().Open(nil, nil, sealed, label)
-	if err == nil {
-		err = json.Unmarshal(plain, &value)
-	}
-	return value, err
 }
 
 // scanCards passes over a card that is damaged, which can then never be used.

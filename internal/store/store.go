@@ -90,7 +90,7 @@ var errNewer = errors.New("a later version of Exeat has written it; run that ver
 
 func (s *Store) migrate() error {
 	files, _ := fs.Glob(migrations, "migrations/*.sql")
-	return s.change(func(tx transaction) error {
+	return s.transact(func(tx transaction) error {
 		var done int
 		if s.postgres != nil {
 			if err := tx.exec(`SELECT pg_advisory_xact_lock(hashtext('exeat migrations'))`); err != nil {
@@ -141,8 +141,8 @@ func (tx transaction) exec(statement string, values ...any) error {
 	return err
 }
 
-// changes reports whether the statement changed a row.
-func (tx transaction) changes(statement string, values ...any) (bool, error) {
+// affects runs a statement, and reports whether it touched a row.
+func (tx transaction) affects(statement string, values ...any) (bool, error) {
 	result, err := tx.ExecContext(tx.ctx, statement, values...)
 	if err != nil {
 		return false, err
@@ -163,7 +163,7 @@ func (tx transaction) each(scan func(*sql.Rows) error, query string, values ...a
 	return scanAll(rows, scan)
 }
 
-func (s *Store) change(edit func(transaction) error) error {
+func (s *Store) transact(edit func(transaction) error) error {
 	ctx, cancel := s.context()
 	defer cancel()
 	tx, err := s.db.BeginTx(ctx, nil)
@@ -181,7 +181,7 @@ func (s *Store) change(edit func(transaction) error) error {
 var ErrUnwritable = errors.New("cannot write the store")
 
 func (s *Store) write(edit func(transaction) error) error {
-	err := s.change(edit)
+	err := s.transact(edit)
 	switch {
 	case err == nil || errors.Is(err, ErrReplayed) || errors.Is(err, ErrTaken):
 		return err

@@ -78,7 +78,7 @@ func (s *Store) AddTask(t Task, job JobToken) error {
 				return err
 			}
 		}
-		added, err := tx.changes(`INSERT INTO tasks VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, '') ON CONFLICT DO NOTHING`,
+		added, err := tx.affects(`INSERT INTO tasks VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, '') ON CONFLICT DO NOTHING`,
 			t.Identity.ID, t.Gateway, t.Policy, string(identity), t.Started.UnixNano(), int64(t.TTL), t.Kill, t.Token, t.Owner, string(sandbox))
 		if err == nil && !added {
 			return ErrTaken
@@ -93,7 +93,7 @@ func useToken(tx transaction, job JobToken) error {
 	if err := tx.exec(`DELETE FROM job_tokens WHERE expires < $1`, time.Now().Add(-tokenSlack).UnixNano()); err != nil {
 		return err
 	}
-	fresh, err := tx.changes(`INSERT INTO job_tokens VALUES ($1, $2) ON CONFLICT DO NOTHING`, job.ID, job.Expires.UnixNano())
+	fresh, err := tx.affects(`INSERT INTO job_tokens VALUES ($1, $2) ON CONFLICT DO NOTHING`, job.ID, job.Expires.UnixNano())
 	if err == nil && !fresh {
 		return ErrReplayed
 	}
