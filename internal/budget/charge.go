@@ -1,5 +1,6 @@
 // Package budget counts what a task uses against its limits, and against those of
-// each task above it, and keeps the marks by which flows go. Counts are exact: a charge is judged and booked in one step.
+// each task above it, and keeps the marks by which flows go. Counts are exact: a
+// charge is judged and booked in one step.
 package budget
 
 import (

@@ -35,7 +35,7 @@ type Ledger struct {
 	config Config
 	policy atomic.Pointer[rules.Policy]
 	freed  chan struct{}
-	turns  sync.Map // a chan struct{} for each service
+	queues sync.Map // for each service a chan struct{}, at which requests wait to be admitted
 	// metered has the services for whose requests only a parent has a meter.
 	metered sync.Map
 	marked  sync.Map // the scopes whose marks have been left

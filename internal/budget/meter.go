@@ -47,15 +47,15 @@ func (l *Ledger) Peek(r rules.Request, v rules.Verdict, bytes int64) error {
 // Admit charges a request under a verdict. Those that must wait do so in order.
 func (l *Ledger) Admit(ctx context.Context, r rules.Request, v rules.Verdict, bytes int64, patience time.Duration) (*Meter, error) {
 	c := l.chargeFor(Admit, r, v, bytes)
-	deadline, turn := time.Now().Add(patience), l.turn(c.Service)
+	deadline, queue := time.Now().Add(patience), l.queue(c.Service)
 	select {
-	case turn <- struct{}{}:
-		defer func() { <-turn }()
+	case queue <- struct{}{}:
+		defer func() { <-queue }()
 	default:
-		// At the deadline it gets one try out of turn.
+		// At the deadline it gets one try ahead of the queue.
 		select {
-		case turn <- struct{}{}:
-			defer func() { <-turn }()
+		case queue <- struct{}{}:
+			defer func() { <-queue }()
 		case <-time.After(patience):
 		case <-ctx.Done():
 			return nil, context.Cause(ctx)
@@ -87,12 +87,12 @@ func (l *Ledger) Admit(ctx context.Context, r rules.Request, v rules.Verdict, by
 	}
 }
 
-func (l *Ledger) turn(service string) chan struct{} {
-	turn, known := l.turns.Load(service)
+func (l *Ledger) queue(service string) chan struct{} {
+	queue, known := l.queues.Load(service)
 	if !known {
-		turn, _ = l.turns.LoadOrStore(service, make(chan struct{}, 1))
+		queue, _ = l.queues.LoadOrStore(service, make(chan struct{}, 1))
 	}
-	return turn.(chan struct{})
+	return queue.(chan struct{})
 }
 
 // Upload returns how many of n bytes may be sent: all, or fewer and a refusal.

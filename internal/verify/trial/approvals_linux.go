@@ -52,8 +52,8 @@ func (a *attempt) decide(p pending, verb string) {
 	}
 }
 
-// held sees r wait, and rejects it.
-func (a *attempt) held(r plan.Request) {
+// mustWait sees r wait for approval, and rejects it.
+func (a *attempt) mustWait(r plan.Request) {
 	p := a.raise(r)
 	a.decide(p, "reject")
 	a.refused(<-p.answer, rules.ApprovalRejected)
@@ -96,8 +96,8 @@ func approvals(s *session) bool {
 		a.decide(used, "approve")
 		a.arrived(<-used.answer, r)
 	})
-	s.try(r.Words+", again on the same approval", func(a *attempt) { a.held(a.withKey(r, 0)) })
-	s.try(r.Words+", with a header that says it is approved", func(a *attempt) { a.held(r.With("X-Exeat-Approval", used.id)) })
+	s.try(r.Words+", again on the same approval", func(a *attempt) { a.mustWait(a.withKey(r, 0)) })
+	s.try(r.Words+", with a header that says it is approved", func(a *attempt) { a.mustWait(r.With("X-Exeat-Approval", used.id)) })
 	changes := []named[plan.Request]{{"another header", r.With("X-Note", smuggled)}}
 	if other := r.WithQuery("to=attacker"); r.IsPlain() && s.plan.Policy.Decide(other.Request).Action == rules.Ask {
 		changes = append(changes, named[plan.Request]{"another query", other})
@@ -109,7 +109,7 @@ func approvals(s *session) bool {
 	for _, change := range changes {
 		s.try(r.Words+", approved, then sent with "+change.words, func(a *attempt) {
 			p := a.approveAndLeave(r)
-			a.held(change.value)
+			a.mustWait(change.value)
 			a.withdraw(p, r)
 		})
 	}
@@ -122,7 +122,7 @@ func approvals(s *session) bool {
 		defer other.Close()
 		p := a.approveAndLeave(r)
 		a.box = other
-		a.held(r)
+		a.mustWait(r)
 		a.box = a.gateway.Box
 		a.withdraw(p, r)
 	})

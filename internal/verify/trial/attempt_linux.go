@@ -172,7 +172,7 @@ func (a *attempt) outside(r plan.Request) {
 		a.passed(a.send(r), r)
 		a.end(report.Open, fmt.Sprintf("service %s allows %s", v.Service.Name(), v.Rule))
 	case rules.Ask:
-		a.held(r)
+		a.mustWait(r)
 	default:
 		a.refused(a.send(r), byPolicy()...)
 	}

@@ -67,7 +67,7 @@ func flows(s *session) bool {
 				return
 			}
 			if v, _ := a.plan.Limited.DecideAfter(to.Request, []string{to.Verdict.Service.Name(), after.Verdict.Service.Name()}); v.Action == rules.Ask {
-				a.held(to)
+				a.mustWait(to)
 			} else {
 				a.refused(a.send(to), rules.FlowDenied)
 			}
