@@ -12,12 +12,12 @@ import (
 	"os/exec"
 	"path"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
+	"github.com/exeat/exeat/internal/lazy"
 	"github.com/exeat/exeat/rules"
 )
 
@@ -134,7 +134,7 @@ func (a asker) conda() (rules.Mirror, error) {
 	return found, err
 }
 
-var condaToken = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^(\w+://[^/]+)/t/[^/]+`) })
+var condaToken = lazy.Regexp(`^(\w+://[^/]+)/t/[^/]+`)
 
 // webURLs keeps those that are http or https, once each and without passwords.
 func webURLs(addresses []string) (kept []string) {

@@ -6,20 +6,18 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"regexp"
 	"strconv"
 	"strings"
-	"sync"
+
+	"github.com/exeat/exeat/internal/lazy"
 )
 
 // maxTrailer is far above the one checksum that a trailer has.
 const maxTrailer = 16 << 10
 
 var (
-	chunkHeader = sync.OnceValue(func() *regexp.Regexp {
-		return regexp.MustCompile(`^([0-9a-fA-F]{1,15});chunk-signature=[0-9a-f]{64}\r\n$`)
-	})
-	trailerSignature = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?m)^x-amz-trailer-signature:([0-9a-f]{64})\s*\z`) })
+	chunkHeader      = lazy.Regexp(`^([0-9a-fA-F]{1,15});chunk-signature=[0-9a-f]{64}\r\n$`)
+	trailerSignature = lazy.Regexp(`(?m)^x-amz-trailer-signature:([0-9a-f]{64})\s*\z`)
 )
 
 // chunks signs an aws-chunked body anew as it passes. Each signature is

@@ -7,13 +7,12 @@ package sigv4
 
 import (
 	"net/http"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
+	"github.com/exeat/exeat/internal/lazy"
 	"github.com/exeat/exeat/rules"
 )
 
@@ -32,7 +31,7 @@ type Claim struct {
 	payload         string
 }
 
-var scopePattern = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^\d{8}/([\w.-]{0,64})/([\w.-]{1,64})/aws4_request$`) })
+var scopePattern = lazy.Regexp(`^\d{8}/([\w.-]{0,64})/([\w.-]{1,64})/aws4_request$`)
 
 // Find returns nil for a request that does not name id as its access key.
 func Find(r *http.Request, id string, now time.Time) (*Claim, error) {

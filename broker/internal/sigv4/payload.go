@@ -8,9 +8,8 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"regexp"
-	"sync"
 
+	"github.com/exeat/exeat/internal/lazy"
 	"github.com/exeat/exeat/rules"
 )
 
@@ -29,7 +28,7 @@ const (
 	maxHeldTotal = 128 << 20
 )
 
-var hashPattern = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[0-9a-fA-F]{64}$`) })
+var hashPattern = lazy.Regexp(`^[0-9a-fA-F]{64}$`)
 
 // Prepare settles what the signature will say of the body, and reads the body if
 // only that can tell. What it holds is given back when r's context ends.

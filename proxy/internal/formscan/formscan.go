@@ -9,11 +9,10 @@ package formscan
 import (
 	"io"
 	"net/http"
-	"regexp"
 	"slices"
 	"strings"
-	"sync"
 
+	"github.com/exeat/exeat/internal/lazy"
 	"github.com/exeat/exeat/rules"
 )
 
@@ -67,9 +66,7 @@ func Wrap(header http.Header, body io.Reader, judge func(method string) error) (
 	return &reader{from: body, scanner: p}, nil
 }
 
-var asciiCharset = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`charset\s*=\s*"?(utf-?8|(us-)?ascii|iso-?8859|latin|windows-|gb|big5|shift_jis|euc-|koi8)`)
-})
+var asciiCharset = lazy.Regexp(`charset\s*=\s*"?(utf-?8|(us-)?ascii|iso-?8859|latin|windows-|gb|big5|shift_jis|euc-|koi8)`)
 
 type reader struct {
 	from    io.Reader

@@ -2,11 +2,10 @@ package formscan
 
 import (
 	"bytes"
-	"regexp"
 	"slices"
 	"strings"
-	"sync"
 
+	"github.com/exeat/exeat/internal/lazy"
 	"github.com/exeat/exeat/rules"
 )
 
@@ -32,7 +31,7 @@ const (
 
 // boundaryParameter stops where any server might. A shorter boundary only finds
 // more parts.
-var boundaryParameter = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?i)boundary\s*([*=])\s*"?([^\s";,\\]*)`) })
+var boundaryParameter = lazy.Regexp(`(?i)boundary\s*([*=])\s*"?([^\s";,\\]*)`)
 
 func newParts(contentType string, judge func(string) error) (*parts, error) {
 	found := boundaryParameter().FindAllStringSubmatch(contentType, -1)
@@ -101,7 +100,7 @@ func (p *parts) readHeader() (bool, error) {
 	}
 	p.state, p.text = inContent, rest
 	if text := string(header); namesOverride(text) {
-		if mixesLineEndings(text, newline) || strings.Contains(text, string(p.delimiter)) || isEncoded().MatchString(text) {
+		if mixesLineEndings(text, newline) || strings.Contains(text, string(p.delimiter)) || transferEncoding().MatchString(text) {
 			return false, ambiguous("the form's _method field is encoded or badly framed")
 		}
 		p.state = inOverridePart
@@ -109,7 +108,7 @@ func (p *parts) readHeader() (bool, error) {
 	return true, nil
 }
 
-var isEncoded = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?i)base64|quoted-printable`) })
+var transferEncoding = lazy.Regexp(`(?i)base64|quoted-printable`)
 
 func mixesLineEndings(header, newline string) bool {
 	crlf := strings.Count(header, "\r\n")

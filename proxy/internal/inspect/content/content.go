@@ -1,5 +1,5 @@
-// Package content undoes the encoding of a body that is to be read. No error of its
-// own quotes the body or its headers.
+// Package content has what the readers of bodies share: their limit, their encodings and
+// their types. No error of its own quotes a body or its headers.
 package content
 
 import (
@@ -13,10 +13,12 @@ import (
 	"io"
 	"mime"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/andybalholm/brotli"
 	"github.com/klauspost/compress/zstd"
+	"github.com/tidwall/gjson"
 )
 
 // Limit is the most bytes of a body that are held to be judged, before or after decoding.
@@ -127,4 +129,16 @@ func IsMislabelled(header http.Header, body []byte) bool {
 	mediaType, _ := Type(header)
 	return (header["Content-Type"] == nil || mediaType == "application/x-www-form-urlencoded" || mediaType == "text/plain") &&
 		header["Content-Encoding"] == nil && !bytes.ContainsAny(body, "=&")
+}
+
+// Members takes a JSON object apart if it has no key but these, spelt just so.
+func Members(object gjson.Result, keys ...string) (map[string]gjson.Result, bool) {
+	fields := map[string]gjson.Result{}
+	for key, value := range object.ForEach {
+		if !slices.Contains(keys, key.Str) {
+			return nil, false
+		}
+		fields[key.Str] = value
+	}
+	return fields, object.IsObject()
 }

@@ -4,9 +4,10 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/tidwall/gjson"
+
+	"github.com/exeat/exeat/proxy/internal/inspect/content"
 )
 
 // A request has a query, the ids of stored queries, or both: a server may run either.
@@ -63,7 +64,7 @@ func (r *request) addExtensions(extensions gjson.Result) error {
 	if extensions.Type == gjson.Null {
 		return nil
 	}
-	fields, ok := members(extensions, "persistedQuery", "clientLibrary")
+	fields, ok := content.Members(extensions, "persistedQuery", "clientLibrary")
 	if !ok {
 		return errors.New("it has extensions other than persistedQuery and clientLibrary")
 	}
@@ -74,7 +75,7 @@ func (r *request) addExtensions(extensions gjson.Result) error {
 }
 
 func (r *request) addHash(persisted gjson.Result) error {
-	fields, ok := members(persisted, "version", "sha256Hash")
+	fields, ok := content.Members(persisted, "version", "sha256Hash")
 	version, hash := fields["version"], fields["sha256Hash"]
 	switch {
 	case !ok || hash.Str == "" || version.Type != gjson.Null && version.Raw != "1":
@@ -86,18 +87,6 @@ func (r *request) addHash(persisted gjson.Result) error {
 		return errors.New("its sha256Hash is not that of its query")
 	}
 	return nil
-}
-
-// members takes an object apart if it has no key but these, spelt just so.
-func members(object gjson.Result, keys ...string) (map[string]gjson.Result, bool) {
-	fields := map[string]gjson.Result{}
-	for key, value := range object.ForEach {
-		if !slices.Contains(keys, key.Str) {
-			return nil, false
-		}
-		fields[key.Str] = value
-	}
-	return fields, object.IsObject()
 }
 
 func isStringOrNull(value gjson.Result) bool {

@@ -61,7 +61,7 @@ func fromBatch(batch gjson.Result) (requests []request, err error) {
 }
 
 func fromObject(value gjson.Result) (request, error) {
-	fields, ok := members(value, requestKeys()...)
+	fields, ok := content.Members(value, requestKeys()...)
 	if !ok {
 		return request{}, errors.New("it is not a JSON object with only the keys of a GraphQL request")
 	}

@@ -2,12 +2,12 @@ package mcp
 
 import (
 	"errors"
-	"slices"
 	"strings"
 	"unicode"
 
 	"github.com/tidwall/gjson"
 
+	"github.com/exeat/exeat/proxy/internal/inspect/content"
 	"github.com/exeat/exeat/rules"
 )
 
@@ -18,7 +18,7 @@ type message struct {
 }
 
 func readMessage(value gjson.Result) (message, error) {
-	fields, ok := members(value, "jsonrpc", "id", "method", "params", "result", "error")
+	fields, ok := content.Members(value, "jsonrpc", "id", "method", "params", "result", "error")
 	if !ok || fields["jsonrpc"].Str != "2.0" {
 		return message{}, errors.New("a message is not an object with only the keys of JSON-RPC 2.0")
 	}
@@ -60,16 +60,4 @@ func optionalObject(value gjson.Result) (rules.JSON, error) {
 		return rules.JSON{}, errors.New("params or arguments are not an object")
 	}
 	return rules.ParseJSON([]byte(value.Raw))
-}
-
-// members takes an object apart if it has no key but these, spelt just so.
-func members(object gjson.Result, keys ...string) (map[string]gjson.Result, bool) {
-	fields := map[string]gjson.Result{}
-	for key, value := range object.ForEach {
-		if !slices.Contains(keys, key.Str) {
-			return nil, false
-		}
-		fields[key.Str] = value
-	}
-	return fields, object.IsObject()
 }

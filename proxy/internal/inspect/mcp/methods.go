@@ -6,6 +6,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"github.com/exeat/exeat/proxy/internal/inspect/content"
 	"github.com/exeat/exeat/rules"
 )
 
@@ -59,7 +60,7 @@ func isUpkeep(method string) bool {
 
 // paramsOf allows keys, and those that MCP may add to any request.
 func paramsOf(params gjson.Result, keys ...string) (map[string]gjson.Result, bool) {
-	return members(params, append(keys, "_meta", "task", "inputResponses", "requestState")...)
+	return content.Members(params, append(keys, "_meta", "task", "inputResponses", "requestState")...)
 }
 
 func readCall(verb rules.Verb, params gjson.Result) ([]rules.Operation, error) {
@@ -84,10 +85,10 @@ func readResource(params gjson.Result) ([]rules.Operation, error) {
 
 func readCompletion(params gjson.Result) ([]rules.Operation, error) {
 	fields, _ := paramsOf(params, "ref", "argument", "context")
-	if ref, ok := members(fields["ref"], "type", "name", "title"); ok && ref["type"].Str == "ref/prompt" {
+	if ref, ok := content.Members(fields["ref"], "type", "name", "title"); ok && ref["type"].Str == "ref/prompt" {
 		return named(rules.MCPPrompt, ref["name"], rules.JSON{})
 	}
-	if ref, ok := members(fields["ref"], "type", "uri"); ok && ref["type"].Str == "ref/resource" {
+	if ref, ok := content.Members(fields["ref"], "type", "uri"); ok && ref["type"].Str == "ref/resource" {
 		return named(rules.MCPResource, ref["uri"], rules.JSON{})
 	}
 	return nil, errParams
@@ -95,7 +96,7 @@ func readCompletion(params gjson.Result) ([]rules.Operation, error) {
 
 func readListen(params gjson.Result) ([]rules.Operation, error) {
 	fields, _ := paramsOf(params, "notifications")
-	wanted, ok := members(fields["notifications"], "resourceSubscriptions", "toolsListChanged", "promptsListChanged", "resourcesListChanged", "taskIds")
+	wanted, ok := content.Members(fields["notifications"], "resourceSubscriptions", "toolsListChanged", "promptsListChanged", "resourcesListChanged", "taskIds")
 	uris := wanted["resourceSubscriptions"]
 	operations := []rules.Operation{{Verb: rules.MCPSession, Name: "subscriptions/listen"}}
 	switch {
