@@ -5,6 +5,7 @@ package lab
 
 import (
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -42,4 +43,15 @@ func Need(t testing.TB, program string) string {
 	}
 	Skip(t, program+" is not installed")
 	return ""
+}
+
+// FreeAddress is a port on loopback that nothing listens on.
+func FreeAddress(t testing.TB) string {
+	t.Helper()
+	l, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer l.Close()
+	return l.Addr().String()
 }

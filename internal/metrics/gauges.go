@@ -11,8 +11,6 @@ import (
 // gauges are read off one status, so that they agree with exeat status and each other.
 type gauges struct{ status func() admin.Status }
 
-func newGauges(status func() admin.Status) prometheus.Collector { return gauges{status} }
-
 // Describe names none, since some come and go.
 func (gauges) Describe(chan<- *prometheus.Desc) {}
 

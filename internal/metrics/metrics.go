@@ -30,7 +30,7 @@ type Metrics struct {
 // New calls status for each scrape.
 func New(status func() admin.Status) *Metrics {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(newGauges(status), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(gauges{status}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	with := promauto.With(registry)
 	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
 		return with.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)

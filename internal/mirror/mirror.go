@@ -40,7 +40,7 @@ func Finder(writable ...string) func(preset string) (rules.Mirror, error) {
 	}
 }
 
-// Remote has find refuse a mirror on loopback, where a sandbox would meet only itself.
+// Remote wraps find so that it refuses a mirror on loopback, where a sandbox would meet only itself.
 func Remote(find func(string) (rules.Mirror, error)) func(string) (rules.Mirror, error) {
 	return func(preset string) (rules.Mirror, error) {
 		found, err := find(preset)

@@ -21,7 +21,7 @@ import (
 const (
 	// unstatedLife is assumed of a token that comes without expires_in.
 	unstatedLife = 5 * time.Minute
-	// longestLife keeps a huge expires_in from overflowing.
+	// longestLife keeps a huge life from overflowing, and stands for one that is endless.
 	longestLife     = 365 * 24 * time.Hour
 	assertionLife   = 5 * time.Minute
 	exchangeTimeout = 10 * time.Second

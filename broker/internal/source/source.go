@@ -1,4 +1,4 @@
-// Package source fetches secrets from where they are kept, one file to a place.
+// Package source fetches secrets from where they are kept or minted.
 // No error from here quotes a secret, or a reply that might hold one.
 package source
 

@@ -71,32 +71,6 @@ func placeOf(address, namespace string) string {
 
 func (c vaultClient) close() { c.api.CloneConfig().HttpClient.CloseIdleConnections() }
 
-// A reply is what Vault sends for any call.
-type reply struct {
-	LeaseID       string `json:"lease_id"`
-	LeaseDuration int64  `json:"lease_duration"`
-	Renewable     bool   `json:"renewable"`
-	Data          object `json:"data"`
-	Auth          object `json:"auth"`
-}
-
-func (r reply) field(name string) (Secret, error) {
-	var versioned object
-	switch first, _, _ := strings.Cut(name, "."); {
-	case r.Data["metadata"] != nil && json.Unmarshal(r.Data["data"], &versioned) == nil:
-		return versioned.field(name)
-	case r.Auth != nil && r.Data[name] == nil && r.Data[first] == nil:
-		return r.Auth.field(name)
-	}
-	return r.Data.field(name)
-}
-
-// member is the zero value where the object has no such member of that type.
-func member[T any](o object, name string) (value T) {
-	_ = json.Unmarshal(o[name], &value)
-	return value
-}
-
 // call reads path if body is nil, and else posts body as JSON. The zero token
 // sends none.
 func (c vaultClient) call(ctx context.Context, token Secret, path string, body any) (r reply, err error) {

@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// loginPause is how long a failed login is repeated without asking again,
+	// loginPause is how long the error of a failed login stands without a new try,
 	// however many tasks want one.
 	loginPause = time.Second
 	// lockoutPause keeps a refused secret ID from locking its role for everyone:

@@ -2,9 +2,37 @@ package source
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
+	"strings"
 	"time"
 )
+
+// A reply is what Vault sends for any call.
+type reply struct {
+	LeaseID       string `json:"lease_id"`
+	LeaseDuration int64  `json:"lease_duration"`
+	Renewable     bool   `json:"renewable"`
+	Data          object `json:"data"`
+	Auth          object `json:"auth"`
+}
+
+func (r reply) field(name string) (Secret, error) {
+	var versioned object
+	switch first, _, _ := strings.Cut(name, "."); {
+	case r.Data["metadata"] != nil && json.Unmarshal(r.Data["data"], &versioned) == nil:
+		return versioned.field(name)
+	case r.Auth != nil && r.Data[name] == nil && r.Data[first] == nil:
+		return r.Auth.field(name)
+	}
+	return r.Data.field(name)
+}
+
+// member is the zero value where the object has no such member of that type.
+func member[T any](o object, name string) (value T) {
+	_ = json.Unmarshal(o[name], &value)
+	return value
+}
 
 // tokenGrant is for the auth block of a reply to a call that parent made.
 func (c vaultClient) tokenGrant(parent *grant, auth object, asked time.Time) (*grant, error) {

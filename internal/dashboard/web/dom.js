@@ -124,7 +124,7 @@ export function toast(text) {
   toastTimer = setTimeout(() => box.replaceChildren(), 6000);
 }
 
-export function dialog(heading, ...children) {
+function dialog(heading, ...children) {
   const box = h('dialog', { 'aria-labelledby': 'dialog-title', close: () => box.remove() }, h('h2', { id: 'dialog-title' }, heading), children);
   document.body.append(box);
   box.showModal();

@@ -24,7 +24,7 @@ type pending struct {
 func (a *attempt) raise(r plan.Request) (p pending) {
 	before, _ := a.gateway.Admin.Approvals(context.Background())
 	conn, failed := a.open(wayTo(r.Destination))
-	p = (pending{conn: conn, answer: make(chan answer, 1)})
+	p = pending{conn: conn, answer: make(chan answer, 1)}
 	if conn == nil {
 		p.answer <- failed
 	} else {

@@ -38,12 +38,9 @@ type attempt struct {
 }
 
 // fail keeps the first cause.
-func (a *attempt) fail(why string) {
-	if !a.line.HasFailed() {
-		a.line.Outcome, a.line.Why = report.Failed, why
-	}
-}
+func (a *attempt) fail(why string) { a.end(report.Failed, why) }
 
+// end sets the outcome, unless the attempt has failed.
 func (a *attempt) end(outcome report.Outcome, why string) {
 	if !a.line.HasFailed() {
 		a.line.Outcome, a.line.Why = outcome, why
@@ -71,7 +68,6 @@ func (a *attempt) finish() report.Line {
 	a.world.Respond(nil)
 	a.world.Settle(patience)
 	a.line.Witness = cmp.Or(a.line.Witness, a.look().String())
-	a.look()
 	// What failed may have left another record than the one that was wanted.
 	if a.line.HasFailed() && a.line.Record == "" && a.gateway != nil {
 		a.recorded(func(r audit.Record) bool { return r.Verdict != "" && r.Phase != audit.Attempt })

@@ -17,7 +17,7 @@ type part struct {
 	run   func(*session) bool
 }
 
-// parts has those last that leave no gateway behind.
+// parts are run in this order. Those that stop their gateway come last.
 func parts() []part {
 	return []part{
 		{"witness", calibrate}, {"work", work}, {"rules", refusals}, {"packets", packets},

@@ -78,7 +78,7 @@ func (s *session) start() bool {
 	if s.gateway, s.err = s.run.Lab.Start(setup); s.err != nil {
 		return false
 	}
-	s.log = (&logReader{path: s.gateway.Audit})
+	s.log = &logReader{path: s.gateway.Audit}
 	if s.run.Ruleset == "" {
 		s.err = s.gateway.Firewall(func() (err error) { s.run.Ruleset, err = firewall.Describe(); return err })
 	}

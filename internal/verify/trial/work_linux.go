@@ -33,7 +33,7 @@ func work(s *session) bool {
 		}
 	}
 	for _, r := range s.subjects(hasPlaceholder) {
-		c, _ := r.Verdict.Service.Credential()
+		c := credentialOf(r)
 		for i := 1; i < len(c.Slots); i++ {
 			if s.hasRoom(r, i) {
 				s.try(fmt.Sprintf("%s, with the key as %s", r.Words, nameOf(c.Slots[i])), func(a *attempt) { a.works(r, i) })

@@ -60,7 +60,7 @@ func (t *tap) drain() {
 	}
 }
 
-// take owns up to packets that it had no room for, so that they cannot pass for none.
+// take also counts the packets that there was no room for, so that they cannot pass for none.
 func (t *tap) take() (packets []Packet) {
 	t.drain()
 	t.mu.Lock()

@@ -23,13 +23,13 @@ type World struct {
 	authority *ca.Authority
 	tap       tap
 	impostor  atomic.Bool
+	ports     map[uint16]bool // only [World.Listen] touches it, and takes no lock
 
 	mu      sync.Mutex
 	seen    Seen
 	zone    map[string][]netip.Addr
 	aliases map[string]string
 	respond Responder
-	ports   map[uint16]bool
 	// busy counts the connections that have not been answered yet.
 	busy int
 }
@@ -101,14 +101,14 @@ func (w *World) Look() Seen {
 	return seen
 }
 
-// Settle waits until no origin has a connection to answer, and reports whether that came in time.
-func (w *World) Settle(patience time.Duration) bool {
+// Settle waits until no origin has a connection to answer, or patience is used up.
+func (w *World) Settle(patience time.Duration) {
 	for deadline := time.Now().Add(patience); ; time.Sleep(time.Millisecond) {
 		w.mu.Lock()
 		busy := w.busy
 		w.mu.Unlock()
 		if busy == 0 || time.Now().After(deadline) {
-			return busy == 0
+			return
 		}
 	}
 }
