@@ -37,8 +37,8 @@ func (s *server) follow(seen int64, lapsed bool) (version int64, err error) {
 	if version, _, err = s.shareSwitch(); err != nil {
 		return 0, err
 	}
-	// A store that is behind what it once said has been restored from a backup.
 	rebind := f.rebind.Swap(false)
+	// A store that is behind what it once said has been restored from a backup.
 	whole := f.whole.Swap(false) || rebind || lapsed || version < seen || version-seen > store.KeptChanges
 	var ids []string
 	for id := range f.dirty.Range {
@@ -200,7 +200,7 @@ func (s *server) adopt(row store.Task, kill killswitch.Position) error {
 	case row.Identity.Parent != "" && (parent == nil || parent.shared.Started.After(row.Started)):
 		return errParentEnded
 	case s.hasPlaceOf(row) && row.Sandbox.Unasked && !s.unasked.stillWants(row):
-		return errors.New("the gateway now starts such tasks with other flags")
+		return errOtherFlags
 	}
 	earlier := &task.Earlier{Started: row.Started, Spent: row.Spent}
 	err := s.fits(row, parent)

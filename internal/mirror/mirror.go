@@ -12,12 +12,12 @@ import (
 	"os/exec"
 	"path"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
+	"github.com/exeat/exeat/internal/lazy"
 	"github.com/exeat/exeat/rules"
 )
 
@@ -40,7 +40,7 @@ func Finder(writable ...string) func(preset string) (rules.Mirror, error) {
 	}
 }
 
-// Remote has find refuse a mirror on loopback, where a sandbox would meet only itself.
+// Remote wraps find so that it refuses a mirror on loopback, where a sandbox would meet only itself.
 func Remote(find func(string) (rules.Mirror, error)) func(string) (rules.Mirror, error) {
 	return func(preset string) (rules.Mirror, error) {
 		found, err := find(preset)
@@ -134,7 +134,7 @@ func (a asker) conda() (rules.Mirror, error) {
 	return found, err
 }
 
-var condaToken = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^(\w+://[^/]+)/t/[^/]+`) })
+var condaToken = lazy.Regexp(`^(\w+://[^/]+)/t/[^/]+`)
 
 // webURLs keeps those that are http or https, once each and without passwords.
 func webURLs(addresses []string) (kept []string) {
