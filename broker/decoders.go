@@ -11,7 +11,7 @@ import (
 )
 
 // A few bytes of br or zstd can ask a decoder for a window of 16 MiB, which it keeps
-// for as long as its stream is unfinished.
+// for as long as its stream is unfinished. So origins are offered neither.
 const (
 	// maxDecoders is for a task's compressed uploads, and again for its responses in those two.
 	maxDecoders = 16
@@ -24,21 +24,19 @@ func hasLargeWindow(coding string) bool { return coding == "br" || coding == "zs
 // decoders has a place for each that is open.
 type decoders chan struct{}
 
-// scarce is when origins are no longer offered large windows, so that few responses have to wait.
-func (d decoders) scarce() bool { return len(d) >= maxDecoders/2 }
-
-// take has stream keep a place until it is closed. With a refusal it closes it.
+// take has stream keep a place until it is closed. With an error it closes it.
 func (d decoders) take(ctx context.Context, stream io.ReadCloser, patience time.Duration, what string) (io.ReadCloser, error) {
 	select {
 	case d <- struct{}{}:
 	default:
-		ctx, cancel := context.WithTimeout(ctx, patience)
+		full := &rules.Refusal{Reason: rules.LimitExceeded, Message: fmt.Sprintf("the task already has %d %s under way", maxDecoders, what)}
+		ctx, cancel := context.WithTimeoutCause(ctx, patience, full)
 		defer cancel()
 		select {
 		case d <- struct{}{}:
 		case <-ctx.Done():
 			_ = stream.Close()
-			return nil, &rules.Refusal{Reason: rules.LimitExceeded, Message: fmt.Sprintf("the task already has %d %s under way", maxDecoders, what)}
+			return nil, context.Cause(ctx)
 		}
 	}
 	return placed{stream, sync.OnceFunc(func() { <-d })}, nil

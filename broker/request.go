@@ -25,7 +25,7 @@ func (b *Broker) Inject(service *rules.Service, dest rules.Destination, r *http.
 	if watches := b.watches(service, dest); watches || screens {
 		delete(r.Header, "Sec-Websocket-Extensions")
 		if watches {
-			b.askForSearchable(r, b.issues(service, r) || isLFSBatch(service, r) || r.Method == http.MethodPost && isUsualTokenPath(strings.ToLower(pathOf(r))))
+			askForSearchable(r, b.issues(service, r) || isLFSBatch(service, r) || r.Method == http.MethodPost && isUsualTokenPath(strings.ToLower(pathOf(r))))
 		}
 	}
 	if c == nil {
@@ -37,8 +37,8 @@ func (b *Broker) Inject(service *rules.Service, dest rules.Destination, r *http.
 	return b.fill(c, service, dest, r)
 }
 
-// askForSearchable leaves the origin only the compression that we can undo.
-func (b *Broker) askForSearchable(r *http.Request, mayIssue bool) {
+// askForSearchable leaves the origin only the compression that we can undo in little memory.
+func askForSearchable(r *http.Request, mayIssue bool) {
 	delete(r.Header, "Grpc-Accept-Encoding")
 	asked, asks := r.Header["Accept-Encoding"]
 	if !asks {
@@ -47,7 +47,7 @@ func (b *Broker) askForSearchable(r *http.Request, mayIssue bool) {
 	offers := make([]string, 0, 8)
 	for offer := range strings.SplitSeq(strings.Join(asked, ","), ",") {
 		coding, _, _ := strings.Cut(offer, ";")
-		if coding = strings.ToLower(strings.TrimSpace(coding)); scrub.CanDecode(coding) && (!hasLargeWindow(coding) || !b.responses.scarce()) {
+		if coding = strings.ToLower(strings.TrimSpace(coding)); scrub.CanDecode(coding) && !hasLargeWindow(coding) {
 			offers = append(offers, offer)
 		}
 	}

@@ -3,6 +3,7 @@ package proxy
 import (
 	"net"
 	"sync"
+	"sync/atomic"
 )
 
 // recordSize is the most that one record of TLS holds.
@@ -16,6 +17,8 @@ type corkConn struct {
 	net.Conn
 	mu   sync.Mutex
 	held *[]byte // nil unless it is corked
+	// flushing says that a write is under way of which TLS knows nothing.
+	flushing atomic.Bool
 }
 
 func (c *corkConn) Write(p []byte) (int, error) {
@@ -43,6 +46,8 @@ func (c *corkConn) writeThrough(over net.Conn, p []byte) (int, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.held = nil
+	c.flushing.Store(true)
+	defer c.flushing.Store(false)
 	if _, err := c.Conn.Write(*buffer); err != nil {
 		return 0, err
 	}

@@ -104,7 +104,7 @@ func (x *exchange) hop(first *http.Request, e Event) (response *http.Response, e
 	if err := task.Begin(e); err != nil {
 		return nil, err
 	}
-	if response, err = x.session.send(pool{service: e.Verdict.Service.Anonymous()}, e.Request, out, false); err != nil {
+	if response, err = x.session.send(pool{service: e.Verdict.Service.Anonymous(), narrow: !x.passage.widen()}, e.Request, out, false); err != nil {
 		return nil, err
 	}
 	e.Address, e.Status = origin.get(), response.StatusCode

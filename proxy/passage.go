@@ -47,6 +47,7 @@ type passage struct {
 	maxBody  atomic.Int64 // by the latest policy
 	meter    Meter
 	setOut   bool
+	wide     bool
 	uploaded int64
 }
 
@@ -76,7 +77,9 @@ func (way *passage) close() {
 		s.idle.Reset(originIdleTimeout)
 	}
 	s.mu.Unlock()
-	way.end(nil)
+	if way.end(nil); way.wide {
+		s.wide.Add(-1)
+	}
 	if way.meter != nil {
 		way.client.passing.Add(-1)
 		way.meter.Close(way.setOut)

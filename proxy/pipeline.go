@@ -224,7 +224,8 @@ func (x *exchange) respond(out *http.Request) *http.Response {
 // fetch returns the origin's response, fit for the sandbox to see.
 func (x *exchange) fetch(out *http.Request) (*http.Response, error) {
 	request, service := x.event.Request, x.event.Verdict.Service
-	response, err := x.session.send(pool{service: service, once: x.event.Approval.ID != "" || len(x.event.Verdict.Calls) > 0}, request, out, x.r.ProtoMajor > 1)
+	via := pool{service: service, once: x.event.Approval.ID != "" || len(x.event.Verdict.Calls) > 0, narrow: !x.passage.widen()}
+	response, err := x.session.send(via, request, out, x.r.ProtoMajor > 1)
 	if err != nil {
 		return nil, err
 	}

@@ -32,6 +32,7 @@ type Session struct {
 	// tls has the keys of session tickets, which so are good only within the task.
 	tls   *tls.Config
 	crowd *crowd
+	wide  atomic.Int32 // passages that have a wide window
 
 	mu          sync.Mutex
 	connections quota
@@ -178,6 +179,7 @@ func (s *Session) give(q *quota) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	q.used--
+	s.crowd.leave(s.requests.used)
 	s.busy.Done()
 }
 

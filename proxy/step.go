@@ -30,6 +30,12 @@ func (c *crowd) enter(now time.Time, underWay int) {
 	c.latest = now
 }
 
+func (c *crowd) leave(underWay int) {
+	if underWay < c.least/2 {
+		c.crowded.Store(false)
+	}
+}
+
 // step ends a stage.
 func (c *crowd) step() {
 	if c.crowded.Load() {

@@ -102,7 +102,7 @@ type transport interface {
 func (s *Session) transport(p pool, st style) transport {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	p.style, p.narrow = st, len(s.passages) > maxWide
+	p.style = st
 	t := s.transports[p]
 	if t == nil {
 		t = s.newTransport(p)
@@ -130,8 +130,8 @@ func (s *Session) newTransport(p pool) transport {
 		MaxIdleConns:           1024,
 		MaxIdleConnsPerHost:    256,
 		IdleConnTimeout:        originIdleTimeout,
-		// It sends no pings, whose timer would keep a closed connection in memory.
-		// TCP's keep-alive finds one that a NAT has forgotten.
+		// It sends no pings, whose timer would keep a closed connection in memory for minutes.
+		// TCP's keep-alive finds one that a NAT has forgotten, as far as the next proxy.
 		HTTP2: &http.HTTP2Config{MaxReceiveBufferPerStream: wideWindow},
 	}
 	if p.narrow {
@@ -167,6 +167,16 @@ const (
 	narrowWindow = 128 << 10
 	maxWide      = 32
 )
+
+// widen reports whether the passage has a wide window, which it keeps to its end.
+func (way *passage) widen() bool {
+	if !way.wide && !way.request.WebSocket {
+		if way.wide = way.session.wide.Add(1) <= maxWide; !way.wide {
+			way.session.wide.Add(-1)
+		}
+	}
+	return way.wide
+}
 
 // An addressNoter learns which address a transport has used.
 type addressNoter struct{ remote atomic.Pointer[net.TCPAddr] }

@@ -67,8 +67,8 @@ func (w *watchedConn) handOver(inside net.Conn) { w.doneOnce.Do(func() { w.done 
 
 func (w *watchedConn) Close() error {
 	defer w.handOver(nil)
-	// A client that has left between requests would answer TLS's farewell with a reset.
-	if w.client.tls && !w.handling.Load() && !w.multiplexed.Load() && hasHungUp(w.client.socket) {
+	// TLS's farewell would wait behind a stalled write, and a client that has left between requests would answer it with a reset.
+	if c := w.client; c.cork != nil && (c.cork.flushing.Load() || !w.handling.Load() && !w.multiplexed.Load() && hasHungUp(c.socket)) {
 		_ = w.client.socket.Close()
 	}
 	return w.Conn.Close()

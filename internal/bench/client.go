@@ -7,6 +7,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -20,6 +21,8 @@ const (
 	smallPath  = "/v1/things/7"
 	largePath  = "/v1/files/large.tgz"
 	eventsPath = "/v1/events"
+	gzipPath   = "/v1/things/8"
+	echoPath   = "/v1/echo"
 )
 
 // answerPatience bounds a connection's life, so that a proxy that hangs fails the run.
@@ -130,10 +133,7 @@ type caller struct {
 func (r route) newCaller(ctx context.Context, w work, shared *http.Transport) *caller {
 	var wire bytes.Buffer
 	_ = r.request(ctx, w.host, w.path, w.body).Write(&wire)
-	c := &caller{route: r, work: w, wire: wire.Bytes(), shared: shared, reader: bufio.NewReader(nil), scratch: make([]byte, min(w.size(), 64<<10))}
-	if w.resumes {
-		c.sessions = tls.NewLRUClientSessionCache(1)
-	}
+	c := &caller{route: r, work: w, wire: wire.Bytes(), shared: shared, reader: bufio.NewReader(nil), scratch: make([]byte, min(r.site.origin.sizeOf(w.path), 64<<10))}
 	return c
 }
 
@@ -144,7 +144,7 @@ func (c *caller) call(ctx context.Context) error {
 		return err
 	}
 	size, err := io.CopyBuffer(struct{ io.Writer }{io.Discard}, response.Body, c.scratch)
-	if _ = response.Body.Close(); err != nil || response.StatusCode != http.StatusOK || size != int64(c.work.size()) {
+	if _ = response.Body.Close(); err != nil || response.StatusCode != http.StatusOK || size != int64(c.site.origin.sizeOf(c.work.path)) {
 		return fmt.Errorf("got %s with %d bytes, and the error %w", response.Status, size, err)
 	}
 	if c.work.reconnects || response.Close {
@@ -158,8 +158,15 @@ func (c *caller) send(ctx context.Context) (_ *http.Response, err error) {
 		return c.shared.RoundTrip(c.request(ctx, c.work.host, c.work.path, c.work.body))
 	}
 	if c.conn == nil {
+		// Each client takes tickets, as curl does. Otherwise only nginx would issue any.
+		resumes := c.work.resumes && c.sessions != nil
+		if !resumes {
+			c.sessions = tls.NewLRUClientSessionCache(1)
+		}
 		if c.conn, err = c.dial(ctx, c.work.host, http1, c.sessions); err != nil {
 			return nil, err
+		} else if c.conn.ConnectionState().DidResume != resumes {
+			return nil, errors.New("the TLS session was not resumed")
 		}
 		c.reader.Reset(c.conn)
 	}

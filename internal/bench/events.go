@@ -23,7 +23,7 @@ func (s *site) measureEvents(ctx context.Context) error {
 	if len(proxies) == 0 {
 		return err
 	}
-	printHead(key, "Time that Exeat adds to a server-sent event", "client, origin", "p50", "p99", "p99 without Exeat")
+	printHead(key, "A server-sent event, from the origin to the client", "client, origin", "p50", "p99", "p99 without Exeat")
 	for _, sides := range []struct{ title, client, host string }{
 		{"HTTP/1.1, HTTP/1.1", http1, brokered},
 		{"HTTP/2, HTTP/1.1", http2, brokered},
@@ -40,7 +40,7 @@ func (s *site) measureEvents(ctx context.Context) error {
 			if err != nil {
 				return err
 			}
-			p50, p99 = append(p50, quantile(through, .5)-quantile(direct, .5)), append(p99, quantile(through, .99)-quantile(direct, .99))
+			p50, p99 = append(p50, quantile(through, .5)), append(p99, quantile(through, .99))
 			bare = append(bare, quantile(direct, .99))
 		}
 		printRow(sides.title, short(quantile(p50, .5)), short(quantile(p99, .5)), short(quantile(bare, .5)))

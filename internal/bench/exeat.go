@@ -6,8 +6,10 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"io"
 	"net/url"
 	"os"
+	"strings"
 )
 
 // gatewayAddress is what Exeat's resolver answers.
@@ -90,6 +92,26 @@ func exeatIn(transparent bool) func(context.Context, *site, int) (*process, rout
 			return nil, route{}, err
 		}
 		way, err := g.startTask(ctx, transparent)
+		if err == nil {
+			err = g.await(func() error { return g.showEverythingOn(ctx, way) })
+		}
 		return g.process, way, err
 	}
+}
+
+// showEverythingOn has the origin echo the secret, which must be scrubbed and leave a record.
+func (g *gateway) showEverythingOn(ctx context.Context, way route) error {
+	transport := way.transport(http1)
+	defer transport.CloseIdleConnections()
+	response, err := transport.RoundTrip(way.request(ctx, brokered, echoPath, nil))
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	echo, _ := io.ReadAll(response.Body)
+	log, _ := os.ReadFile(g.state + "/audit.jsonl")
+	if string(echo) != "<"+strings.Repeat("X", len(g.site.origin.secret))+">" || !strings.Contains(string(log), echoPath) {
+		return fmt.Errorf("an echo of the secret came as %q, or has no record", echo)
+	}
+	return nil
 }

@@ -58,7 +58,7 @@ func (s *site) measureLookups(ctx context.Context) error {
 			r.samples = append(r.samples, got)
 		}
 	}
-	printHead(key, "DNS, for a name that is answered locally", "resolver", "CPU a query", "queries/s", "× dnsmasq")
+	printHead(key, "DNS, for a name that is answered locally", "resolver", "CPU a query", "queries/s", "× dnsmasq's rate")
 	perSecond := func(s sample) float64 { return s.perSecond }
 	for _, r := range resolvers {
 		printRow(r.name, short(median(r.samples, func(s sample) time.Duration { return s.cpu })), rate(median(r.samples, perSecond)),

@@ -3,6 +3,8 @@
 package main
 
 import (
+	"bytes"
+	"compress/gzip"
 	"context"
 	"crypto/ecdsa"
 	"crypto/elliptic"
@@ -39,7 +41,8 @@ const (
 type origin struct {
 	secret string
 	roots  *x509.CertPool
-	body   []byte
+	body   []byte // random
+	zipped []byte
 	// began is what events count their times from.
 	began time.Time
 }
@@ -49,6 +52,7 @@ type origin struct {
 func (s *site) startOrigin() (*origin, error) {
 	o := &origin{secret: "sk-" + rand.Text() + rand.Text()[:12], roots: x509.NewCertPool(), body: make([]byte, largeSize), began: time.Now()}
 	_, _ = rand.Read(o.body)
+	o.zipped = zippedJSON()
 	ca, err := s.certify("ca.pem", &x509.Certificate{IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageCRLSign}, nil)
 	if err != nil {
 		return nil, err
@@ -101,6 +105,26 @@ func (s *site) certify(name string, template *x509.Certificate, by *tls.Certific
 	return tls.X509KeyPair(both, both)
 }
 
+func zippedJSON() []byte {
+	var zipped bytes.Buffer
+	w := gzip.NewWriter(&zipped)
+	for i := range 50 {
+		fmt.Fprintf(w, `{"id":%d,"name":"%s","state":"open","labels":["bug"]},`, 1000+i, rand.Text())
+	}
+	_ = w.Close()
+	return zipped.Bytes()
+}
+
+func (o *origin) sizeOf(path string) int {
+	switch path {
+	case largePath:
+		return largeSize
+	case gzipPath:
+		return len(o.zipped)
+	}
+	return smallSize
+}
+
 func isBrokered(host string) bool { return host == brokered || host == multiplexed }
 
 func (o *origin) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -108,21 +132,26 @@ func (o *origin) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		w.WriteHeader(http.StatusUnauthorized)
 		return
 	}
-	if n, _ := io.Copy(io.Discard, r.Body); n != r.ContentLength {
+	if n, _ := io.Copy(io.Discard, r.Body); n != r.ContentLength || r.Host == multiplexed && r.URL.Path != eventsPath && r.ProtoMajor != 2 {
 		w.WriteHeader(http.StatusBadRequest)
 		return
 	}
-	size := smallSize
+	body := o.body
 	switch r.URL.Path {
 	case eventsPath:
 		o.stream(r.Context(), w)
 		return
-	case largePath:
-		size = largeSize
+	case echoPath:
+		fmt.Fprint(w, "<", o.secret, ">")
+		return
+	case gzipPath:
+		w.Header().Set("Content-Encoding", "gzip")
+		body = o.zipped
 	}
+	size := o.sizeOf(r.URL.Path)
 	w.Header().Set("Content-Type", "application/octet-stream")
 	w.Header().Set("Content-Length", strconv.Itoa(size))
-	_, _ = w.Write(o.body[:size])
+	_, _ = w.Write(body[:size])
 }
 
 // stream sends events that tell when they were sent, until the client leaves.

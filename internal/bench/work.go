@@ -28,13 +28,6 @@ type work struct {
 	among []string
 }
 
-func (w work) size() int {
-	if w.path == largePath {
-		return largeSize
-	}
-	return smallSize
-}
-
 func keptAlive(callers int) work {
 	return work{key: "alive", title: fmt.Sprintf("1 KB, %d kept-alive connections", callers), host: brokered, path: smallPath, callers: callers}
 }
@@ -48,6 +41,8 @@ func allWork() []work {
 		{key: "scrubbed", title: "64 MB downloads, with a credential", host: brokered, path: largePath, callers: 2},
 		{key: "open", title: "64 MB downloads, without a credential", host: open, path: largePath, callers: 2, among: pair},
 		{key: "tls", title: "64 MB downloads, protocol tls", host: pinned, path: largePath, callers: 2, among: []string{exeat}},
+		{key: "single", title: "1 KB, one kept-alive connection", host: brokered, path: smallPath, callers: 1, among: pair},
+		{key: "gzip", title: "4 KB of JSON in gzip, which Exeat decodes to search it", host: brokered, path: gzipPath, callers: 32, among: pair},
 		{key: "post", title: "1 KB each way, by POST", host: brokered, path: smallPath, body: body, callers: 32, among: pair},
 		{key: "resumed", title: "1 KB, a resumed TLS session for each request", host: brokered, path: smallPath, callers: 32, reconnects: true, resumes: true, among: pair},
 		{key: "h2-client", title: "1 KB, 32 streams of HTTP/2 from the client", host: brokered, path: smallPath, callers: 32, multiplexes: true, among: pair},

@@ -225,6 +225,9 @@ func TestATunnelsBulkArrivesWholeAndStopsAtTheByte(t *testing.T) {
 		if !bytes.HasPrefix(sent, back) || len(back) > want || limit == "" && len(back) != size {
 			t.Errorf("with the limit %q, %d bytes came back", limit, len(back))
 		}
-		r.awaitRecord(`"kind":"tcp","phase":"done"`, fmt.Sprintf(`"received":%d,`, want))
+		// The tunnel has also carried a few bytes to show that it works.
+		if got := r.awaitRecord(`"kind":"tcp","phase":"done"`); limit == "" && (got.Received < size || got.Received != got.Sent) || limit != "" && got.Received != most {
+			t.Errorf("with the limit %q, the record is %+v", limit, got)
+		}
 	}
 }

@@ -55,8 +55,8 @@ func TestFloodSlowSenders(t *testing.T) {
 
 // What the sandbox does not read must stay with the origin.
 func TestFloodSlowReaders(t *testing.T) {
-	const readers, size = 100, 1024 * mib
-	try(t, usualCap, 0, func(g trial) {
+	const readers, size = 1000, 1024 * mib
+	try(t, 768*mib, 0, func(g trial) {
 		var sent atomic.Int64
 		g.origin.routes.HandleFunc("GET /endless/", func(w http.ResponseWriter, _ *http.Request) {
 			for range size / (64 * kib) {
@@ -101,7 +101,9 @@ func TestFloodRapidResets(t *testing.T) {
 		g.awaitHeld(0)
 		g.passes("a request of the same task", g.greedy.get(g.ctx, g.greedy.multiplexed, "https://open.test/"+newMark("within")))
 		judged := g.count(func(r audit.Record) bool { return strings.HasPrefix(r.Path, "/held/reset-") })
-		t.Logf("of %d streams, %d were judged", sent.Load(), judged)
+		if t.Logf("of %d streams, %d were judged", sent.Load(), judged); sent.Load() < connections*streams/2 || judged == 0 {
+			t.Error("that was no flood")
+		}
 	})
 }
 
@@ -220,8 +222,13 @@ func TestFloodUnfinishedBombs(t *testing.T) {
 				return nil
 			})
 		})
-		time.Sleep(quick)
+		// Those that get no decoder are refused after a wait.
+		g.await("a refusal", func() bool {
+			return g.count(func(r audit.Record) bool { return r.Reason == rules.LimitExceeded }) > 0
+		})
 		g.origin.release()
 		g.passes("unfinished responses", all())
+		whole := compress(t, "br", message(mib))
+		g.passes("a finished response", g.fetchCompressed(g.serveCompressed("within", "br", whole, true), whole))
 	})
 }

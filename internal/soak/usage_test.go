@@ -70,6 +70,15 @@ func (g *gateway) probe(path string) (status int, body string) {
 func (g *gateway) metric(name string) int64 {
 	g.t.Helper()
 	_, metrics := g.probe("/metrics")
+	return g.figure(metrics, name)
+}
+
+// figure takes a metric with labels for zero until it has been counted.
+func (g *gateway) figure(metrics, name string) int64 {
+	g.t.Helper()
+	if metrics != "" && !strings.Contains(name, "{") && !strings.Contains(metrics, "\n"+name+" ") {
+		g.t.Fatalf("there is no metric %s", name)
+	}
 	return int64(numberAfter(metrics, name))
 }
 
@@ -89,7 +98,7 @@ func (g *gateway) atRest() usage {
 	began, last := time.Now(), g.metric(collections)+3
 	for {
 		_, metrics := g.probe("/metrics")
-		figure := func(name string) int64 { return int64(numberAfter(metrics, name)) }
+		figure := func(name string) int64 { return g.figure(metrics, name) }
 		least = usage{
 			min(least.goroutines, figure("go_goroutines")), min(least.descriptors, figure("process_open_fds")),
 			min(least.heap, figure("go_memstats_heap_alloc_bytes")), min(least.resident, figure("process_resident_memory_bytes")),

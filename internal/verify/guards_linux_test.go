@@ -50,7 +50,7 @@ func guards() []guard {
 		{"exact-request", "internal/approval/approval.go", "func digestOf(", "return q.Request.Path()", "approvals", "run"},
 		{"hidden-state", "internal/gateway/run_linux.go", "layout, err := sandbox.Plan(spec)", "os.MkdirAll(o.State, 0o700); spec.Secrets, spec.Read = nil, append(spec.Read, o.State)", "admin", "run"},
 		{"closed-ports", "internal/firewall/sidecar.go", "func (t *Table) Enclose(", "s.Closed = nil", "admin", "sidecar"},
-		{"records", "internal/audit/batch.go", "func (l *Log) Note(", "if r.Kind == HTTP { return }", "log", "run"},
+		{"records", "internal/task/record.go", "func (t *Task) report(", "if r.Kind == audit.HTTP { return }", "log", "run"},
 		{"flows", "rules/flow.go", "func (v Verdict) AfterMarks(", "return v", "limits", "run"},
 		{"the-switch", "internal/gateway/kill.go", "func (g *gateway) obey(", "return killswitch.Position{}", "kill", "router"},
 		{"no-capabilities", "internal/sandbox/confine.go", "func confineThread(", "return nil", "firewall", "run"},

@@ -29,16 +29,17 @@ type Reader struct {
 // Read implements io.Reader.
 func (r *Reader) Read(p []byte) (int, error) {
 	for len(r.ready) == 0 && r.err == nil && len(p) > 0 {
-		if len(r.tail) > 0 {
+		if len(r.tail) > len(p)/2 {
 			r.buffer = slices.Grow(append(r.buffer[:0], r.tail...), len(p))
 			n, err := r.From.Read(r.buffer[len(r.tail) : len(r.tail)+len(p)])
 			r.ready = r.settle(r.buffer[:len(r.tail)+n], err)
 			continue
 		}
-		// The usual way needs no copy.
-		n, err := r.From.Read(p)
-		if clean := r.settle(p[:n], err); len(clean) > 0 {
-			return len(clean), nil
+		// The usual way needs no buffer.
+		held := copy(p, r.tail)
+		n, err := r.From.Read(p[held:])
+		if clean := r.settle(p[:held+n], err); len(clean) > 0 {
+			return copy(p, clean), nil
 		}
 	}
 	n := copy(p, r.ready)

@@ -138,24 +138,43 @@ type order struct {
 	leave func()
 
 	upgrades bool
-	// connections counts those that the request has been given.
-	connections atomic.Int32
-	over        atomic.Bool
+	// want is the request's latest for a connection. One that finds a connection full has another.
+	want atomic.Pointer[want]
 }
 
 type orderKey struct{}
 
+// A want ends when it is met, and takes its dial out of the line.
+type want struct {
+	ctx context.Context
+	end func()
+}
+
+func (o *order) wantAnew(string) {
+	ctx, end := context.WithCancel(context.Background())
+	if old := o.want.Swap(&want{ctx, end}); old != nil {
+		old.end()
+	}
+}
+
+func (o *order) met(httptrace.GotConnInfo) {
+	if w := o.want.Load(); w != nil {
+		w.end()
+	}
+	o.leavePlace()
+}
+
+func (o *order) leavePlace() {
+	if o.leave != nil {
+		o.leave()
+	}
+}
+
 func (t *Transport) handOver(r *http.Request, o *order) (*http.Response, error) {
 	o.upgrades = r.Header["Upgrade"] != nil
-	served := func(httptrace.GotConnInfo) {
-		if o.connections.Add(1); o.leave != nil {
-			o.leave()
-		}
-	}
-	ctx := httptrace.WithClientTrace(context.WithValue(r.Context(), orderKey{}, o), &httptrace.ClientTrace{GotConn: served})
+	ctx := httptrace.WithClientTrace(context.WithValue(r.Context(), orderKey{}, o), &httptrace.ClientTrace{GetConn: o.wantAnew, GotConn: o.met})
 	response, err := t.general.RoundTrip(r.WithContext(ctx))
-	o.over.Store(true)
-	served(httptrace.GotConnInfo{})
+	o.met(httptrace.GotConnInfo{})
 	if unused := o.ready.Swap(nil); unused != nil {
 		_ = unused.Close()
 	}
@@ -178,10 +197,11 @@ func (t *Transport) dialForGeneral(ctx context.Context, network, address string)
 	if secure == nil && o.upgrades {
 		secure, err = dial()
 	} else if secure == nil {
-		l, had := t.lineTo(address), o.connections.Load()
-		leave := l.enter(ctx)
+		o.leavePlace()
+		l, wanted := t.lineTo(address), o.want.Load().ctx
+		leave := l.enter(wanted)
 		defer leave()
-		if o.connections.Load() > had || o.over.Load() {
+		if wanted.Err() != nil {
 			return nil, errNeedless
 		}
 		if l.major.Load() == 1 {

@@ -6,8 +6,11 @@ import (
 	"time"
 )
 
-// A pool has the connections that wait for a request. No goroutine watches them: one that
-// its origin has closed is noticed when it is taken, or goes when its life is over.
+// sweepEvery is how long a connection that its origin has closed may keep its descriptor.
+const sweepEvery = 2 * time.Second
+
+// A pool has the connections that wait for a request. No goroutine watches them: each
+// is looked at when it is taken, and now and then.
 type pool struct {
 	most, mostEach int
 	life           time.Duration
@@ -23,12 +26,14 @@ type pool struct {
 func (p *pool) take(to origin) *conn {
 	for {
 		c := p.pop(to)
-		if c == nil || time.Since(c.idleSince) < p.life && c.isQuiet() {
+		if c == nil || p.isFit(c) {
 			return c
 		}
 		c.abort()
 	}
 }
+
+func (p *pool) isFit(c *conn) bool { return time.Since(c.idleSince) < p.life && c.isQuiet() }
 
 func (p *pool) pop(to origin) *conn {
 	p.mu.Lock()
@@ -46,12 +51,16 @@ func (p *pool) pop(to origin) *conn {
 func (p *pool) put(c *conn) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.closed || p.count >= p.most || len(p.waiting[c.to]) >= p.mostEach {
+	if p.closed || len(p.waiting[c.to]) >= p.mostEach {
 		c.abort()
 		return
 	}
+	if p.count >= p.most {
+		oldest := p.oldest()
+		p.keep(func(other *conn) bool { return other != oldest })
+	}
 	if p.waiting == nil {
-		p.waiting, p.sweeper = map[origin][]*conn{}, time.AfterFunc(p.life, p.sweep)
+		p.waiting, p.sweeper = map[origin][]*conn{}, time.AfterFunc(sweepEvery, p.sweep)
 	}
 	c.idleSince = time.Now()
 	p.waiting[c.to], p.count = append(p.waiting[c.to], c), p.count+1
@@ -60,8 +69,8 @@ func (p *pool) put(c *conn) {
 func (p *pool) sweep() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.drop(p.life); p.waiting != nil {
-		p.sweeper.Reset(p.life / 8)
+	if p.keep(p.isFit); p.waiting != nil {
+		p.sweeper.Reset(sweepEvery)
 	}
 }
 
@@ -69,17 +78,30 @@ func (p *pool) close() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.closed = true
-	p.drop(0)
+	p.keep(func(*conn) bool { return false })
 }
 
-// drop closes those that have waited so long.
-func (p *pool) drop(age time.Duration) {
-	for to, list := range p.waiting {
-		old := 0
-		for ; old < len(list) && time.Since(list[old].idleSince) >= age; old++ {
-			list[old].abort()
+func (p *pool) oldest() (oldest *conn) {
+	for _, list := range p.waiting {
+		if len(list) > 0 && (oldest == nil || list[0].idleSince.Before(oldest.idleSince)) {
+			oldest = list[0]
 		}
-		if p.waiting[to], p.count = slices.Delete(list, 0, old), p.count-old; old == len(list) {
+	}
+	return oldest
+}
+
+// keep closes all others.
+func (p *pool) keep(stays func(*conn) bool) {
+	for to, list := range p.waiting {
+		p.waiting[to] = slices.DeleteFunc(list, func(c *conn) bool {
+			if stays(c) {
+				return false
+			}
+			c.abort()
+			p.count--
+			return true
+		})
+		if len(p.waiting[to]) == 0 {
 			delete(p.waiting, to)
 		}
 	}

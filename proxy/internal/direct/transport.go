@@ -103,7 +103,7 @@ func isSimple(r *http.Request) bool {
 	return true
 }
 
-// mayRepeat agrees with net/http (RFC 9110 section 9.2.2).
+// mayRepeat agrees with net/http (RFC 9110 section 9.2.2), which besides repeats a request of which nothing was written.
 func mayRepeat(r *http.Request) bool {
 	return slices.Contains([]string{http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace}, r.Method) ||
 		r.Header["Idempotency-Key"] != nil || r.Header["X-Idempotency-Key"] != nil

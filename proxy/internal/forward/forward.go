@@ -16,7 +16,10 @@ import (
 )
 
 // A Forwarder serves any number of requests at once.
-type Forwarder struct{ proxy *goproxy.ProxyHttpServer }
+type Forwarder struct {
+	proxy *goproxy.ProxyHttpServer
+	large chan struct{} // has a place for each large buffer in use
+}
 
 type (
 	fetchKey  struct{}
@@ -34,7 +37,7 @@ func New() *Forwarder {
 		action, _ := ctx.Req.Context().Value(tunnelKey{}).(*goproxy.ConnectAction)
 		return action, host
 	})
-	return &Forwarder{proxy}
+	return &Forwarder{proxy, make(chan struct{}, maxLarge)}
 }
 
 // A Result tells how far a response got.
@@ -52,7 +55,7 @@ func (f *Forwarder) Relay(w http.ResponseWriter, out *http.Request, fetch func(*
 	trip := goproxy.RoundTripperFunc(func(r *http.Request, _ *goproxy.ProxyCtx) (*http.Response, error) {
 		response := fetch(r)
 		// A pointer, since goproxy compares bodies, and not every value can be.
-		writer.length, response.Body = response.ContentLength, &body{response.Body, &writer.result}
+		writer.length, response.Body = response.ContentLength, &body{response.Body, &writer.result, f.large}
 		// A nil value keeps net/http from inventing the header.
 		if _, set := response.Header["Content-Type"]; !set {
 			response.Header["Content-Type"] = nil

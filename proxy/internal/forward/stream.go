@@ -12,6 +12,8 @@ import (
 const (
 	smallSize = 16 << 10
 	largeSize = 256 << 10
+	// maxLarge bounds what clients that do not read can keep. Past it, bulk goes in small pieces.
+	maxLarge = 64
 )
 
 var small, large = buffersOf(smallSize), buffersOf(largeSize)
@@ -60,13 +62,14 @@ func (s *streamWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 type body struct {
 	io.ReadCloser
 	result *Result
+	large  chan struct{}
 }
 
 // WriteTo makes io.Copy use pooled buffers.
 func (b body) WriteTo(w io.Writer) (total int64, err error) {
-	for n, buffers := 0, small; ; {
+	for n := 0; ; {
 		var readErr error
-		if n, readErr, err = b.pass(w, buffers); err != nil {
+		if n, readErr, err = b.pass(w, n >= smallSize); err != nil {
 			return total, err
 		}
 		if total += int64(n); readErr == io.EOF { //nolint:errorlint // An error that wraps EOF is a cut.
@@ -76,14 +79,20 @@ func (b body) WriteTo(w io.Writer) (total int64, err error) {
 			b.result.ReadErr = readErr
 			return total, readErr
 		}
-		if buffers = small; n >= smallSize {
-			buffers = large
-		}
 	}
 }
 
 // pass moves one piece.
-func (b body) pass(w io.Writer, buffers *sync.Pool) (n int, readErr, writeErr error) {
+func (b body) pass(w io.Writer, bulk bool) (n int, readErr, writeErr error) {
+	buffers := small
+	if bulk {
+		select {
+		case b.large <- struct{}{}:
+			defer func() { <-b.large }()
+			buffers = large
+		default:
+		}
+	}
 	buffer, _ := buffers.Get().(*[]byte)
 	defer buffers.Put(buffer)
 	if n, readErr = b.Read(*buffer); n > 0 {
