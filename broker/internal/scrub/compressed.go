@@ -8,6 +8,7 @@ import (
 	"io"
 	"iter"
 	"slices"
+	"sync"
 
 	"github.com/andybalholm/brotli"
 	"github.com/klauspost/compress/zstd"
@@ -40,13 +41,26 @@ func CanDecode(coding string) bool {
 // Closing it does not close from, and must not overlap a Read.
 func Compressed(from io.Reader, coding string, set func() Set) io.ReadCloser {
 	next, stop := iter.Pull2(func(yield func([]byte, error) bool) {
-		g := &gate{from: from, set: set, yield: yield}
+		k, _ := kits.Get().(*kit)
+		defer kits.Put(k)
+		g := &gate{from: from, set: set, yield: yield, kit: k, held: k.input[:0]}
 		if err := g.run(coding); !g.stopped {
 			yield(nil, err)
 		}
 	})
 	return &pulled{next: next, stop: stop}
 }
+
+// A kit is the memory for one stream, which would cost a short one more than to decode it.
+type kit struct {
+	input  [2 * pieceSize]byte
+	output [pieceSize]byte
+	gzip   gzip.Reader
+}
+
+const pieceSize = 16 << 10
+
+var kits = sync.Pool{New: func() any { return new(kit) }}
 
 type pulled struct {
 	next  func() ([]byte, error, bool)
@@ -71,6 +85,7 @@ func (p *pulled) Read(b []byte) (int, error) {
 
 func (p *pulled) Close() error {
 	p.stop()
+	p.ready, p.err = nil, io.ErrClosedPipe // It lies in a kit that is another stream's now.
 	return nil
 }
 
@@ -81,6 +96,7 @@ type gate struct {
 	set     func() Set
 	yield   func([]byte, error) bool
 	stopped bool
+	kit     *kit
 
 	received, expanded int64
 
@@ -110,7 +126,7 @@ func (g *gate) run(coding string) error {
 	}
 	decoded, err := g.decoder(coding)
 	var text window
-	for buffer := make([]byte, 32<<10); err == nil; {
+	for buffer := g.kit.output[:]; err == nil; {
 		var n int
 		if n, err = decoded.Read(buffer); text.finds(g.set(), buffer[:n]) {
 			return ErrFound
@@ -149,7 +165,7 @@ func (g *gate) decoder(coding string) (io.Reader, error) {
 		}
 		return zlib.NewReader(g)
 	}
-	return gzip.NewReader(g)
+	return &g.kit.gzip, g.kit.gzip.Reset(g)
 }
 
 // A brotliReader asks again after the library's first complaint of excessive input,
@@ -171,7 +187,7 @@ func (b *brotliReader) Read(p []byte) (int, error) {
 func (g *gate) release() {
 	if g.safe > 0 && !g.stopped {
 		g.stopped = !g.yield(g.held[:g.safe], nil)
-		g.held, g.clean, g.taken, g.safe = g.held[g.safe:], max(0, g.clean-g.safe), g.taken-g.safe, 0
+		g.held, g.clean, g.taken, g.safe = slices.Delete(g.held, 0, g.safe), max(0, g.clean-g.safe), g.taken-g.safe, 0
 	}
 }
 
@@ -186,7 +202,7 @@ func (g *gate) fill() error {
 			g.err = ErrDoubt
 			continue
 		}
-		g.held = slices.Grow(g.held, 32<<10)
+		g.held = slices.Grow(g.held, pieceSize)
 		var n int
 		n, g.err = g.from.Read(g.held[len(g.held):cap(g.held)])
 		if g.raw.finds(g.set(), g.held[len(g.held):len(g.held)+n]) {
