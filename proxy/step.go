@@ -46,10 +46,12 @@ func (c *crowd) step() {
 // growStack has a new goroutine's stack grow at once, while there is little on it to copy.
 //
 //go:noinline
-func growStack() byte {
+func growStack() {
 	var room [12 << 10]byte
-	return first(room[:])
+	occupy(room[:])
 }
 
+// occupy keeps the compiler from doing without the room.
+//
 //go:noinline
-func first(b []byte) byte { return b[0] }
+func occupy([]byte) {}

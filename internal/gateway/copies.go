@@ -247,7 +247,7 @@ func (s *server) fits(row store.Task, parent *keeper) error {
 }
 
 // launchInFleet starts a new task.
-func (s *server) launchInFleet(row store.Task, by admin.Starter, given export.Trust) (*task.Task, error) {
+func (s *server) launchInFleet(row store.Task, by admin.Starter, trust export.Trust) (*task.Task, error) {
 	if err := s.CatchUp(context.Background()); err != nil {
 		return nil, err
 	}
@@ -261,7 +261,7 @@ func (s *server) launchInFleet(row store.Task, by admin.Starter, given export.Tr
 	if parent := s.fleet.copyOf(row.Identity.Parent); parent != nil && parent.inert != nil {
 		err = admin.Conflict("--parent: %s", parent.inert)
 	} else {
-		t, err = s.launchHere(row, by, nil, given, nil)
+		t, err = s.launchHere(row, by, nil, trust, nil)
 	}
 	s.fleet.applying.RUnlock()
 	if err != nil || row.Identity.Parent == "" {

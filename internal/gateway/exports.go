@@ -99,9 +99,9 @@ func (e *exports) forTask() (export.Trust, error) {
 	return e.trust, errors.Join(e.stored.Check(), e.writeShared())
 }
 
-// add keeps up a directory into which the task's starter writes given.
-func (e *exports) add(dir, mark string, given export.Trust) (remove func()) {
-	t := &taskExport{dir: dir, mark: mark, written: given.CA}
+// add keeps up a directory into which the task's starter writes trust.
+func (e *exports) add(dir, mark string, trust export.Trust) (remove func()) {
+	t := &taskExport{dir: dir, mark: mark, written: trust.CA}
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.tasks[t] = struct{}{}

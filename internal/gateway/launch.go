@@ -60,15 +60,15 @@ func (s *server) StartTask(request admin.StartRequest, by admin.Starter) (admin.
 
 // launch runs the task of a row, which is new unless earlier is set. Its own
 // directory has the given trust.
-func (s *server) launch(row store.Task, by admin.Starter, earlier *task.Earlier, given export.Trust) (*task.Task, error) {
+func (s *server) launch(row store.Task, by admin.Starter, earlier *task.Earlier, trust export.Trust) (*task.Task, error) {
 	if s.fleet != nil {
-		return s.launchInFleet(row, by, given)
+		return s.launchInFleet(row, by, trust)
 	}
-	return s.launchHere(row, by, earlier, given, nil)
+	return s.launchHere(row, by, earlier, trust, nil)
 }
 
 // launchHere makes a copy that cannot serve, if inert says why.
-func (s *server) launchHere(row store.Task, by admin.Starter, earlier *task.Earlier, given export.Trust, inert error) (*task.Task, error) {
+func (s *server) launchHere(row store.Task, by admin.Starter, earlier *task.Earlier, trust export.Trust, inert error) (*task.Task, error) {
 	s.reloading.RLock()
 	defer s.reloading.RUnlock()
 	offer := s.offer.Load()
@@ -112,7 +112,7 @@ func (s *server) launchHere(row store.Task, by admin.Starter, earlier *task.Earl
 		return nil, errors.Join(err, t.End(errors.New("its sandbox could not be joined")))
 	}
 	if dir := row.Sandbox.Export; dir != "" && row.Gateway == s.name {
-		context.AfterFunc(t.Context(), s.exports.add(dir, row.Sandbox.Mark, given))
+		context.AfterFunc(t.Context(), s.exports.add(dir, row.Sandbox.Mark, trust))
 	}
 	return t, nil
 }

@@ -200,7 +200,7 @@ func (s *Store) each(scan func(*sql.Rows) error, query string, values ...any) er
 		err = scanAll(rows, scan)
 	}
 	if err != nil {
-		return fmt.Errorf("cannot read the store %s: %w", s.path, err)
+		return fmt.Errorf("cannot use the store %s: %w", s.path, err)
 	}
 	return nil
 }

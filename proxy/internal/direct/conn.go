@@ -60,8 +60,10 @@ func (c *conn) Read(p []byte) (int, error) {
 	n, err := c.stream.Read(p)
 	if c.to.tls && len(p) > recordSize {
 		c.socket.hurried = true
-		for more := 0; err == nil && n < len(p); n += more {
+		for err == nil && n < len(p) {
+			var more int
 			more, err = c.stream.Read(p[n:])
+			n += more
 		}
 		if c.socket.hurried = false; errors.Is(err, errEmpty) {
 			err = nil

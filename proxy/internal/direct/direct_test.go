@@ -63,6 +63,9 @@ func scripted(t *testing.T, answer func(path string, conn net.Conn)) (*rig, func
 	r := newRig(t, false, time.Minute, func(w http.ResponseWriter, request *http.Request) {
 		_, _ = io.Copy(io.Discard, request.Body)
 		conn, _, err := http.NewResponseController(w).Hijack()
+		if err != nil {
+			return
+		}
 		defer conn.Close()
 		for requests := bufio.NewReader(conn); err == nil; request, err = http.ReadRequest(requests) {
 			_, _ = io.Copy(io.Discard, request.Body)
