@@ -117,6 +117,7 @@ func accept(ctx context.Context, l net.Listener, take func(net.Conn)) {
 		case err != nil:
 			time.Sleep(acceptPause)
 		default:
+			boundUnsent(conn)
 			take(conn)
 		}
 	}

@@ -34,6 +34,19 @@ func originalDestination(conn net.Conn) netip.AddrPort {
 	return original
 }
 
+// maxUnsent bounds what waits in the kernel for a client that does not read. Left alone, each
+// socket takes megabytes, and a thousand of them use up what the whole machine has for TCP.
+// Bytes in flight do not count, so a long line stays full.
+const maxUnsent = 256 << 10
+
+func boundUnsent(conn net.Conn) {
+	if socket, ok := conn.(*net.TCPConn); ok {
+		if raw, err := socket.SyscallConn(); err == nil {
+			_ = raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, maxUnsent) })
+		}
+	}
+}
+
 // arrived is how many bytes can be read without waiting.
 func arrived(socket *net.TCPConn) int64 {
 	var n int

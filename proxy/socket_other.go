@@ -9,6 +9,8 @@ import (
 
 func originalDestination(conn net.Conn) netip.AddrPort { return addrPortOf(conn.LocalAddr()) }
 
+func boundUnsent(net.Conn) {}
+
 // arrived says none where there is no splice(2).
 func arrived(*net.TCPConn) int64 { return 0 }
 

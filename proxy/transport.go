@@ -31,7 +31,8 @@ type pool struct {
 	style   style
 	// once gives each request a connection of its own. net/http sends some requests
 	// again when a connection that it had used before dies without an answer.
-	once   bool
+	once bool
+	// narrow gives streams of HTTP/2 the small window.
 	narrow bool
 }
 
