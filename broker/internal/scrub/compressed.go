@@ -53,8 +53,10 @@ func Compressed(from io.Reader, coding string, set func() Set) io.ReadCloser {
 
 // A kit is the memory for one stream, which would cost a short one more than to decode it.
 type kit struct {
-	input  [2 * pieceSize]byte
-	output [pieceSize]byte
+	input [2 * pieceSize]byte
+	// output must hold flate's whole window. gzip and zlib read their trailer before they return
+	// its last piece, and the gate would take that read for a sign that all was searched.
+	output [32 << 10]byte
 	gzip   gzip.Reader
 }
 

@@ -29,6 +29,14 @@ type codec struct {
 	unpack func(io.Reader) (io.Reader, error)
 }
 
+// readable is what a client can make of the start of a stream.
+func (c codec) readable(wire []byte) (text []byte) {
+	if unpacked, err := c.unpack(bytes.NewReader(wire)); err == nil {
+		text, _ = io.ReadAll(unpacked)
+	}
+	return text
+}
+
 var codecs = []codec{
 	{"gzip", func(w io.Writer) packer { return gzip.NewWriter(w) }, func(r io.Reader) (io.Reader, error) { return gzip.NewReader(r) }},
 	{"deflate", func(w io.Writer) packer { return zlib.NewWriter(w) }, func(r io.Reader) (io.Reader, error) { return zlib.NewReader(r) }},
@@ -81,14 +89,30 @@ func TestCompressedDataPassesWholeOrNotAsFarAsASecret(t *testing.T) {
 			}
 			return
 		}
-		var text []byte
-		if unpacked, err := c.unpack(bytes.NewReader(got)); err == nil {
-			text, _ = io.ReadAll(unpacked)
-		}
-		if !errors.Is(err, ErrFound) || len(text) > len(before)+maxPassed {
+		if text := c.readable(got); !errors.Is(err, ErrFound) || len(text) > len(before)+maxPassed {
 			t.Fatalf("the client can read %d bytes, and the secret is at %d; %v", len(text), len(before), err)
 		}
 	})
+}
+
+// A decoder gives its output in pieces, and may read on before it has given the last.
+func TestASecretIsHeldBackWhereverItLiesInADecodersOutput(t *testing.T) {
+	set := theSet()
+	for _, c := range codecs {
+		for at := 0; at < 140_000; at += 9000 {
+			var wire bytes.Buffer
+			p := c.pack(&wire)
+			_, _ = io.WriteString(p, strings.Repeat("long ", at/5)+secret+" and so on")
+			_ = p.Close()
+			for _, late := range []int{0, 1, 4, 8} {
+				early := wire.Len() - late
+				got, err := io.ReadAll(Compressed(io.MultiReader(bytes.NewReader(wire.Bytes()[:early]), bytes.NewReader(wire.Bytes()[early:])), c.coding, set))
+				if text := c.readable(got); !errors.Is(err, ErrFound) || len(text) > at+maxPassed {
+					t.Errorf("%s, its last %d bytes late: the client can read %d bytes, and the secret is at %d; %v", c.coding, late, len(text), at, err)
+				}
+			}
+		}
+	}
 }
 
 func TestAFlushedCompressedStreamStaysLive(t *testing.T) {
