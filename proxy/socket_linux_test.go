@@ -1,0 +1,32 @@
+package proxy
+
+import (
+	"errors"
+	"net"
+	"os"
+	"testing"
+	"time"
+)
+
+func TestLittleWaitsInTheKernelForAClientThatDoesNotRead(t *testing.T) {
+	l, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	accepted := make(chan net.Conn, 1)
+	go accept(t.Context(), l, func(conn net.Conn) { accepted <- conn })
+	reader, err := net.DialTCP("tcp", nil, net.TCPAddrFromAddrPort(addrPortOf(l.Addr())))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer reader.Close()
+	conn := <-accepted
+	defer conn.Close()
+
+	_ = conn.SetWriteDeadline(time.Now().Add(500 * time.Millisecond))
+	written, err := conn.Write(make([]byte, 16<<20))
+	// The kernel ends the segment that it has begun.
+	if unsent := int64(written) - arrived(reader); !errors.Is(err, os.ErrDeadlineExceeded) || unsent > 2*maxUnsent {
+		t.Errorf("%d of %d bytes wait to be sent: %v", unsent, written, err)
+	}
+}
