@@ -43,6 +43,8 @@ type passage struct {
 	end context.CancelCauseFunc
 	// why is set if it was cut.
 	why atomic.Pointer[rules.Refusal]
+	// closed stops a read of the request's body that outlasts the response.
+	closed atomic.Bool
 
 	maxBody  atomic.Int64 // by the latest policy
 	meter    Meter
@@ -71,6 +73,7 @@ func (c *client) openPassage(ctx context.Context, judgedBy *rules.Policy, e *Eve
 }
 
 func (way *passage) close() {
+	way.closed.Store(true)
 	s := way.session
 	s.mu.Lock()
 	if delete(s.passages, way); len(s.passages) == 0 && len(s.transports) > 0 {
@@ -154,6 +157,9 @@ func (way *passage) charge(n int64, up bool) (int64, error) {
 	// Thousands of sockets take a while to close. Nothing passes in the meantime.
 	if refusal := way.refusal(); refusal != nil || n == 0 {
 		return 0, refusal
+	}
+	if way.closed.Load() {
+		return 0, context.Canceled
 	}
 	if !up {
 		return way.meter.Download(n)

@@ -125,9 +125,11 @@ func (s *Session) Rejudge() {
 	}
 }
 
+// dropTransports needs the lock, and so does not wait: TLS says goodbye, which an origin
+// that does not read can hold up.
 func (s *Session) dropTransports() {
 	for _, transport := range s.transports {
-		transport.CloseIdleConnections()
+		go transport.CloseIdleConnections()
 	}
 	clear(s.transports)
 }

@@ -74,12 +74,12 @@ func (c *conn) Read(p []byte) (int, error) {
 }
 
 // isQuiet is false if the origin has hung up, or has sent something unasked, which
-// would pass for the next request's response.
+// would pass for the next request's response. It never waits.
 func (c *conn) isQuiet() bool {
-	c.socket.hurried = true
+	c.socket.hurried, c.socket.muted = true, true
 	n, err := c.stream.Read(c.probe[:])
-	c.socket.hurried = false
-	return n == 0 && errors.Is(err, errEmpty)
+	c.socket.hurried, c.socket.muted = false, false
+	return n == 0 && errors.Is(err, errEmpty) && !c.socket.tried
 }
 
 func (c *conn) abort() { _ = c.socket.Close() }

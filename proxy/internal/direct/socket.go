@@ -13,6 +13,9 @@ type socket struct {
 	raw syscall.RawConn
 	// hurried has Read fail with errEmpty where it would wait.
 	hurried bool
+	// muted has Write fail, and set tried. TLS answers some messages within a read,
+	// and would wait there for an origin that does not read.
+	muted, tried bool
 
 	// These spare each hurried read a closure.
 	attempt func(fd uintptr) bool
@@ -36,6 +39,14 @@ func newSocket(conn net.Conn) (_ *socket, err error) {
 	}
 	s.raw, err = system.SyscallConn()
 	return s, err
+}
+
+func (s *socket) Write(p []byte) (int, error) {
+	if s.muted {
+		s.tried = true
+		return 0, net.ErrClosed
+	}
+	return s.Conn.Write(p)
 }
 
 func (s *socket) Read(p []byte) (int, error) {
