@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -67,7 +68,10 @@ func (s *sandbox) ask(r *http.Request) question {
 	})
 	q.giveUp = func() {
 		cancel()
-		lab.Await(s.t, "the client to be gone", func() bool { return !must(s.Approval(s.t.Context(), q.ID)).Held })
+		// The list has no bodies, which may be of 32 MiB.
+		lab.Await(s.t, "the client to be gone", func() bool {
+			return slices.ContainsFunc(must(s.Approvals(s.t.Context())), func(a approval.Summary) bool { return a.ID == q.ID && !a.Held })
+		})
 	}
 	return q
 }
