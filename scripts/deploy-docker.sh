@@ -5,6 +5,8 @@ set -eu
 cd "$(dirname "$0")/.."
 tools=$PWD/.tools/deploy
 sh scripts/tool.sh vault
+# The image is built with no network, from this machine's cache of modules.
+go mod download
 
 engine="docker.io containerd runc tini iptables podman conmon busybox-static"
 if [ "$(cat "$tools/docker/pinned" 2>/dev/null)" != "$engine" ]; then
