@@ -108,9 +108,11 @@ func TestTheChainGoesOnAcrossRotation(t *testing.T) {
 	out := l.Sh(0, `test $(ls "$LOG".2* | wc -l) -ge 3 && exeat audit key >key && exeat audit verify --key key "$LOG"*`)
 	has(t, out, "writers   2\n")
 	lacks(t, out, "note", "not closed")
-	lacks(t, l.Sh(0, "exeat audit verify"), "note")
 	has(t, l.Sh(0, `exeat audit verify "$LOG"`), "in a file that was not given")
 	has(t, l.Sh(0, `exeat audit summary --kind http "$LOG"*`), "81 events: 81 allowed")
+	// With no file named, it reads only those that are named as if rotated by size.
+	has(t, l.Sh(0, "exeat audit verify || true"), "in a file that was not given")
+	lacks(t, l.Sh(0, `mv "$LOG.1.gz" "$LOG.20260101T000000.000000000Z" && exeat audit verify`), "note", "not closed")
 }
 
 func TestARenameDoesNotUncoverTheLog(t *testing.T) {

@@ -13,6 +13,7 @@ import (
 	"io"
 	"iter"
 	"os"
+	"slices"
 
 	"github.com/exeat/exeat/internal/audit"
 	"github.com/exeat/exeat/internal/plain"
@@ -54,6 +55,7 @@ type Progress func(at Place, share float64)
 const progressLines = 1 << 14
 
 // Lines yields each line of the files in turn, plain or gzipped. An error ends it.
+// Where the last is rotated before its turn, the files that it went to are read ahead of it.
 func Lines(paths ...string) iter.Seq2[Line, error] { return Progress(nil).Lines(paths...) }
 
 // Lines is the package's [Lines], with reports to p unless that is nil.
@@ -62,16 +64,41 @@ func (p Progress) Lines(paths ...string) iter.Seq2[Line, error] {
 		if p != nil {
 			defer p(Place{}, 0)
 		}
-		for _, path := range paths {
-			if !p.readFile(path, yield) {
-				return
-			}
+		if last := len(paths) - 1; last > 0 {
+			p.catchUp(paths[:last], paths[last], yield)
+		} else {
+			p.readFiles(paths, yield)
 		}
 	}
 }
 
-func (p Progress) readFile(path string, yield func(Line, error) bool) bool {
-	s, err := open(path)
+func (p Progress) catchUp(earlier []string, last string, yield func(Line, error) bool) {
+	for known := audit.Rotated(last); p.readFiles(earlier, yield); {
+		// Opened before the listing, so that no rotation falls between the two.
+		s, err := open(last)
+		rotated := audit.Rotated(last)
+		earlier = slices.DeleteFunc(slices.Clone(rotated), func(path string) bool { return slices.Contains(known, path) })
+		if known = rotated; len(earlier) == 0 {
+			p.read(s, err, yield)
+			return
+		}
+		if err == nil {
+			_ = s.file.Close()
+		}
+	}
+}
+
+func (p Progress) readFiles(paths []string, yield func(Line, error) bool) bool {
+	for _, path := range paths {
+		if s, err := open(path); !p.read(s, err, yield) {
+			return false
+		}
+	}
+	return true
+}
+
+// read takes what open returned.
+func (p Progress) read(s *scanner, err error, yield func(Line, error) bool) bool {
 	if err != nil {
 		yield(Line{}, err)
 		return false

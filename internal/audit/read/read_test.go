@@ -60,6 +60,27 @@ func TestLines(t *testing.T) {
 	}
 }
 
+func TestLinesSkipNoFileThatIsRotatedMeanwhile(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "log")
+	aside := func(second int) string { return fmt.Sprintf("%s.20260101T0000%02d.000000000Z", path, second) }
+	write := func(path, id string) error { return os.WriteFile(path, []byte(line(id)), 0o600) }
+	if err := errors.Join(write(aside(0), "not named"), write(aside(1), "a"), write(path, "b")); err != nil {
+		t.Fatal(err)
+	}
+	var got []string
+	next := map[string]string{"a": "c", "b": "d"}
+	for l, err := range Lines(aside(1), path) {
+		if got = append(got, tell(l, err)); next[l.Record.ID] != "" {
+			if err := errors.Join(os.Rename(path, aside(1+len(got))), write(path, next[l.Record.ID])); err != nil {
+				t.Fatal(err)
+			}
+		}
+	}
+	if want := "1:a 1:b 1:c 1:d"; strings.Join(got, " ") != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
 func TestFollow(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		path := filepath.Join(t.TempDir(), "log")

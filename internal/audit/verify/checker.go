@@ -2,6 +2,8 @@ package verify
 
 import (
 	"errors"
+	"maps"
+	"slices"
 
 	"github.com/exeat/exeat/internal/audit"
 	"github.com/exeat/exeat/internal/audit/read"
@@ -28,6 +30,8 @@ type writer struct {
 	hash   string
 	place  read.Place
 	closed bool
+	// leaving says that its latest line is its last in that file.
+	leaving bool
 	// unsigned records are those that its next checkpoint will cover.
 	unsigned stretch
 }
@@ -111,6 +115,7 @@ func (c *checker) advance(w *writer, line read.Line) {
 		c.last.unsigned = stretch{}
 	}
 	w.seq, w.hash, w.place = r.Seq, audit.Hash(line.Bytes), line.Place
+	w.leaving = r.Kind == audit.Checkpoint && r.Operation == audit.Rotate
 	c.before, c.last, c.Head = append(c.before[:0], line.Bytes...), w, w.hash
 	c.sawHead = c.sawHead || w.hash == c.options.Head
 	if r.Kind != audit.Checkpoint {
@@ -130,9 +135,14 @@ func (c *checker) advance(w *writer, line read.Line) {
 
 func (c *checker) conclude() {
 	var unsigned stretch
-	for _, w := range c.writers {
+	for _, name := range slices.Sorted(maps.Keys(c.writers)) {
+		w := c.writers[name]
 		if unsigned.join(w.unsigned); !w.closed {
 			c.Open++
+		}
+		// That is no fault: an idle writer skips files, so it may go on after the last one given.
+		if w.leaving && w.place.File != c.end.File && c.Fault == nil {
+			c.note(found(w.place, "writer %s goes on from here in a file that was not given", shown(name)))
 		}
 	}
 	c.Unsigned += unsigned.count

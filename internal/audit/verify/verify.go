@@ -90,7 +90,9 @@ func Files(paths []string, o Options) (Report, error) {
 		if err != nil {
 			return Report{}, err
 		}
-		c.add(line)
+		if c.add(line); line.Number == 1 && !slices.Contains(paths, line.File) {
+			c.Files++ // rotated meanwhile
+		}
 	}
 	c.conclude()
 	return c.Report, nil

@@ -299,6 +299,22 @@ func TestMissingFilesAreNamed(t *testing.T) {
 	}
 }
 
+func TestAMissingFileThatEveryOtherChainSkipsIsNamed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) { // in which an idle writer follows no rename
+		r := newRig(t)
+		idle, brief, first, second := r.open(0), r.open(0), r.path+".1", r.path+".2"
+		r.must(idle.Write(denial), brief.Write(denial), os.Rename(r.path, first))
+		r.must(brief.Write(denial), brief.Close(), os.Rename(r.path, second))
+		r.must(idle.Write(denial), idle.Close())
+		if all, oldest := r.intact(r.public(), 4, first, second, r.path), r.intact(r.public(), 2, first); len(all.Notes)+len(oldest.Notes) > 0 {
+			t.Errorf("with no gap: %+v and %+v", all, oldest)
+		}
+		if got := r.intact(r.public(), 3, first, r.path); len(got.Notes) != 1 || !strings.Contains(got.Notes[0].String(), ".1:3: writer") {
+			t.Errorf("without the second: %+v", got)
+		}
+	})
+}
+
 func TestAStreamHasAChainForEachWriter(t *testing.T) {
 	r := newRig(t)
 	pipe := rig{t, r.state, filepath.Join(r.state, "pipe")}
