@@ -1,9 +1,6 @@
 package audit
 
-import (
-	"runtime"
-	"time"
-)
+import "time"
 
 // A turn at the file takes five system calls, which is more than a request does. So
 // past calmUses in a spell the log is busy: records go out in batches, and the latest
@@ -24,7 +21,7 @@ type batch struct {
 
 	spellBegan time.Time
 	uses       int
-	// sound says that the latest turn left the spare room.
+	// sound says that a turn of this spell found the spare room, and none has failed since.
 	sound bool
 }
 
@@ -36,38 +33,18 @@ type outcome struct {
 // busy counts one use of the log.
 func (b *batch) busy(now time.Time) bool {
 	if now.Sub(b.spellBegan) >= spell {
-		b.spellBegan, b.uses = now, 0
+		b.spellBegan, b.uses, b.sound = now, 0, false
 	}
 	b.uses++
 	return b.uses > calmUses
 }
 
-// add reports whether the record may wait for others.
-func (b *batch) add(r *Record) (mayWait bool) {
-	now := time.Now()
+// add reports whether the record may wait for others, which is of use only if they can share a write.
+func (l *Log) add(r *Record) (mayWait bool) {
+	now, b := time.Now(), &l.batch
 	b.records = append(b.records, *r)
 	b.records[len(b.records)-1].stamp(now)
-	return b.busy(now) && len(b.records) < maxBatch
-}
-
-// Note is [Log.Write] for a record of what is over, on which nothing waits. While the
-// log is busy it is written with others, at most a spell later.
-func (l *Log) Note(r *Record) {
-	if r.Kind == Checkpoint {
-		return
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	switch b := &l.batch; {
-	case !b.add(r) || l.closed:
-		_ = l.flush()
-	case b.timer == nil:
-		b.timer = time.AfterFunc(spell, func() {
-			l.mu.Lock()
-			defer l.mu.Unlock()
-			l.hurry()
-		})
-	}
+	return b.busy(now) && len(b.records) < l.out.mostLines()
 }
 
 // hurry writes the records that wait, if any do. The log keeps a failure.
@@ -84,20 +61,6 @@ func (l *Log) flush() error {
 		l.batch.sound = err == nil
 		return err
 	})
-}
-
-// flushWithOthers first lets the requests that are ready to run add their records.
-func (l *Log) flushWithOthers() error {
-	if l.batch.outcome == nil {
-		l.batch.outcome = new(outcome)
-	}
-	ours := l.batch.outcome
-	l.mu.Unlock()
-	runtime.Gosched()
-	if l.mu.Lock(); ours.known {
-		return ours.err
-	}
-	return l.flush()
 }
 
 // writeBatch leaves in the batch what it could not write.

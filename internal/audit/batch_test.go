@@ -52,7 +52,7 @@ func TestARecordIsEncodedAsTheLibraryWould(t *testing.T) {
 
 func note(log *Log, from, to int) {
 	for i := from; i < to; i++ {
-		log.Note(&Record{Kind: HTTP, Phase: Done, Verdict: "allow", Path: fmt.Sprint("/", i)})
+		log.own.Note(&Record{Kind: HTTP, Phase: Done, Verdict: "allow", Path: fmt.Sprint("/", i)})
 	}
 }
 

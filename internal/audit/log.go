@@ -22,6 +22,7 @@ type Log struct {
 	home    string // the real path at which the log goes on after a rename; empty if it must not
 	stop    chan struct{}
 	tending sync.WaitGroup
+	own     *Lane
 
 	mu      sync.Mutex
 	out     output
@@ -49,33 +50,11 @@ func stamped(r Record) Record {
 	return r
 }
 
-// Write stamps r and appends it. After an error, whatever r announces must not
-// happen; r itself is kept if it can be, and written when the log works again.
-// An [Attempt] also fails where [Log.Check] would.
-func (l *Log) Write(r Record) error {
-	if r.Kind == Checkpoint {
-		return errors.New("only the log writes checkpoints")
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	switch mayWait := l.batch.add(&r); {
-	case r.Phase != Attempt:
-		return l.turn(func() error { return nil })
-	case mayWait:
-		return l.flushWithOthers()
-	}
-	return l.flush()
-}
+// Write is [Lane.Write] in the lane of the gateway itself.
+func (l *Log) Write(r Record) error { return l.own.Write(r) }
 
-// Check reports why the record of traffic that starts now might not be written.
-func (l *Log) Check() error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.batch.busy(time.Now()) && l.batch.sound && !l.closed {
-		return nil
-	}
-	return l.flush()
-}
+// Check is [Lane.Check] in the lane of the gateway itself.
+func (l *Log) Check() error { return l.own.Check() }
 
 // Pause keeps records waiting while during runs. A process must stop itself only
 // in there: stopped with the file's lock, it would close every gateway that shares the file.

@@ -33,6 +33,7 @@ func Open(c Config) (*Log, error) {
 	if c.MaxSize > 0 && l.home == "" {
 		return nil, errors.Join(fmt.Errorf("the audit log %s cannot be rotated: it must be a plain file, and under exeat run in the state directory; leave out --audit or --audit-max-size", c.Path), l.out.Close())
 	}
+	l.own = l.Lane()
 	l.tending.Go(l.tend)
 	return l, nil
 }

@@ -22,7 +22,7 @@ func (t *Task) BeginLookup() error {
 	if err := t.mayBegin(); err != nil {
 		return err
 	}
-	if t.config.Log.Check() != nil {
+	if t.lane.Check() != nil {
 		return unrecorded()
 	}
 	return nil

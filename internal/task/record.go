@@ -167,9 +167,9 @@ func (t *Task) report(r audit.Record, wanted *rules.Request) {
 		}()
 	}
 	if t.complete(&r); r.Verdict == rules.Allow.String() {
-		t.config.Log.Note(&r)
+		t.lane.Note(&r)
 	} else {
-		_ = t.queue(&r)
+		_ = t.lane.Write(r)
 	}
 	if (r.Reason != "" || r.WouldRefuse != "" || r.Status == http.StatusUnauthorized || r.Kind == audit.DNS) && t.config.Observe != nil {
 		t.config.Observe(r.Printable(), t.shorn(*wanted))
@@ -185,7 +185,7 @@ func (t *Task) recordCount(r audit.Record) {
 
 func (t *Task) write(r audit.Record) error {
 	t.complete(&r)
-	return t.queue(&r)
+	return t.lane.Write(r)
 }
 
 // complete adds the task's identity to r, takes its secrets and placeholders out, and shows it to the witness.
@@ -194,15 +194,6 @@ func (t *Task) complete(r *audit.Record) {
 	if r.Policy = t.Policy().Digest(); t.config.Witness != nil {
 		t.config.Witness.Recorded(*r)
 	}
-}
-
-// queue leaves attempts out, which the log writes together if they come together.
-func (t *Task) queue(r *audit.Record) error {
-	if r.Phase != audit.Attempt {
-		t.writing.Lock()
-		defer t.writing.Unlock()
-	}
-	return t.config.Log.Write(*r)
 }
 
 // masked returns r without the task's secrets and placeholders.

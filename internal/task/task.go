@@ -127,9 +127,8 @@ type Task struct {
 	standIns standIns
 	guesses  guesses
 	refusals *Pacer
+	lane     *audit.Lane
 
-	// writing gives a task one place in the queue for the log, however much it floods.
-	writing sync.Mutex
 	// reloading keeps a new policy and the end apart.
 	reloading sync.Mutex
 	stopAlarm func() bool
@@ -160,7 +159,7 @@ func Start(config Config) (*Task, error) {
 	t := &Task{config: config, name: config.File.Name(), started: earlier.Started, over: make(chan struct{}), stopAlarm: func() bool { return false }}
 	t.config.File, t.config.Earlier = nil, nil
 	t.policy.Store(policy)
-	t.refusals = NewPacer(longestPace, t.recordCount)
+	t.refusals, t.lane = NewPacer(longestPace, t.recordCount), config.Log.Lane()
 	if t.timeIsUp() && config.Earlier != nil {
 		return nil, ErrTimeUp
 	}
