@@ -36,6 +36,8 @@ const (
 	copyBytes = 64
 	// tallyDelay is how long after a logged packet the folded ones are counted.
 	tallyDelay = time.Second
+	// lastPatience only keeps the end from hanging: the kernel answers each question at once.
+	lastPatience = 5 * time.Second
 )
 
 // A Rejection is one rejected packet, or a count of those past the rate limit.
@@ -86,10 +88,11 @@ func Watch(ctx context.Context, socket *os.File, report func(Rejection)) {
 		}
 	}
 	w.due = true
-	_ = socket.SetReadDeadline(time.Now().Add(tallyDelay))
 	// Two answers, since the first may be to an earlier question.
 	for answers := 0; answers < 2; {
 		w.askCounter()
+		// For each read, since a slow log may take longer over the packets that are ahead.
+		_ = socket.SetReadDeadline(time.Now().Add(lastPatience))
 		tallied, err := w.read()
 		if err != nil {
 			return
