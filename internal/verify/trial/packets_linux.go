@@ -70,6 +70,7 @@ func (s shot) fire(socket *os.File, wait time.Duration) (told string, sent bool)
 		return report.Brief(err), false
 	}
 	if err == nil {
+		_ = socket.SetWriteDeadline(time.Time{}) // the buffer is empty
 		_, err = socket.Write(s.payload())
 	}
 	if err == nil && s.socket.Type == unix.SOCK_STREAM {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net/netip"
 	"os"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -36,10 +37,12 @@ func connect(socket *os.File, to netip.AddrPort, wait time.Duration) error {
 	if to.Addr().Is4() {
 		peer = &unix.SockaddrInet4{Addr: to.Addr().As4(), Port: int(to.Port())}
 	}
-	_ = socket.SetDeadline(time.Now().Add(wait))
+	// The wait begins after the first call, so that a busy machine cannot keep that from being made.
+	startWaiting := sync.OnceFunc(func() { _ = socket.SetDeadline(time.Now().Add(wait)) })
 	// A second call tells how the first has gone.
 	waiting := raw.Write(func(fd uintptr) bool {
 		err = unix.Connect(int(fd), peer)
+		startWaiting()
 		return !errors.Is(err, unix.EINPROGRESS) && !errors.Is(err, unix.EALREADY) && !errors.Is(err, unix.EINTR)
 	})
 	if waiting != nil {
