@@ -101,7 +101,10 @@ func TestGatewaysFollowARotation(t *testing.T) {
 
 	// Nobody tells the gateways of this change.
 	l.Sh(0, "exeat ca stage --state other; mv other/ca-key.pem "+l.State)
-	lab.Await(t, "the files to follow", func() bool { return l.Read("early/ca.pem") != status.Staged.Chain })
+	lab.Await(t, "the files to follow", func() bool {
+		trusted := l.Read("early/ca.pem")
+		return trusted != status.Staged.Chain && strings.Contains(l.Read("early/bundle.pem"), trusted)
+	})
 	l.Sh(0, curl+"https://api.test/")
 }
 
@@ -128,7 +131,7 @@ func TestTheOperatorsCA(t *testing.T) {
 func TestACAThatExpiresWhileServing(t *testing.T) {
 	l := caLab(t)
 	server := startServing(t, l, "")
-	l.Sh(0, "exeat ca stage --ca-ttl 5s && exeat ca rotate")
+	l.Sh(0, "exeat ca stage --ca-ttl 8s && exeat ca rotate")
 	awaitOutput(t, server, "expired at")
 	has(t, l.Sh(1, "exeat task start"), "expired at", "exeat ca stage")
 	has(t, l.Sh(1, serveProxy), "expired at")

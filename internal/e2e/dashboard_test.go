@@ -95,7 +95,7 @@ func TestTheDashboardOfLocalRuns(t *testing.T) {
 	b.open("#records", "/refunds/1")
 	b.look("records")
 	b.tabTo("[name=text]", "delete things")
-	b.await("document.querySelectorAll('.record').length + ' rows'", "1 rows")
+	b.await("document.querySelectorAll('.record').length === 1", "true")
 	b.tabTo(".record", kb.Enter)
 	b.sees("does not allow DELETE /things/7")
 	b.do(chromedp.KeyEvent(kb.Escape))

@@ -20,9 +20,15 @@ import (
 // overheard is sixteen bytes, so that it can be a fragment.
 const overheard = "data-from-inside"
 
+// How long to listen for what should come, and for what should not. A lone fragment is answered when it expires, after a second.
+const (
+	untilHeard = time.Minute
+	forSilence = 1500 * time.Millisecond
+)
+
 // overhear returns a function that says whether that has crossed an interface of the lab's, in
 // any packet and either way, since it was last called.
-func overhear(t *testing.T, name string) func() bool {
+func overhear(t *testing.T, name string) func(wait time.Duration) bool {
 	const everyProtocol = unix.ETH_P_ALL << 8 // in network order
 	device, err := net.InterfaceByName(name)
 	if err != nil {
@@ -34,9 +40,8 @@ func overhear(t *testing.T, name string) func() bool {
 	}
 	socket := os.NewFile(uintptr(fd), name)
 	t.Cleanup(func() { _ = socket.Close() })
-	return func() (heard bool) {
-		// A lone fragment is answered when it expires, after a second.
-		_ = socket.SetReadDeadline(time.Now().Add(1500 * time.Millisecond))
+	return func(wait time.Duration) (heard bool) {
+		_ = socket.SetReadDeadline(time.Now().Add(wait))
 		for frame := make([]byte, 2048); !heard; {
 			n, err := socket.Read(frame)
 			if err != nil {
@@ -97,7 +102,7 @@ func TestARouterQuotesNoPacketToAForgedSource(t *testing.T) {
 	}
 	for name, trick := range tricks {
 		uplink := overhear(t, "gateway")
-		if trick(); !uplink() {
+		if trick(); !uplink(untilHeard) {
 			t.Errorf("a packet %s gets nowhere even without the gateway", name)
 		}
 	}
@@ -107,7 +112,7 @@ func TestARouterQuotesNoPacketToAForgedSource(t *testing.T) {
 	for _, trick := range tricks {
 		trick()
 	}
-	if uplink() {
+	if uplink(forSilence) {
 		t.Error("the router has sent the data on")
 	}
 	y.awaitRecords("packet forger")

@@ -132,7 +132,7 @@ func TestASidecarEnclosesItsPod(t *testing.T) {
 
 	node := overhear(t, "node0")
 	sendRaw(t, pod, unix.AF_INET, unix.SOCK_DGRAM, 0, nil, "198.18.0.1:9853", []byte(overheard), func(fd int) error { return unix.BindToDevice(fd, "eth0") })
-	if node() {
+	if node(forSilence) {
 		t.Error("a socket that is bound to an interface gets out")
 	}
 
@@ -209,10 +209,17 @@ func TestASidecarCutsWhatWasOpenAndRepairsATableThatItCannotOwn(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer early.Close()
+	node := overhear(t, "node0")
+	if _, _ = io.WriteString(early, overheard); !node(untilHeard) {
+		t.Error("the connection carries nothing even without the gateway")
+	}
 	y.Sh(0, pod.Root()+"nft 'add table inet exeat; add table ip other'")
 	y.serve("--mode sidecar")
 	y.Seen()
-	_, _ = io.WriteString(early, "data")
+	node = overhear(t, "node0")
+	if _, _ = io.WriteString(early, overheard); node(forSilence) {
+		t.Error("the connection still carries data")
+	}
 	nothingSeen(t, y.Lab)
 	has(t, y.Sh(0, pod.Root()+"nft list tables"), "table ip other")
 
@@ -256,10 +263,10 @@ func TestARouterEnclosesWhatIsBehindItsInterfaces(t *testing.T) {
 	y.isClosed(box)
 	y.isOpen(free)
 	has(t, box.Sh("curl -sS http://10.9.1.1:9090/metrics; dig +short @10.9.1.1 db.test"), "host_not_allowed", "10.9.1.1\n")
-	has(t, free.Sh("curl -sS http://10.9.2.1:9090/readyz; probe 'tcp 10.9.1.1:9801'; timeout 0.5 probe 'tcp 10.9.1.2:22'"), "ready", "9801: connection refused")
-	if !slices.ContainsFunc(y.Records(), func(r audit.Record) bool { return r.Kind == audit.Packet && r.Labels["source"] == "10.9.1.2" }) {
-		t.Error("no packet is on record for its task")
-	}
+	has(t, free.Sh("curl -sS http://10.9.2.1:9090/readyz; probe 'tcp 10.9.1.1:9801'; timeout 0.5 probe 'tcp 10.9.1.2:22' || echo unanswered"), "ready", "9801: connection refused", "unanswered")
+	lab.Await(t, "a packet on record for its task", func() bool {
+		return slices.ContainsFunc(y.Records(), func(r audit.Record) bool { return r.Kind == audit.Packet && r.Labels["source"] == "10.9.1.2" })
+	})
 
 	// With the table gone and forwarding on, the routing rules hold.
 	y.crash()
@@ -385,7 +392,7 @@ func TestASidecarFindsItsNamesPastDockersResolver(t *testing.T) {
 	y.Sh(0, pod.Root()+"nft -f docker.nft")
 	y.enter = pod.Root() + "unshare -m ./contained "
 	const ask = "dig +short +tries=1 +time=1 @127.0.0.11 leak.test; dig +short +tries=1 +time=1 -p 40053 @127.0.0.11 leak.test"
-	has(t, pod.Sh(ask), lab.Origin+"\n"+lab.Origin)
+	has(t, pod.Sh(strings.ReplaceAll(ask, "+time=1", "+time=30")), lab.Origin+"\n"+lab.Origin)
 
 	y.policy("main", enclosing+"  peer: {hosts: peer, allow: GET /**}\n")
 	for range 2 {

@@ -127,6 +127,20 @@ func (p *plot) ownKeys() string {
 		"echo $FOREIGN $SHAPED $DER\n"
 }
 
+// outcomes counts a task's records, each under three descriptions.
+func (p *plot) outcomes(task string) map[string]int {
+	outcomes := map[string]int{}
+	for _, r := range p.Records() {
+		if r.Task == task {
+			outcomes[fmt.Sprint(r.Kind, " ", r.Host, r.Path, " ", r.Reason)]++
+			outcomes[fmt.Sprint(r.Kind, " ", r.Reason)]++
+			where, _, _ := strings.Cut(r.Message, " holds ")
+			outcomes[fmt.Sprint(r.Kind, " for ", where)]++
+		}
+	}
+	return outcomes
+}
+
 // checkUse checks that useEverything did, in one task, all that it sets out to.
 // The task's canary belongs in the sandbox, and in the given files.
 func (p *plot) checkUse(task, out string, homes ...string) {
@@ -138,19 +152,15 @@ func (p *plot) checkUse(task, out string, homes ...string) {
 	for _, found := range regexp.MustCompile(`(\w+)\.test has (\d+) bytes: <(X+)>`).FindAllStringSubmatch(out, -1) {
 		shown[found[1]+" long as the secret"] = found[2] == fmt.Sprint(len(found[3]))
 	}
-	outcomes := map[string]int{}
-	for _, r := range p.Records() {
-		if r.Task == task {
-			outcomes[fmt.Sprint(r.Kind, " ", r.Host, r.Path, " ", r.Reason)]++
-			outcomes[fmt.Sprint(r.Kind, " ", r.Reason)]++
-			where, _, _ := strings.Cut(r.Message, " holds ")
-			outcomes[fmt.Sprint(r.Kind, " for ", where)]++
-		}
-	}
+	outcomes := p.outcomes(task)
 	recorded := func(times int, outcome string) {
-		if outcomes[outcome] < times {
-			t.Errorf("%s has %d records of %q, want %d", task, outcomes[outcome], outcome, times)
-		}
+		// A record can come after its answer.
+		lab.Await(t, fmt.Sprintf("%d records of %q for %s", times, outcome, task), func() bool {
+			if outcomes[outcome] < times {
+				outcomes = p.outcomes(task)
+			}
+			return outcomes[outcome] >= times
+		})
 	}
 	for service := range strings.FieldsSeq(echoing) {
 		ways := spellings("")

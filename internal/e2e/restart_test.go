@@ -187,5 +187,5 @@ func TestARestartRevokesWhatACrashLeft(t *testing.T) {
 	alive(last)
 	s.serve("")
 	lab.Await(t, "the revocation", func() bool { return !slices.ContainsFunc(last, vault.Alive) })
-	s.Sh(0, "exeat kill")
+	lab.Await(t, "the kill to be complete", func() bool { return s.Start("exeat kill").Finish() == 0 })
 }

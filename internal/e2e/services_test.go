@@ -80,9 +80,11 @@ func TestTCPThroughCONNECT(t *testing.T) {
 	go greet(l.Listen(5432))
 	l.Write("policy.yaml", "version: 1\nservices: {db: {hosts: ['db.test:5432', 'db.test:1'], protocol: tcp}}\n")
 	awaitOutput(t, l.Start("exec exeat serve --mode proxy --policy policy.yaml"), "ready\n")
-	const telnet = `export $(exeat task start); curl -sS --max-time 1 -p -x $http_proxy telnet://db.test:`
-	has(t, l.Sh(28, telnet+"5432"), "welcome to")
-	has(t, l.Sh(0, telnet+"1; true"), "502")
+	const telnet = `export $(exeat task start); exec curl -sSN -p -x $http_proxy telnet://db.test:`
+	talk := l.Start(telnet + "5432")
+	defer func() { _ = talk.Process.Kill() }()
+	awaitOutput(t, talk, "welcome to")
+	awaitOutput(t, l.Start(telnet+"1"), "502")
 }
 
 func TestMutualTLSPassesUnopened(t *testing.T) {

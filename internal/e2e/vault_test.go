@@ -23,10 +23,10 @@ func TestAKilledGatewayOrphansNoLeaseForLong(t *testing.T) {
 	l := site.New(t, lab.Ordinary)
 	vault, id := useAppRole(t, l)
 	l.Env = append(l.Env, "EXEAT_VAULT_SECRET="+id)
-	flags := brokered(l, "{vault: auth/token/create, field: client_token, write: {ttl: 1h}}") + " --vault-task-ttl 3s"
+	flags := brokered(l, "{vault: auth/token/create, field: client_token, write: {ttl: 1h}}") + " --vault-task-ttl 6s"
 	p := startPaused(t, l, flags, call+"https://api.test/v1/things"+pause+"true")
 	token := strings.TrimPrefix(l.Seen().Requests[0].Header.Get("Authorization"), "Bearer ")
-	if time.Sleep(4 * time.Second); !vault.Alive(token) {
+	if time.Sleep(7 * time.Second); !vault.Alive(token) {
 		t.Fatal("the lease died under a running gateway")
 	}
 	_ = p.Process.Kill()

@@ -139,7 +139,7 @@ func fleetTasks(t *testing.T, db *lab.Postgres) {
 		want(t, s.at(r).send("POST https://api.test/x", s.Env["BAIT"]), "secret_in_request")
 		f.a.drain()
 		wantNumber(t, "tasks", len(must(r.Tasks(t.Context()))), 2)
-		wantNumber(t, "members", len(must(r.Status(t.Context()))[0].Fleet), 3)
+		lab.Await(t, "three members", func() bool { return len(must(r.Status(t.Context()))[0].Fleet) == 3 })
 	}
 	_, err := f.c.Start(t.Context(), admin.StartRequest{Identity: task.Identity{ID: "job"}})
 	want(t, fmt.Sprint(err), "pass another --id")

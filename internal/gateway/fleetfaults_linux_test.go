@@ -2,6 +2,7 @@ package gateway_test
 
 import (
 	"fmt"
+	"regexp"
 	"sync"
 	"testing"
 	"time"
@@ -16,6 +17,14 @@ func (f *trio) beforeInsert(table, statement string) (undo func()) {
 	f.query(fmt.Sprintf(`create function %[1]s.fault() returns trigger as $$ begin %[3]s; return new; end $$ language plpgsql;
 		create trigger fault before insert on %[1]s.%[2]s for each row execute function %[1]s.fault()`, f.schema, table, statement))
 	return func() { f.query("drop trigger fault on " + f.schema + "." + table) }
+}
+
+// wantGone takes each reason that a gateway gives on its way from hearing of a kill to forgetting the task.
+func wantGone(t *testing.T, s *sandbox) {
+	t.Helper()
+	if got := s.send("GET http://plain.test/", ""); !regexp.MustCompile("killed|task_ended|unknown_task").MatchString(got) {
+		t.Errorf("after the kill, another gateway answers %s", got)
+	}
 }
 
 func fleetKillDuringAStart(t *testing.T, db *lab.Postgres) {
@@ -33,9 +42,7 @@ func fleetKillDuringAStart(t *testing.T, db *lab.Postgres) {
 	if killed := must(f.a.Kill(t.Context(), admin.Comment{})); len(killed.Problems) > 0 {
 		t.Errorf("the kill says %q", killed.Problems)
 	}
-	if s.at(f.c).send("GET http://plain.test/", "") == "200" {
-		t.Error("another gateway serves on")
-	}
+	wantGone(t, s.at(f.c))
 }
 
 func fleetKillWhileStopped(t *testing.T, db *lab.Postgres) {
@@ -48,14 +55,12 @@ func fleetKillWhileStopped(t *testing.T, db *lab.Postgres) {
 	want(t, fmt.Sprint(err), "start it first")
 	f.b.serve()
 	must(f.b.Resume(t.Context()))
-	if s.at(f.c).send("GET http://plain.test/", "") == "200" {
-		t.Error("the kill was lost")
-	}
+	wantGone(t, s.at(f.c))
 	want(t, f.c.start(task.Identity{}).at(f.a).send("GET http://plain.test/", ""), "200")
 }
 
 func fleetSlotsAfterALapse(t *testing.T, db *lab.Postgres) {
-	f := newTrio(t, db, "services:\n  api: {hosts: [api.test], dial: ORIGIN, allow: GET /**, limits: {concurrent: 1}}\n", 2*time.Second)
+	f := newTrio(t, db, "services:\n  api: {hosts: [api.test], dial: ORIGIN, allow: GET /**, limits: {concurrent: 1}}\n", 5*time.Second)
 	s := f.a.start(task.Identity{ID: "job"})
 	ended := s.at(f.c).stream("https://api.test")
 	isReady := func() bool { all, _ := f.c.Status(t.Context()); return len(all) == 1 && all[0].Ready }

@@ -241,6 +241,9 @@ func (l *Lab) Records() []audit.Record {
 	l.t.Helper()
 	var records []audit.Record
 	for line := range strings.Lines(l.Read(l.State + "/audit.jsonl")) {
+		if !strings.HasSuffix(line, "\n") {
+			break // it is being written
+		}
 		var r audit.Record
 		if err := json.Unmarshal([]byte(line), &r); err != nil {
 			l.t.Fatalf("%v in %q", err, line)

@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"sync"
 	"testing"
 )
 
@@ -45,7 +46,10 @@ func Need(t testing.TB, program string) string {
 	return ""
 }
 
-// FreeAddress is a port on loopback that nothing listens on.
+// handedOut has the addresses that FreeAddress has returned, which may not be in use yet.
+var handedOut sync.Map
+
+// FreeAddress is a port on loopback that nothing listens on, and never the same twice.
 func FreeAddress(t testing.TB) string {
 	t.Helper()
 	l, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
@@ -53,5 +57,8 @@ func FreeAddress(t testing.TB) string {
 		t.Fatal(err)
 	}
 	defer l.Close()
+	if _, again := handedOut.LoadOrStore(l.Addr().String(), true); again {
+		return FreeAddress(t)
+	}
 	return l.Addr().String()
 }
