@@ -53,12 +53,13 @@ func (h *host) importVault() {
 // importBuilder gives the Dockerfile's default builder this machine's Go, the modules as a
 // proxy of files, and what the machine has compiled of them, which saves minutes.
 func (h *host) importBuilder() {
-	sum := sha256.Sum256([]byte(runtime.Version() + h.Read(lab.Root()+"/go.sum")))
+	modules := h.modules()
+	sum := sha256.Sum256(fmt.Append(nil, runtime.Version(), modules))
 	name := fmt.Sprintf("builder:%x", sum[:6])
 	if h.lacksImage(name) {
 		h.Sh(0, "docker images -q builder | xargs -r docker rmi -f; docker image prune -f")
 		env := strings.Fields(h.goTool("", "env", "GOROOT", "GOMODCACHE", "GOCACHE"))
-		h.Write("files", strings.Join(append(h.modules(), h.compiled(env[2])...), "\n"))
+		h.Write("files", strings.Join(append(modules, h.compiled(env[2])...), "\n"))
 		h.Sh(0, shell+`cp /etc/ssl/certs/ca-certificates.crt "$1/etc/ssl/certs/" &&
 tar -c --hard-dereference --exclude testdata --exclude '*_test.go' -C "$1" . -C / "$2/bin" "$2/pkg" "$2/src" "$2/lib" "$2/go.env" "$2/VERSION" -T "$PWD/files" |
 docker import -c "ENV PATH=$2/bin:/bin GOPATH=/go GOPROXY=file://$3/cache/download GOCACHE=$4" - `+name, h.Base+"/builder", env[0], env[1], env[2])
