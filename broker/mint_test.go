@@ -121,10 +121,10 @@ func rotatingSource(t *testing.T, life, more string) string {
 }
 
 func TestARefreshTokenRotates(t *testing.T) {
-	from := rotatingSource(t, "1", "")
+	from := rotatingSource(t, "3", "")
 	f := newFixture(t, from)
 	checkBearer(t, f, "access-1")
-	time.Sleep(time.Second)
+	time.Sleep(3 * time.Second)
 	checkBearer(t, f, "access-2")
 	checkMasked(t, f, "refresh-2")
 	checkUnavailable(t, newFixture(t, from), "set keep")

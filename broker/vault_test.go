@@ -73,7 +73,7 @@ func TestARealVault(t *testing.T) {
 		}
 	})
 	t.Run("a short token is replaced, and revoked without our own", func(t *testing.T) {
-		f := newFixture(t, "from: {vault: auth/token/create, field: client_token, write: {explicit_max_ttl: 3s}}")
+		f := newFixture(t, "from: {vault: auth/token/create, field: client_token, write: {explicit_max_ttl: 7s}}")
 		first, _ := f.bearer()
 		var second string
 		var err error

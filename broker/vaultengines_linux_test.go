@@ -15,13 +15,13 @@ func TestVaultEngines(t *testing.T) {
 
 func testPostgresEngine(t *testing.T, v *vaultRig) {
 	db := lab.StartPostgres(t)
-	db.LeaseFrom(v.Vault, map[string]string{"app": "4s"})
+	db.LeaseFrom(v.Vault, map[string]string{"app": "9s"})
 	roles := db.LeasedRoles
 	const password = "{vault: database/creds/app, field: password}"
 	login := v.appRole(t, `"token_ttl": "1h"`, "database/creds/app")
 	f := vaultTask(t, v.gateway(t, login), password)
 	first := f.served(t)
-	time.Sleep(6 * time.Second)
+	time.Sleep(12 * time.Second)
 	if out, err := db.Query(roles(), f.served(t), "select 1"); err != nil || f.served(t) != first {
 		t.Fatalf("the lease was not renewed: %v, %s", err, out)
 	}
@@ -45,14 +45,14 @@ func testPostgresEngine(t *testing.T, v *vaultRig) {
 
 func testAWSEngine(t *testing.T, v *vaultRig) {
 	var assumed atomic.Int32
-	v.AWSEngine(5*time.Second, func() lab.AWSKeys {
+	v.AWSEngine(12*time.Second, func() lab.AWSKeys {
 		return lab.AWSKeys{ID: "ASIALAB", Secret: fmt.Sprint("sts-key-", assumed.Add(1)), Session: "sts-session"}
 	})
 	f := vaultTask(t, v.gateway(t, v.appRole(t, `"token_ttl": "1h"`, "aws/sts/app")), "{vault: aws/sts/app, field: secret_key, write: {ttl: 15m}}")
 	if got := f.served(t); got != "sts-key-1" || f.served(t) != got || assumed.Load() != 1 {
 		t.Fatalf("got %q after %d calls", got, assumed.Load())
 	}
-	if time.Sleep(5 * time.Second); f.served(t) == "sts-key-1" {
+	if time.Sleep(12 * time.Second); f.served(t) == "sts-key-1" {
 		t.Error("the first key is served past its end")
 	}
 	f.end(t)

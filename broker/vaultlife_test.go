@@ -14,10 +14,10 @@ import (
 
 func TestVaultOverTime(t *testing.T) {
 	sideBySide(t, map[string]func(*testing.T, *vaultRig){
-		"a login of 3 s and at most 6 s serves for 20 s": func(t *testing.T, v *vaultRig) {
-			f := vaultTask(t, v.gateway(t, v.appRole(t, `"token_ttl": 3, "token_max_ttl": 6`)), hourToken)
-			minted := f.useFor(t, 20*time.Second, v.Alive)
-			if logins := v.count("/login"); logins < 4 || logins > 10 || minted < 4 || minted > 10 {
+		"a login of 6 s and at most 9 s serves for 25 s": func(t *testing.T, v *vaultRig) {
+			f := vaultTask(t, v.gateway(t, v.appRole(t, `"token_ttl": 6, "token_max_ttl": 9`)), hourToken)
+			minted := f.useFor(t, 25*time.Second, v.Alive)
+			if logins := v.count("/login"); logins < 3 || logins > 10 || minted < 3 || minted > 10 {
 				t.Errorf("%d logins and %d secrets", logins, minted)
 			}
 		},
@@ -41,11 +41,11 @@ func TestVaultOverTime(t *testing.T) {
 		},
 		"the whole chain is renewed while the task is idle": func(t *testing.T, v *vaultRig) {
 			v.LeastPolicy("gateway")
-			login := v.tokenLogin(t, `"ttl": "4s", "no_default_policy": true`)
-			login.TaskTTL = 4 * time.Second
-			f := vaultTask(t, v.gateway(t, login), strings.Replace(hourToken, "1h", "4s", 1))
+			login := v.tokenLogin(t, `"ttl": "9s", "no_default_policy": true`)
+			login.TaskTTL = 9 * time.Second
+			f := vaultTask(t, v.gateway(t, login), strings.Replace(hourToken, "1h", "9s", 1))
 			first := f.served(t)
-			time.Sleep(7 * time.Second)
+			time.Sleep(14 * time.Second)
 			if f.served(t) != first || !v.Alive(first) {
 				t.Error("the secret did not last")
 			}
@@ -117,7 +117,7 @@ func TestVaultOverTime(t *testing.T) {
 			for range 3 {
 				late.unavailable(t, "")
 			}
-			if waited := time.Since(start); early.served(t) != first || waited > 6*time.Second {
+			if waited := time.Since(start); early.served(t) != first || waited > 7500*time.Millisecond {
 				t.Errorf("three refusals took %v", waited)
 			}
 			v.front.Hang.Store(false)

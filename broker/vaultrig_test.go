@@ -131,16 +131,20 @@ func (f *fixture) useFor(t testing.TB, d time.Duration, valid func(string) bool)
 // at once however few cores there are.
 func sideBySide(t *testing.T, cases map[string]func(*testing.T, *vaultRig)) {
 	t.Parallel()
-	var running sync.WaitGroup
-	var turn sync.Mutex
-	start := func(t *testing.T) *vaultRig {
-		// Servers that all start together would starve the cases that are timed.
-		turn.Lock()
-		defer turn.Unlock()
-		return newVaultRig(t)
-	}
+	var starting, running sync.WaitGroup
+	starting.Add(len(cases))
 	for name, test := range cases {
-		running.Go(func() { t.Run(name, func(t *testing.T) { test(t, start(t)) }) })
+		running.Go(func() {
+			started := sync.OnceFunc(starting.Done)
+			defer started() // for a case that is left out
+			t.Run(name, func(t *testing.T) {
+				v := newVaultRig(t)
+				// A server that starts would starve the cases that are timed.
+				started()
+				starting.Wait()
+				test(t, v)
+			})
+		})
 	}
 	running.Wait()
 }

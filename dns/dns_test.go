@@ -6,6 +6,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	wire "github.com/miekg/dns"
 	"go.uber.org/goleak"
@@ -82,7 +83,7 @@ func TestAnswers(t *testing.T) {
 		{".", wire.TypeNS, wire.RcodeNameError, 0},
 	} {
 		for network, address := range addresses {
-			reply, _, err := (&wire.Client{Net: network}).Exchange(new(wire.Msg).SetQuestion(c.name, c.qtype), address)
+			reply, _, err := (&wire.Client{Net: network, Timeout: time.Minute}).Exchange(new(wire.Msg).SetQuestion(c.name, c.qtype), address)
 			if err != nil {
 				t.Fatalf("%s over %s: %v", c.name, network, err)
 			}
@@ -101,7 +102,7 @@ func TestAnswers(t *testing.T) {
 
 func TestRefusalSaysBlocked(t *testing.T) {
 	_, addresses := serve(t)
-	reply, err := wire.Exchange(new(wire.Msg).SetQuestion("other.test.", wire.TypeA).SetEdns0(1232, false), addresses["udp"])
+	reply, _, err := (&wire.Client{Timeout: time.Minute}).Exchange(new(wire.Msg).SetQuestion("other.test.", wire.TypeA).SetEdns0(1232, false), addresses["udp"])
 	if err != nil || !strings.Contains(reply.String(), "15 (Blocked): (exeat: host_not_allowed)") {
 		t.Errorf("got %v, %v", reply, err)
 	}

@@ -23,8 +23,11 @@ func TestLittleWaitsInTheKernelForAClientThatDoesNotRead(t *testing.T) {
 	conn := <-accepted
 	defer conn.Close()
 
-	_ = conn.SetWriteDeadline(time.Now().Add(500 * time.Millisecond))
-	written, err := conn.Write(make([]byte, 16<<20))
+	var written int
+	for data := make([]byte, 16<<20); written == 0 && (err == nil || errors.Is(err, os.ErrDeadlineExceeded)); {
+		_ = conn.SetWriteDeadline(time.Now().Add(500 * time.Millisecond))
+		written, err = conn.Write(data)
+	}
 	// The kernel ends the segment that it has begun.
 	if unsent := int64(written) - arrived(reader); !errors.Is(err, os.ErrDeadlineExceeded) || unsent > 2*maxUnsent {
 		t.Errorf("%d of %d bytes wait to be sent: %v", unsent, written, err)

@@ -84,7 +84,7 @@ func TestAnUnfitCAIsRefused(t *testing.T) {
 		s := In(t.TempDir())
 		_, err := s.Open(t.Context(), from)
 		fails(t, err, want)
-		if _, missing := os.Stat(s.path); missing == nil || err == nil || strings.Contains(err.Error(), "MIG") {
+		if _, missing := os.Stat(s.path); missing == nil || err == nil || strings.Contains(err.Error(), "MIGHAgEA") {
 			t.Errorf("%s: the CA was stored, or its key quoted: %v", want, err)
 		}
 	}

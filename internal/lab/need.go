@@ -5,6 +5,7 @@ package lab
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"os"
 	"os/exec"
@@ -49,16 +50,17 @@ func Need(t testing.TB, program string) string {
 // handedOut has the addresses that FreeAddress has returned, which may not be in use yet.
 var handedOut sync.Map
 
-// FreeAddress is a port on loopback that nothing listens on, and never the same twice.
-func FreeAddress(t testing.TB) string {
+// FreeAddress is a port on loopback that nothing listens on, and never the same twice. It is
+// below those that the kernel gives out unasked, and even, since Vault takes the next one too.
+func FreeAddress(t testing.TB) (address string) {
 	t.Helper()
-	l, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer l.Close()
-	if _, again := handedOut.LoadOrStore(l.Addr().String(), true); again {
-		return FreeAddress(t)
-	}
-	return l.Addr().String()
+	Await(t, "a free port", func() bool {
+		address = fmt.Sprint("127.0.0.1:", 10_000+2*rand.IntN(11_000))
+		if _, again := handedOut.LoadOrStore(address, true); again {
+			return false
+		}
+		l, err := new(net.ListenConfig).Listen(t.Context(), "tcp", address)
+		return err == nil && l.Close() == nil
+	})
+	return address
 }

@@ -2,7 +2,9 @@ package lab
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -101,9 +103,13 @@ func DocumentedVaultPolicy(t testing.TB) string {
 	return policy
 }
 
-// Alive reports whether Vault knows a token.
+// Alive reports whether Vault knows a token. A server that cannot tell fails the test.
 func (v *Vault) Alive(token string) bool {
+	v.t.Helper()
 	_, err := v.Auth().Token().Lookup(token)
+	if refusal, ok := errors.AsType[*api.ResponseError](err); err != nil && (!ok || refusal.StatusCode != http.StatusForbidden) {
+		v.t.Errorf("cannot look a token up: %v", err)
+	}
 	return err == nil
 }
 

@@ -40,6 +40,9 @@ type VaultCall struct {
 func (v *Vault) Front() *VaultFront {
 	f := new(VaultFront)
 	target, _ := url.Parse(v.Address())
+	// The default one loses its idle connections whenever another test's server closes.
+	transport := new(http.Transport)
+	v.t.Cleanup(transport.CloseIdleConnections)
 	f.Server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		request, _ := httputil.DumpRequest(r, true)
 		f.mu.Lock()
@@ -51,7 +54,7 @@ func (v *Vault) Front() *VaultFront {
 			time.Sleep(10 * time.Millisecond)
 		}
 		forward := httputil.NewSingleHostReverseProxy(target)
-		forward.ErrorLog = log.New(io.Discard, "", 0)
+		forward.Transport, forward.ErrorLog = transport, log.New(io.Discard, "", 0)
 		forward.ModifyResponse = func(reply *http.Response) error { return f.noteReply(call, reply) }
 		forward.ServeHTTP(w, r)
 	}))

@@ -43,7 +43,7 @@ func open(t *testing.T, state string) *Store {
 func fill(t *testing.T, s *Store) {
 	t.Helper()
 	row, debt := sampleContents()
-	if err := errors.Join(s.AddTask(row, JobToken{"t", row.Started}), s.Save("job", budget.Spent{{Kind: budget.Requests}: 1}), s.Save("job", row.Spent), s.Owe(debt)); err != nil {
+	if err := errors.Join(s.AddTask(row, JobToken{"t", time.Now().Add(time.Hour)}), s.Save("job", budget.Spent{{Kind: budget.Requests}: 1}), s.Save("job", row.Spent), s.Owe(debt)); err != nil {
 		t.Fatal(err)
 	}
 }
@@ -79,7 +79,7 @@ func TestDebtsAndUsedTokensOutlastTheirTask(t *testing.T) {
 	if err := errors.Join(s.RemoveTask("job"), s.Save("job", row.Spent)); err != nil {
 		t.Fatal(err)
 	}
-	if err := s.AddTask(row, JobToken{"t", row.Started}); !errors.Is(err, ErrReplayed) {
+	if err := s.AddTask(row, JobToken{"t", time.Now().Add(time.Hour)}); !errors.Is(err, ErrReplayed) {
 		t.Errorf("a used token got %v", err)
 	}
 	err := s.AddTask(row, JobToken{})
