@@ -1,17 +1,21 @@
 package broker_test
 
 import (
+	"context"
 	"encoding/json"
 	"io"
 	"net/http"
 	"net/http/httptest"
 	"net/url"
+	"path"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/exeat/exeat/broker"
 	"github.com/exeat/exeat/rules"
 )
 
@@ -115,6 +119,80 @@ func FuzzLFSBatch(f *testing.F) {
 		issued := tokensIn(body)
 		if !json.Valid([]byte(got)) || slices.ContainsFunc(tokensIn(got), func(token string) bool { return slices.Contains(issued, token) }) {
 			t.Fatalf("the sandbox got %q", got)
+		}
+	})
+}
+
+// copyPolicy lets the key read one part of the bucket "mine", in both of S3's styles of address.
+const copyPolicy = `version: 1
+services:
+  hosted:
+    hosts: [mine.s3.eu-west-1.amazonaws.com]
+    allow: [PUT /**, GET /open/**]
+    deny: [GET /open/secret/**]
+    credential: {placeholder: HOSTED, from: {env: MY_SECRET_ACCESS_KEY}, as: sigv4}
+  path:
+    hosts: [s3.eu-west-1.amazonaws.com]
+    allow: [PUT /mine/**, GET /mine/open/**]
+    deny: [GET /mine/open/secret/**]
+    credential: {placeholder: PATHS, from: {env: MY_SECRET_ACCESS_KEY}, as: sigv4}
+  public: {hosts: [public.s3.eu-west-1.amazonaws.com], allow: [GET /**]}
+`
+
+// mayRead reads a copy source as stores do, with and without tidying its path, and holds it against copyPolicy.
+func mayRead(source string) bool {
+	object, _, _ := strings.Cut(source, "?")
+	if decoded, err := url.PathUnescape(object); err == nil {
+		object = decoded
+	}
+	object = "/" + strings.TrimPrefix(object, "/")
+	return !slices.ContainsFunc([]string{object + "/", path.Clean(object) + "/"}, func(read string) bool {
+		return !strings.HasPrefix(read, "/mine/open/") || strings.HasPrefix(read, "/mine/open/secret/")
+	})
+}
+
+// FuzzCopySource wants a copy signed only if its source may be read, and always if that is plainly so.
+func FuzzCopySource(f *testing.F) {
+	for _, source := range []string{
+		"/mine/open/a", "mine/open/a%20b?versionId=1", "mine/closed", "other/open/a", "public/a", "", "//mine/open/a",
+		"mine/open/%73ecret/a", "mine/open/..%2Fclosed", "mine/open/a#/../../closed", "mine%2Fclosed/open/a", "mine.s3.eu-west-1.amazonaws.com?/open/a",
+		"arn:aws:s3:eu-west-1:1:accesspoint/mine/object/open/a", "MINE/open/a", "\uff4dine/open/a", "s3.eu-west-1/mine/open/a",
+	} {
+		f.Add(source, false, false)
+		f.Add(source, true, false)
+		f.Add(source, false, true)
+	}
+	f.Setenv("MY_ACCESS_KEY_ID", awsKeys.AccessKeyID)
+	f.Setenv("MY_SECRET_ACCESS_KEY", awsKeys.SecretAccessKey)
+	f.Setenv("MY_SESSION_TOKEN", awsKeys.SessionToken)
+	file, err := rules.Parse("policy.yaml", []byte(copyPolicy))
+	if err != nil {
+		f.Fatal(err)
+	}
+	policy, _ := file.Bind(rules.Options{})
+	b, err := broker.New(broker.Config{Policy: policy, Record: func(broker.Event) {}})
+	if err != nil {
+		f.Fatal(err)
+	}
+	f.Cleanup(func() { _ = b.Close(context.WithoutCancel(f.Context())) })
+	plain := regexp.MustCompile(`^/?mine/open/[a-z]{1,5}(%20b)?(\?versionId=\w+)?$`)
+	f.Fuzz(func(t *testing.T, source string, pathStyle, inQuery bool) {
+		target, placeholder := "https://mine.s3.eu-west-1.amazonaws.com/copy", "HOSTED"
+		if pathStyle {
+			target, placeholder = "https://s3.eu-west-1.amazonaws.com/mine/copy", "PATHS"
+		}
+		r := httptest.NewRequest(http.MethodPut, target, nil)
+		r.Header.Set("Authorization", "AWS4-HMAC-SHA256 Credential="+b.Placeholders()[placeholder]+"/20300101/eu-west-1/s3/aws4_request, SignedHeaders=host, Signature=0")
+		if inQuery {
+			r.URL.RawQuery = "x-amz-copy-source=mine/open/first&x-amz-Copy%2Dsource=" + strings.ReplaceAll(url.QueryEscape(source), "%3B", ";")
+		} else {
+			r.Header["X-Amz-Copy-Source"] = []string{"mine/open/first", source}
+		}
+		put, _ := rules.ParseRequest(r.Method, target)
+		_, err := b.Inject(policy.Decide(put).Service, put.Destination, r)
+		signed := strings.Contains(r.Header.Get("Authorization"), awsKeys.AccessKeyID)
+		if signed != (err == nil) || signed && !mayRead(source) || !signed && (plain.MatchString(source) || reasonOf(err) != rules.OperationNotAllowed) {
+			t.Fatalf("a copy of %q to %s: signed is %t, %v", source, r.URL, signed, err)
 		}
 	})
 }

@@ -18,7 +18,7 @@ func (b *Broker) sign(c *credential, service *rules.Service, dest rules.Destinat
 	if !dest.TLS && !c.AllowPlaintext {
 		return "", refusePlaintext(service)
 	}
-	if err := b.checkCopySource(dest, r); err != nil {
+	if err := b.checkCopySource(dest, r, claim); err != nil {
 		return "", err
 	}
 	// A slow body comes first, so that the keys are live when they sign.

@@ -70,6 +70,16 @@ func Find(r *http.Request, id string, now time.Time) (*Claim, error) {
 	return c, nil
 }
 
+// Query gives the decoded values of the parameters with that name, in any letter case.
+func (c *Claim) Query(name string) (values []string) {
+	for _, p := range c.query {
+		if strings.EqualFold(p.name, name) {
+			values = append(values, p.value)
+		}
+	}
+	return values
+}
+
 func parseAuthorization(value string) (scheme string, fields map[string]string) {
 	scheme, rest, _ := strings.Cut(value, " ")
 	fields = map[string]string{}
