@@ -4,6 +4,7 @@ import (
 	"database/sql"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/exeat/exeat/internal/budget"
@@ -142,16 +143,21 @@ func (s *Store) tasks(where string, values ...any) (tasks []Task, err error) {
 	spent := map[string]budget.Spent{}
 	err = s.each(func(rows *sql.Rows) error {
 		t := Task{Spent: budget.Spent{}}
+		var id string
 		var identity, sandbox []byte
 		var started int64
-		if err := rows.Scan(&t.Gateway, &t.Policy, &identity, &started, &t.TTL, &t.Kill, &t.Token, &t.Owner, &sandbox, &t.Ended); err != nil {
+		if err := rows.Scan(&id, &t.Gateway, &t.Policy, &identity, &started, &t.TTL, &t.Kill, &t.Token, &t.Owner, &sandbox, &t.Ended); err != nil {
 			return err
 		}
 		err := errors.Join(json.Unmarshal(identity, &t.Identity), json.Unmarshal(sandbox, &t.Sandbox))
+		// Under another id it would start with nothing spent, and its row could not be removed.
+		if err == nil && t.Identity.ID != id {
+			err = fmt.Errorf("the row of task %q is damaged; restore the store, or delete that row", id)
+		}
 		t.Started, spent[t.Identity.ID] = time.Unix(0, started), t.Spent
 		tasks = append(tasks, t)
 		return err
-	}, `SELECT gateway, policy, identity, started, ttl, kill, token, owner, sandbox, ended FROM tasks WHERE `+where+` ORDER BY started`, values...)
+	}, `SELECT id, gateway, policy, identity, started, ttl, kill, token, owner, sandbox, ended FROM tasks WHERE `+where+` ORDER BY started`, values...)
 	if err != nil {
 		return nil, err
 	}
