@@ -58,7 +58,7 @@ func TestStreamsAndStatus(t *testing.T) {
 		has(t, l.Sh(128+15, "exeat run --ttl 100ms -- sleep 1000"), "its time was up")
 		has(t, l.Sh(0, "exeat run -- yes | head -1"), "y\n")
 		l.Sh(0, "install -m 700 $(command -v exeat) ../private; ../private run -- true")
-		l.Run("", "for signal in TERM INT QUIT SEGV KILL STOP; do kill -$signal 1 || true; done; orphan=$(sleep 0.1 >/dev/null & echo $!); while [ -e /proc/$orphan ]; do sleep 0.02; done")
+		l.Run("", "for signal in $(seq 64); do kill -$signal 1; done; orphan=$(sleep 0.1 >/dev/null & echo $!); while [ -e /proc/$orphan ]; do sleep 0.02; done")
 	})
 }
 

@@ -12,11 +12,11 @@ import (
 	"math"
 	"os"
 	"os/exec"
-	"os/signal"
 	"runtime"
 	"strings"
 	"sync"
 	"syscall"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -52,8 +52,7 @@ func RunIfHelper() {
 // the sandbox.
 func runInit() report {
 	// The command runs as the same user, and must not get at our descriptors.
-	err := errors.Join(unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0), unix.CloseRange(ordersFD, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC))
-	signal.Notify(make(chan os.Signal, 1))
+	err := errors.Join(unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0), unix.CloseRange(ordersFD, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC), dropHandlers())
 	pipe := bufio.NewReader(os.NewFile(ordersFD, "orders"))
 	orders := gob.NewDecoder(pipe)
 	var s setup
@@ -85,6 +84,23 @@ func runInit() report {
 	go serveDials()
 	go passSignals(orders, pid)
 	return reap(pid)
+}
+
+// dropHandlers leaves the command no signal by which to end us: the kernel gives a PID 1 only those
+// that it handles. Catching them all with os/signal would take a switch of threads for each.
+func dropHandlers() error {
+	// The runtime keeps SIGURG and the first three of real time, and takes no harm from them.
+	const firstRealTime, last, setSize = 32, 64, 8
+	var byDefault [4]uint64 // a struct sigaction
+	for sig := unix.Signal(1); sig <= last; sig++ {
+		if sig == unix.SIGKILL || sig == unix.SIGSTOP || sig == unix.SIGURG || sig >= firstRealTime && sig < firstRealTime+3 {
+			continue
+		}
+		if _, _, errno := unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(sig), uintptr(unsafe.Pointer(&byDefault)), 0, setSize, 0, 0); errno != 0 {
+			return errno
+		}
+	}
+	return nil
 }
 
 // prepare builds the sandbox, and hands the gateway its ends.
