@@ -69,6 +69,20 @@ func BenchmarkDecide(b *testing.B) {
 	})
 }
 
+// BenchmarkRefuse asks for what the layout's request does, at a path that no rule has.
+func BenchmarkRefuse(b *testing.B) {
+	eachLayout(b, []int{10, maxRules}, func(b *testing.B, l layout, rules int) {
+		p := mustBind(b, l.policy(rules), Options{})
+		r, err := ParseWords(strings.Fields(strings.NewReplacer("/v1/", "/v2/", "read_", "other_").Replace(l.request)), Details{})
+		b.ReportAllocs()
+		for b.Loop() {
+			if !p.Decide(r).Denied() {
+				b.Fatal("allowed", err)
+			}
+		}
+	})
+}
+
 // BenchmarkLoad is what a gateway does before a task's first request.
 func BenchmarkLoad(b *testing.B) {
 	perRule(b, func(file *File) error {

@@ -30,6 +30,6 @@ CGO_ENABLED=0 go build -o "$prefix/bench" ./internal/bench
 "$prefix/bench" -exeat bin/exeat -tools "$prefix" "$@"
 if [ $# = 0 ]; then
 	echo
-	go test ./rules -run '^$' -bench 'Decide' -benchtime 300ms
+	go test ./rules -run '^$' -bench 'Decide|Refuse' -benchtime 300ms
 	go test ./rules -run '^$' -bench 'Load/^(one-service|many-services)$' -benchtime 1x
 fi
