@@ -52,6 +52,9 @@ func TestMixedTraffic(t *testing.T) {
 		t.Errorf("a task had %d leases, and needed at least %d", leases, least)
 	}
 	t.Logf("%d turns, %d reloads, %d tasks, %d leases, %d MiB of log", len(outcomes), events(audit.Admin, "reload"), events(audit.Task, "end"), events(audit.Lease, "fetch"), log.size/mib)
+	if log.size > 8*mib && len(audit.Rotated(g.State+"/audit.jsonl")) == 0 {
+		t.Error("the log was not rotated")
+	}
 }
 
 // endure keeps the mix up for d, and until meanwhile has returned. It leaves the tasks idle.

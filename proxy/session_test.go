@@ -1,0 +1,68 @@
+package proxy
+
+import (
+	"io"
+	"net/http"
+	"strings"
+	"testing"
+	"testing/synctest"
+
+	"github.com/exeat/exeat/rules"
+)
+
+// A stillTask has a policy, and nothing else is asked of it.
+type stillTask struct {
+	Task
+	policy *rules.Policy
+}
+
+func (t stillTask) Policy() *rules.Policy { return t.policy }
+
+// A heldTransport cannot say goodbye, as to an origin that does not read.
+type heldTransport struct {
+	http.RoundTripper
+	closing chan struct{}
+}
+
+func (t heldTransport) CloseIdleConnections() { t.closing <- struct{}{} }
+
+func TestAnOriginThatDoesNotReadHoldsUpNeitherAReloadNorAKill(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) { // which fails where the calls wait
+		s, held := New(Config{}).Open(stillTask{policy: new(rules.Policy)}), heldTransport{closing: make(chan struct{})}
+		s.transports[pool{}] = held
+		s.Rejudge()
+		s.Cut(rules.Refusal{Reason: rules.Killed})
+		s.Close()
+		<-held.closing
+		if len(s.transports) > 0 {
+			t.Error("the pool outlasts its policy")
+		}
+	})
+}
+
+// A tally is a meter of uploads with no limit.
+type tally struct {
+	Meter
+	uploaded int64
+}
+
+func (m *tally) Upload(n int64) (int64, error) { m.uploaded += n; return n, nil }
+
+func (*tally) Close(bool) {}
+
+func TestNoUploadOutlastsItsPassage(t *testing.T) {
+	policy, c, meter := new(rules.Policy), new(client), new(tally)
+	s := New(Config{}).Open(stillTask{policy: policy})
+	defer s.Close()
+	c.session.Store(s)
+	way := c.openPassage(t.Context(), policy, new(Event))
+	way.meter = meter
+	body := way.up(strings.NewReader("in time, too late"))
+	if n, err := body.Read(make([]byte, 7)); n != 7 || err != nil {
+		t.Fatalf("while it is open: %d bytes, %v", n, err)
+	}
+	way.close()
+	if late, err := io.ReadAll(body); len(late) > 0 || err == nil || meter.uploaded != 7 {
+		t.Errorf("afterwards %q passed, and %d bytes are charged: %v", late, meter.uploaded, err)
+	}
+}
