@@ -10,8 +10,11 @@ import (
 	"github.com/exeat/exeat/rules"
 )
 
-// bucketHost parts a host of S3's that has a bucket in its name.
-var bucketHost = lazy.Regexp(`^(.+)(\.s3[.-].*)$`)
+// These part a host of S3's into its bucket and the rest. One of PrivateLink may have no bucket.
+var (
+	linkedHost = lazy.Regexp(`^(.*?)(\.?bucket\.vpce-[^.]+\.s3\.[^.]+\.vpce\.amazonaws\.com.*)$`)
+	bucketHost = lazy.Regexp(`^(.+)(\.s3(?:express)?[.-].*)$`)
+)
 
 // endpointHost matches a host whose first labels are S3's own, though a bucket may be named like them.
 var endpointHost = lazy.Regexp(`^s3(\.|-.*\.amazonaws\.com)`)
@@ -24,12 +27,7 @@ func (b *Broker) checkCopySource(dest rules.Destination, r *http.Request, claim 
 	for _, source := range slices.Concat(r.Header[name], claim.Query(name)) {
 		source = strings.TrimPrefix(source, "/")
 		bucket, key, _ := strings.Cut(source, "/")
-		url := dest.String() + "/" + source
-		if parts := bucketHost().FindStringSubmatch(dest.Authority()); parts != nil {
-			url = dest.Scheme() + "://" + bucket + parts[2] + "/" + key
-		} else if strings.HasPrefix(dest.Host.String(), bucket+".") && !endpointHost().MatchString(dest.Host.String()) {
-			url = dest.String() + "/" + key
-		}
+		url := objectURL(dest, source)
 		read, err := rules.ParseRequest(http.MethodGet, url)
 		// An escape or a colon could hide another bucket, or an access point. So could the folding of a host's name.
 		hidden := strings.ContainsAny(bucket, "%:#?") || strings.Contains(key, "#") || !strings.HasPrefix(url, read.Scheme()+"://"+read.Authority()+"/")
@@ -38,4 +36,20 @@ func (b *Broker) checkCopySource(dest rules.Destination, r *http.Request, claim 
 		}
 	}
 	return nil
+}
+
+// objectURL is where a client of dest would get the source, which is a bucket and a key.
+func objectURL(dest rules.Destination, source string) string {
+	bucket, key, _ := strings.Cut(source, "/")
+	parts := linkedHost().FindStringSubmatch(dest.Authority())
+	if parts == nil {
+		parts = bucketHost().FindStringSubmatch(dest.Authority())
+	}
+	switch host := dest.Host.String(); {
+	case parts != nil && parts[1] != "":
+		return dest.Scheme() + "://" + bucket + parts[2] + "/" + key
+	case parts == nil && strings.HasPrefix(host, bucket+".") && !endpointHost().MatchString(host):
+		return dest.String() + "/" + key
+	}
+	return dest.String() + "/" + source
 }
