@@ -12,11 +12,11 @@ import (
 	"math"
 	"os"
 	"os/exec"
+	"os/signal"
 	"runtime"
 	"strings"
 	"sync"
 	"syscall"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -52,7 +52,8 @@ func RunIfHelper() {
 // the sandbox.
 func runInit() report {
 	// The command runs as the same user, and must not get at our descriptors.
-	err := errors.Join(unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0), unix.CloseRange(ordersFD, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC), dropHandlers())
+	err := errors.Join(unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0), unix.CloseRange(ordersFD, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC))
+	ignoreSignals()
 	pipe := bufio.NewReader(os.NewFile(ordersFD, "orders"))
 	orders := gob.NewDecoder(pipe)
 	var s setup
@@ -86,21 +87,11 @@ func runInit() report {
 	return reap(pid)
 }
 
-// dropHandlers leaves the command no signal by which to end us: the kernel gives a PID 1 only those
-// that it handles. Catching them all with os/signal would take a switch of threads for each.
-func dropHandlers() error {
-	// The runtime keeps SIGURG and the first three of real time, and takes no harm from them.
-	const firstRealTime, last, setSize = 32, 64, 8
-	var byDefault [4]uint64 // a struct sigaction
-	for sig := unix.Signal(1); sig <= last; sig++ {
-		if sig == unix.SIGKILL || sig == unix.SIGSTOP || sig == unix.SIGURG || sig >= firstRealTime && sig < firstRealTime+3 {
-			continue
-		}
-		if _, _, errno := unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(sig), uintptr(unsafe.Pointer(&byDefault)), 0, setSize, 0, 0); errno != 0 {
-			return errno
-		}
-	}
-	return nil
+// ignoreSignals catches those that would end or stop a Go program, so the command inherits none as
+// ignored. The runtime has caught the rest, and to name them all would take milliseconds.
+func ignoreSignals() {
+	signal.Notify(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGILL, unix.SIGTRAP, unix.SIGABRT, unix.SIGBUS, unix.SIGFPE,
+		unix.SIGSEGV, unix.SIGPIPE, unix.SIGTERM, unix.SIGSTKFLT, unix.SIGSYS, unix.SIGCONT, unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU)
 }
 
 // prepare builds the sandbox, and hands the gateway its ends.
