@@ -18,14 +18,16 @@ const pollEvery = 100 * time.Millisecond
 // firstBytes of a file hold a writer, a number and a time, and so tell it from any other.
 const firstBytes = 96
 
-// Follow yields the lines of a log, and then those that are added, across
+// Follow yields the lines of the files, and then those that are added to the last, across
 // rotation and truncation, until ctx ends. It calls caughtUp each time that it has
 // yielded all there is. A pipe or a gzipped file is read to its end.
-func Follow(ctx context.Context, path string, caughtUp func()) iter.Seq2[Line, error] {
+func (p Progress) Follow(ctx context.Context, paths []string, caughtUp func()) iter.Seq2[Line, error] {
 	return func(yield func(Line, error) bool) {
-		s, err := open(path)
-		if err != nil {
-			yield(Line{}, err)
+		path, s := paths[len(paths)-1], p.openLast(paths, yield)
+		if p != nil {
+			p(Place{}, 0)
+		}
+		if s == nil {
 			return
 		}
 		f := follower{scanner: s, path: path}

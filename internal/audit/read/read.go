@@ -64,45 +64,49 @@ func (p Progress) Lines(paths ...string) iter.Seq2[Line, error] {
 		if p != nil {
 			defer p(Place{}, 0)
 		}
-		if last := len(paths) - 1; last > 0 {
-			p.catchUp(paths[:last], paths[last], yield)
-		} else {
+		if len(paths) < 2 {
 			p.readFiles(paths, yield)
+		} else if s := p.openLast(paths, yield); s != nil {
+			p.read(s, yield)
 		}
 	}
 }
 
-func (p Progress) catchUp(earlier []string, last string, yield func(Line, error) bool) {
+// openLast first reads all that comes before the last file. It returns nil if that is not to be read.
+func (p Progress) openLast(paths []string, yield func(Line, error) bool) *scanner {
+	earlier, last := paths[:len(paths)-1], paths[len(paths)-1]
 	for known := audit.Rotated(last); p.readFiles(earlier, yield); {
 		// Opened before the listing, so that no rotation falls between the two.
 		s, err := open(last)
 		rotated := audit.Rotated(last)
 		earlier = slices.DeleteFunc(slices.Clone(rotated), func(path string) bool { return slices.Contains(known, path) })
 		if known = rotated; len(earlier) == 0 {
-			p.read(s, err, yield)
-			return
+			if err != nil {
+				yield(Line{}, err)
+			}
+			return s
 		}
 		if err == nil {
 			_ = s.file.Close()
 		}
 	}
+	return nil
 }
 
 func (p Progress) readFiles(paths []string, yield func(Line, error) bool) bool {
 	for _, path := range paths {
-		if s, err := open(path); !p.read(s, err, yield) {
+		s, err := open(path)
+		if err != nil {
+			yield(Line{}, err)
+		}
+		if err != nil || !p.read(s, yield) {
 			return false
 		}
 	}
 	return true
 }
 
-// read takes what open returned.
-func (p Progress) read(s *scanner, err error, yield func(Line, error) bool) bool {
-	if err != nil {
-		yield(Line{}, err)
-		return false
-	}
+func (p Progress) read(s *scanner, yield func(Line, error) bool) bool {
 	defer s.file.Close()
 	s.progress = p
 	return s.drain(yield) && s.finish(yield)

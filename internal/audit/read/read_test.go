@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"os"
 	"path/filepath"
 	"strings"
@@ -60,7 +61,16 @@ func TestLines(t *testing.T) {
 	}
 }
 
-func TestLinesSkipNoFileThatIsRotatedMeanwhile(t *testing.T) {
+func TestNoFileIsSkippedThatIsRotatedMeanwhile(t *testing.T) {
+	rotateMeanwhile(t, Lines)
+	rotateMeanwhile(t, func(paths ...string) iter.Seq2[Line, error] {
+		ctx, stop := context.WithCancel(t.Context())
+		return Progress(nil).Follow(ctx, paths, stop)
+	})
+}
+
+func rotateMeanwhile(t *testing.T, lines func(...string) iter.Seq2[Line, error]) {
+	t.Helper()
 	path := filepath.Join(t.TempDir(), "log")
 	aside := func(second int) string { return fmt.Sprintf("%s.20260101T0000%02d.000000000Z", path, second) }
 	write := func(path, id string) error { return os.WriteFile(path, []byte(line(id)), 0o600) }
@@ -69,7 +79,7 @@ func TestLinesSkipNoFileThatIsRotatedMeanwhile(t *testing.T) {
 	}
 	var got []string
 	next := map[string]string{"a": "c", "b": "d"}
-	for l, err := range Lines(aside(1), path) {
+	for l, err := range lines(aside(1), path) {
 		if got = append(got, tell(l, err)); next[l.Record.ID] != "" {
 			if err := errors.Join(os.Rename(path, aside(1+len(got))), write(path, next[l.Record.ID])); err != nil {
 				t.Fatal(err)
@@ -106,7 +116,7 @@ func TestFollow(t *testing.T) {
 			t.Fatal(err)
 		}
 		var got []string
-		for l, err := range Follow(ctx, path, func() {
+		for l, err := range Progress(nil).Follow(ctx, []string{path}, func() {
 			if err := steps[0](); err != nil {
 				t.Fatal(err)
 			}

@@ -96,15 +96,8 @@ func (t Tail) Print(ctx context.Context, w io.Writer, paths ...string) error {
 	}
 	lines := t.Progress.Lines(paths...)
 	// The standard input is followed by reading it to its end.
-	if last := len(paths) - 1; t.Follow && paths[last] != read.Stdin {
-		lines = func(yield func(read.Line, error) bool) {
-			for line, err := range t.Progress.Lines(paths[:last]...) {
-				if !yield(line, err) {
-					return
-				}
-			}
-			read.Follow(ctx, paths[last], caughtUp)(yield)
-		}
+	if t.Follow && paths[len(paths)-1] != read.Stdin {
+		lines = t.Progress.Follow(ctx, paths, caughtUp)
 	}
 	err := t.each(lines, func(r audit.Record) error {
 		if live {
