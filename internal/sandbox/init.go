@@ -53,7 +53,7 @@ func RunIfHelper() {
 func runInit() report {
 	// The command runs as the same user, and must not get at our descriptors.
 	err := errors.Join(unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0), unix.CloseRange(ordersFD, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC))
-	ignoreSignals()
+	signal.Notify(make(chan os.Signal, 1))
 	pipe := bufio.NewReader(os.NewFile(ordersFD, "orders"))
 	orders := gob.NewDecoder(pipe)
 	var s setup
@@ -85,13 +85,6 @@ func runInit() report {
 	go serveDials()
 	go passSignals(orders, pid)
 	return reap(pid)
-}
-
-// ignoreSignals catches those that would end or stop a Go program, so the command inherits none as
-// ignored. The runtime has caught the rest, and to name them all would take milliseconds.
-func ignoreSignals() {
-	signal.Notify(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGILL, unix.SIGTRAP, unix.SIGABRT, unix.SIGBUS, unix.SIGFPE,
-		unix.SIGSEGV, unix.SIGPIPE, unix.SIGTERM, unix.SIGSTKFLT, unix.SIGSYS, unix.SIGCONT, unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU)
 }
 
 // prepare builds the sandbox, and hands the gateway its ends.
