@@ -111,8 +111,11 @@ func TestHostileBytesStayText(t *testing.T) {
 		curl -s -X DELETE 'https://api.test/**' >/dev/null
 		probe 'udp 198.18.0.1:53' 'tcp 198.18.0.1:53' 'tcp 198.18.0.1:443' 'tcp 198.18.0.1:1' >/dev/null
 		curl -sS https://api.test/`)
-	has(t, out, "hello from api.test", "PUT https://api.test/%C2%9B%E2%80%AEx", "not a DNS query")
-	lacks(t, out+l.Read(l.State+"/audit.jsonl"), "\x1b", "\u009b", "\u202e", "--allow")
+	has(t, out, "hello from api.test", "PUT https://api.test/%C2%9B%E2%80%AEx", "look-up of no name")
+	// The summary explains only the one that came first.
+	log := l.Read(l.State + "/audit.jsonl")
+	has(t, log, "not a DNS query", "no whole DNS message")
+	lacks(t, out+log, "\x1b", "\u009b", "\u202e", "--allow")
 }
 
 func TestAPathIsNotSuggestedAsARange(t *testing.T) {
