@@ -62,6 +62,10 @@ type Config struct {
 	Proxy           *proxy.Proxy
 	Vault           *broker.Vault
 	ApprovalTimeout time.Duration
+	// Attended, if set, reports whether a person is at the task's terminal. It must not block.
+	Attended func() bool
+	// Hotkey names the key with which that person answers refusals and approvals.
+	Hotkey string
 	// Observer, if set, is told of each record and each change to an approval.
 	Observer Observer
 	// OnNotable, if set, gets each look-up, and each record with a reason, with would_refuse or with
