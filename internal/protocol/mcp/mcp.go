@@ -35,7 +35,8 @@ var verbs = map[protocol.Verb]protocol.Traits{
 
 var (
 	standardMethod = lazy.Regexp(`^(?i)(initialize|ping|server/discover|completion/complete|logging/setLevel|` +
-		`subscriptions/listen|(tools|prompts|resources)/(\*|call|get|read|list|templates/list|(un)?subscribe))$`)
+		`subscriptions/listen|resources/directory/read|` +
+		`(tools|prompts|resources)/(\*|call|get|read|list|templates/list|(un)?subscribe))$`)
 	secondURI = lazy.Regexp(`,$|,[a-z][a-z0-9+.-]*:/`)
 )
 

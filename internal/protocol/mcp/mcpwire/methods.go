@@ -39,6 +39,8 @@ func readerOf(method string) func(params gjson.Result) ([]rules.Operation, error
 		return func(params gjson.Result) ([]rules.Operation, error) { return readCall(mcp.Prompt, params) }
 	case "resources/read", "resources/subscribe":
 		return readResource
+	case "resources/directory/read":
+		return readDirectory
 	case "completion/complete":
 		return readCompletion
 	case "subscriptions/listen":
@@ -48,11 +50,13 @@ func readerOf(method string) func(params gjson.Result) ([]rules.Operation, error
 }
 
 // isSessionMethod reports whether a method only maintains a session or lists what it offers. It knows the
-// revisions from 2025-03-26 to 2026-07-28, and the tasks extension.
+// revisions from 2025-03-26 to 2026-07-28, and the extensions for tasks, skills and events. A skill's
+// content is a resource: skills/get returns only its entry in the list.
 func isSessionMethod(method string) bool {
 	switch method {
 	case "initialize", "server/discover", "ping", "logging/setLevel", "resources/unsubscribe",
 		"tools/list", "prompts/list", "resources/list", "resources/templates/list",
+		"skills/list", "skills/get", "events/list",
 		"notifications/initialized", "notifications/cancelled", "notifications/progress",
 		"notifications/roots/list_changed", "notifications/tasks/status",
 		"tasks/get", "tasks/result", "tasks/list", "tasks/cancel", "tasks/update":
@@ -81,6 +85,14 @@ func readCall(verb rules.Verb, params gjson.Result) ([]rules.Operation, error) {
 
 func readResource(params gjson.Result) ([]rules.Operation, error) {
 	fields, ok := paramsOf(params, "uri")
+	if !ok {
+		return nil, errParams
+	}
+	return named(mcp.Resource, fields["uri"], rules.JSON{})
+}
+
+func readDirectory(params gjson.Result) ([]rules.Operation, error) {
+	fields, ok := paramsOf(params, "uri", "cursor")
 	if !ok {
 		return nil, errParams
 	}

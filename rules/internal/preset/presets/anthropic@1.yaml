@@ -43,14 +43,15 @@ services:
           tools.type:
             optional: true
             not: [custom, bash_*, text_editor_*, computer_*, browser_toolset_*, memory_*, tool_search_tool_*, advisor_*,
-              web_search*, web_fetch*, code_execution*, mcp_toolset]
+              wait_*, web_search*, web_fetch*, code_execution*, mcp_toolset]
       # A message can add a tool too, and a summary repeats those that were added.
       - unless: other
         rule: POST /v1/messages/**
         json:
           messages.content.tool.definition.type: &remote
             optional: true
-            not: [custom, bash_*, text_editor_*, computer_*, browser_toolset_*, memory_*, tool_search_tool_*, advisor_*]
+            not: [custom, bash_*, text_editor_*, computer_*, browser_toolset_*, memory_*, tool_search_tool_*, advisor_*,
+              wait_*]
       - {unless: other, rule: POST /v1/messages/**, json: {messages.content.tool_changes.tool.definition.type: *remote}}
       # These are not allowed here. If a policy adds one, it carries tools and URLs where no rule above looks.
       - {unless: other, rule: POST /v1/messages/batches}
@@ -82,7 +83,7 @@ services:
         {"hasCompletedOnboarding": true, "customApiKeyResponses": {"approved": ["placeholder-of-exeat"], "rejected": []}}
 
 tests:
-  - {request: "POST https://api.anthropic.com/v1/messages?beta=true", json: {tools: [{name: WebFetch}, {type: bash_20250124}]}, expect: allow}
+  - {request: "POST https://api.anthropic.com/v1/messages?beta=true", json: {tools: [{name: WebFetch}, {type: bash_20250124}, {type: wait_20261101}]}, expect: allow}
   - {request: POST https://api.anthropic.com/v1/messages/count_tokens, json: {messages: [{content: Hello}]}, expect: allow}
   - {request: GET https://api.anthropic.com/v1/models, expect: allow}
   - {request: HEAD https://api.anthropic.com/api/hello, expect: allow}

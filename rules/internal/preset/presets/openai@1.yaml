@@ -39,6 +39,7 @@ services:
       - {unless: web_fetch, rule: "POST,WS /v1/responses/**", json: {input.output.image_url: *url}}
       - {unless: web_fetch, rule: "POST,WS /v1/responses/**", json: {input.output.file_url: *url}}
       - {unless: web_fetch, rule: "POST,WS /v1/responses/**", json: {tools.input_image_mask.image_url: *url}}
+      - {unless: web_fetch, rule: "POST,WS /v1/responses/**", json: {input.tools.input_image_mask.image_url: *url}}
       # A tool that is not known here could do anything.
       - unless: other
         rule: "POST,WS /v1/responses/**"
@@ -46,12 +47,16 @@ services:
           tools.type:
             optional: true
             not: [function, custom, namespace, tool_search, apply_patch, local_shell, shell, computer, computer_use_preview,
-              file_search, image_generation, programmatic_tool_calling, web_search*, mcp, code_interpreter]
+              file_search, image_generation, programmatic_tool_calling, clock, video_read, web_search*, mcp, code_interpreter]
       # An input item can add tools too, as Codex does with its own, and so can a stored prompt.
       - unless: other
         rule: "POST,WS /v1/responses/**"
         json:
-          input.tools.type: {optional: true, not: [function, custom, namespace, tool_search, apply_patch, local_shell]}
+          input.tools.type:
+            optional: true
+            not: [function, custom, namespace, tool_search, apply_patch, local_shell, shell, computer, computer_use_preview,
+              file_search, image_generation, programmatic_tool_calling, clock, video_read]
+      - {unless: other, rule: "POST,WS /v1/responses/**", json: {input.tools.environment.type: {not: local, optional: true}}}
       - {unless: other, rule: "POST,WS /v1/responses/**", json: {prompt: "*"}}
       # The same for chat, where some models always search.
       - {unless: web_search, rule: POST /v1/chat/completions, json: {web_search_options: "*"}}
@@ -108,7 +113,7 @@ services:
         enabled = false
 
 tests:
-  - {request: POST https://api.openai.com/v1/responses, json: {tools: [{type: function}, {type: custom}, {type: tool_search}]}, expect: allow}
+  - {request: POST https://api.openai.com/v1/responses, json: {tools: [{type: function}, {type: custom}, {type: tool_search}, {type: clock}]}, expect: allow}
   - {request: WS https://api.openai.com/v1/responses, expect: allow}
   - {request: POST https://api.openai.com/v1/chat/completions, json: {messages: [{content: Hello}]}, expect: allow}
   - {request: GET https://api.openai.com/v1/models, expect: allow}
