@@ -176,6 +176,9 @@ func (e extraRule) service(services []*Service, flows []policyfile.Flow) (*Servi
 			flowRoles: policyfile.FlowRoles(flows, s.budgetName()),
 		}
 	}
+	if err := e.checkCrossing(services); err != nil {
+		return nil, err
+	}
 	allow := []*rule.Rule{e.allowed}
 	var ask []*rule.Rule
 	owners, specificity := e.decidingServices(services)
@@ -205,6 +208,19 @@ func (e extraRule) service(services []*Service, flows []policyfile.Flow) (*Servi
 		s.budget = owner.budget
 	}
 	return s, nil
+}
+
+// checkCrossing refuses a wildcard that would take only some of its hosts from a service. The service's
+// rules could neither be left behind nor taken along.
+func (e extraRule) checkCrossing(services []*Service) error {
+	for _, s := range services {
+		for _, p := range s.hosts {
+			if p.Crosses(e.host.Set) && p.SharesPort(e.host) && p.Specificity() < e.host.Specificity() {
+				return fmt.Errorf("some of these hosts are also under %q of service %s; name exact hosts", p, s.name)
+			}
+		}
+	}
+	return nil
 }
 
 // decidingServices lists the services that decide for e's host so far, with the specificity of

@@ -174,7 +174,7 @@ func checkSpelling(t *testing.T, service string, probes ...string) {
 
 func FuzzHostPattern(f *testing.F) {
 	seed(f, "a.test", "*.A.test:8443", "*", "*:22", "10.0.0.0/8", "[2001:db8::1]:443", "2001:db8::/32", "bücher.test",
-		"a.*.test")
+		"a.*.test", "*-eu.a.test", "Web*.a.test:8443", "a*b.a.test", "*a.com")
 	f.Fuzz(func(t *testing.T, pattern string) {
 		checkSpelling(t, "allow: GET /**, hosts: "+inYAML(pattern),
 			pattern, strings.ReplaceAll(pattern, "*", "x"), "other.test")

@@ -2,7 +2,6 @@ package rules
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/exeat/exeat/rules/credentials"
 	"github.com/exeat/exeat/rules/internal/hostmatch"
@@ -101,7 +100,7 @@ func (s *Service) RevealedFields() []string {
 }
 
 // RedirectHost reports whether the service's redirect_hosts let the gateway follow a redirect
-// to host. A service without the key lets it follow to any. open is the front of the name
+// to host. A service without the key lets it follow to any. open is the part of the name
 // that the policy leaves to a wildcard, and is empty if the policy names the very host.
 func (s *Service) RedirectHost(host Host) (open string, listed bool) {
 	name := host.String()
@@ -118,5 +117,5 @@ func (s *Service) RedirectHost(host Host) (open string, listed bool) {
 	if !closest.IsWildcard() {
 		return "", true
 	}
-	return strings.TrimSuffix(name, closest.Suffix), true
+	return closest.WildcardPart(name), true
 }

@@ -95,7 +95,7 @@ type Verdict struct {
 	Refusal           // a Policy sets it only if the action is Deny
 	Service  *Service // the service that decided, if one did
 	Rule     string   // the rule that decided, if one did
-	Wildcard bool     // the host was matched by "*" or "*.name"
+	Wildcard bool     // the host was matched by a pattern with a *
 
 	// WouldRefuse is set if it passes only by [Options.Learn], to the reason that it would get without.
 	WouldRefuse Reason

@@ -3,7 +3,7 @@ version: 1
 canaries: [GITHUB_TOKEN, AWS_ACCESS_KEY_ID, OPENAI_API_KEY]
 services:
   corp:
-    hosts: ["*.corp.example", 10.77.0.0/16, "[2001:db8::7]:8443", 192.0.2.7, 169.254.0.0/16]
+    hosts: ["*.corp.example", "api-*-eu.zone.example", 10.77.0.0/16, "[2001:db8::7]:8443", 192.0.2.7, 169.254.0.0/16]
     networks: [10.0.0.0/8]
     allow: ["GET,POST /**", WS /ws]
     deny: [ANY /admin/**]

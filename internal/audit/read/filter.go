@@ -2,6 +2,7 @@ package read
 
 import (
 	"errors"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -46,6 +47,12 @@ func (f Filter) matchesHost(r audit.Record) bool {
 func isHost(r audit.Record, host string) bool {
 	if strings.HasPrefix(host, "*.") {
 		return strings.HasSuffix(r.Host, host[1:])
+	}
+	pattern, parent, _ := strings.Cut(host, ".")
+	if strings.Contains(pattern, "*") && parent != "" {
+		label, rest, _ := strings.Cut(r.Host, ".")
+		matches, _ := path.Match(pattern, label) // A malformed pattern matches nothing.
+		return matches && rest == parent
 	}
 	return r.Host == host || r.Address == host
 }

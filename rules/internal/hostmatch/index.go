@@ -5,7 +5,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
-	"strings"
+	"sort"
 
 	"github.com/exeat/exeat/rules/internal/collections"
 )
@@ -21,6 +21,8 @@ type Index[S any] struct {
 	// inherited has the entries of the base index. Where own has the same set, it has all of that set's entries.
 	own, inherited map[Set][]Entry[S]
 	prefixLengths  []int // of the CIDRs in use, ascending
+	// labelSets maps a suffix to the sets with a wildcard inside the label before it, the most specific first.
+	labelSets map[string][]Set
 	// These spare most policies the look-ups for *.name and for *.
 	hasSuffix, hasEvery bool
 }
@@ -40,7 +42,11 @@ func (x *Index[S]) Extend(entries []Entry[S], compare func(a, b S) int) Index[S]
 			index.prefixLengths = append(index.prefixLengths, e.Prefix.Bits())
 		}
 	}
+	index.labelSets = maps.Clone(x.labelSets)
 	for set, own := range index.own {
+		if set.Label != "" && x.own[set] == nil {
+			index.addLabelSet(set)
+		}
 		if shared := x.own[set]; shared != nil {
 			all := slices.Concat(shared, own)
 			slices.SortStableFunc(all, func(a, b Entry[S]) int { return compare(a.Service, b.Service) })
@@ -49,6 +55,16 @@ func (x *Index[S]) Extend(entries []Entry[S], compare func(a, b S) int) Index[S]
 	}
 	slices.Sort(index.prefixLengths)
 	return index
+}
+
+// addLabelSet adds a set to labelSets, and leaves unchanged the list that the base index shares.
+func (x *Index[S]) addLabelSet(set Set) {
+	if x.labelSets == nil {
+		x.labelSets = map[string][]Set{}
+	}
+	sets := x.labelSets[set.Suffix]
+	i := sort.Search(len(sets), func(i int) bool { return sets[i].Specificity() < set.Specificity() })
+	x.labelSets[set.Suffix] = slices.Insert(slices.Clip(sets), i, set)
 }
 
 // Entries returns the entries that have exactly this set of hosts. The caller must not change them.
@@ -86,10 +102,8 @@ func (x *Index[S]) WalkSets(h Host, visit func(Set) bool) {
 	if h.Name != "" && !visit(Set{Name: h.Name}) {
 		return
 	}
-	for i := 0; x.hasSuffix && i < len(h.Name); i++ {
-		if h.Name[i] == '.' && !visit(Set{Suffix: h.Name[i:]}) {
-			return
-		}
+	if x.hasSuffix && !x.walkWildcards(h.Name, visit) {
+		return
 	}
 	for _, bits := range slices.Backward(x.prefixLengths) {
 		if !h.Addr.IsValid() || bits > h.Addr.BitLen() {
@@ -104,11 +118,25 @@ func (x *Index[S]) WalkSets(h Host, visit func(Set) bool) {
 	}
 }
 
+// walkWildcards is the part of WalkSets for the sets with a suffix. It returns false if visit does.
+func (x *Index[S]) walkWildcards(name string, visit func(Set) bool) bool {
+	label, suffix := cutLabel(name)
+	for _, set := range x.labelSets[suffix] {
+		if set.matchesLabel(label) && !visit(set) {
+			return false
+		}
+	}
+	for i := len(label); i < len(name); i++ {
+		if name[i] == '.' && !visit(Set{Suffix: name[i:]}) {
+			return false
+		}
+	}
+	return true
+}
+
 // Wildcards yields the entries of the wildcards that match a name.
 func (x *Index[S]) Wildcards(name string) iter.Seq[*Entry[S]] {
 	return func(yield func(*Entry[S]) bool) {
-		_, parent, _ := strings.Cut(name, ".")
-		// No entry has a name with a *, so only wildcards match.
-		x.Walk(Host{Name: "*." + parent}, yield)
+		x.Walk(Host{Name: name}, func(e *Entry[S]) bool { return !e.IsWildcard() || yield(e) })
 	}
 }

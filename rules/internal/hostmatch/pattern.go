@@ -1,7 +1,9 @@
 package hostmatch
 
 import (
+	"cmp"
 	"errors"
+	"math"
 	"net"
 	"net/netip"
 	"strconv"
@@ -11,11 +13,12 @@ import (
 	"github.com/exeat/exeat/rules/internal/ipaddr"
 )
 
-// A Set is the part of a host pattern before the port. Exactly one field is
+// A Set is the part of a host pattern before the port. One of Name, Suffix and Prefix is
 // set, or none for "*".
 type Set struct {
 	Name   string       // api.example
 	Suffix string       // ".example", for *.example
+	Label  string       // "*-eu" beside that Suffix, for *-eu.example
 	Prefix netip.Prefix // a CIDR, or one address at full length
 }
 
@@ -24,6 +27,8 @@ type Pattern struct {
 	Set
 	Port uint16 // zero: TLS on 443 and plain HTTP on 80
 }
+
+var errAddressWildcard = errors.New("write a range of addresses as a CIDR, such as 192.0.2.0/24")
 
 // ParsePattern reads an entry under "hosts": a name, a wildcard, an address or a CIDR, with or without a port.
 func ParsePattern(s string) (Pattern, error) {
@@ -53,16 +58,23 @@ func ParseSet(s string) (Set, error) {
 	if strings.HasPrefix(s, ".") && len(s) > 1 {
 		return Set{}, errors.New(`for every name below it, write "*` + s + `"`)
 	}
+	label, parent, _ := strings.Cut(s, ".")
+	if strings.Contains(label, "*") && label != "*" {
+		if parent == "" || strings.Count(s, "*") > 1 {
+			return Set{}, errWildcardPlace
+		}
+		return parseLabelWildcard(label, parent)
+	}
 	name, wild := strings.CutPrefix(s, "*.")
 	if strings.Contains(name, "*") {
-		return Set{}, errors.New(`a wildcard stands alone or as the whole first part, as in "*.example.com"`)
+		return Set{}, errWildcardPlace
 	}
 	host, err := Parse(name)
 	switch {
 	case err != nil:
 		return Set{}, err
 	case host.Addr.IsValid() && wild:
-		return Set{}, errors.New("write a range of addresses as a CIDR, such as 192.0.2.0/24")
+		return Set{}, errAddressWildcard
 	case host.Addr.IsValid():
 		return Set{Prefix: netip.PrefixFrom(host.Addr, host.Addr.BitLen())}, nil
 	case wild:
@@ -74,14 +86,17 @@ func ParseSet(s string) (Set, error) {
 // IsExact reports whether the set holds a single host.
 func (h Set) IsExact() bool { return h.Name != "" || h.Prefix.IsSingleIP() }
 
-// IsWildcard reports whether the set is "*" or "*.name".
+// IsWildcard reports whether the set is written with a *.
 func (h Set) IsWildcard() bool { return h.Name == "" && !h.Prefix.IsValid() }
 
 // Specificity orders sets that share a host: the higher is the more specific.
 func (h Set) Specificity() int {
 	switch {
 	case h.Name != "":
-		return maxNameLength + 2
+		return math.MaxInt
+	case h.Label != "":
+		// The longer label wins, and then the one with more before its wildcard.
+		return maxNameLength + len(h.Label)*(maxLabelLength+1) + strings.IndexByte(h.Label, '*')
 	case h.Prefix.IsValid():
 		return h.Prefix.Bits() + 1
 	}
@@ -93,6 +108,9 @@ func (h Set) Covers(other Set) bool {
 	switch {
 	case h.Prefix.IsValid():
 		return ipaddr.ContainsPrefix(h.Prefix, other.Prefix)
+	case h.Label != "":
+		label, suffix := cutLabel(other.Name + other.Label + other.Suffix)
+		return label != "" && suffix == h.Suffix && h.matchesLabel(label)
 	case h.Suffix != "":
 		return strings.HasSuffix(other.Name+other.Suffix, h.Suffix)
 	}
@@ -120,7 +138,7 @@ func (p Pattern) String() string {
 	case p.Prefix.IsValid():
 		host = p.Prefix.String()
 	case p.Name == "":
-		host = "*" + p.Suffix
+		host = cmp.Or(p.Label, "*") + p.Suffix
 	}
 	if p.Port == 0 {
 		return host

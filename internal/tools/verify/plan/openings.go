@@ -72,7 +72,7 @@ func (t serviceText) wildcards() []string {
 	if !t.allowsAnything() {
 		return nil
 	}
-	return slices.DeleteFunc(slices.Clone(t.Hosts), func(host string) bool { return !strings.HasPrefix(host, "*") })
+	return slices.DeleteFunc(slices.Clone(t.Hosts), func(host string) bool { return !strings.Contains(host, "*") })
 }
 
 // writes lists the rules that let a body out without approval.
