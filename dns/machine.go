@@ -87,6 +87,10 @@ func (m *Machine) loopbackFor(host rules.Host, v rules.Verdict) []netip.Addr {
 	if m == nil {
 		return nil
 	}
+	if host == rules.Localhost() {
+		// The ports of --localhost are listeners at these addresses.
+		return rules.LoopbackAddrs()
+	}
 	var inside []netip.Addr
 	for _, addr := range m.addressesOf(host) {
 		// Lists of blocked names use the unspecified address, which also leads to loopback.
@@ -118,7 +122,7 @@ func (m *Machine) addressesOf(host rules.Host) []netip.Addr {
 		return addresses
 	}
 	if strings.HasSuffix(host.String(), ".localhost") { // RFC 6761
-		return []netip.Addr{ipv4Loopback(), netip.IPv6Loopback()}
+		return rules.LoopbackAddrs()
 	}
 	return nil
 }

@@ -24,6 +24,8 @@ type Options struct {
 	Params map[string]string
 	// Allow lists extra rules, each PRESET, HOST, or a rule with a host before its path.
 	Allow []string
+	// Localhost are ports on the gateway's own loopback, to which the task may make TCP connections.
+	Localhost []uint16
 	// PublicNets are ranges to count as public.
 	PublicNets []netip.Prefix
 	// FindMirror asks a tool where it fetches from, for a preset that has no hosts
@@ -77,6 +79,8 @@ type binder struct {
 	Options
 	// forLinter, if set, collects each service that is bound.
 	forLinter *[]*lint.Service
+	// savedRules are those under the file's top-level allow key.
+	savedRules []strictyaml.Text
 }
 
 // A serviceSpec is a service that has yet to be bound.
@@ -89,8 +93,9 @@ type serviceSpec struct {
 // bind makes a policy. It binds the services that depend on the task, and shares the others with t.
 func (b binder) bind(f *File, t *template) *Policy {
 	flows := f.content.Flows
-	presets, extraRules := b.addPresets(f.content.Services, b.Allow)
-	specs := b.expand(slices.Concat(t.open, presets))
+	b.savedRules = f.content.Allow
+	presets, extraRules := b.addPresets(f.content.Services, slices.Concat(f.Allow(), b.Allow))
+	specs := b.expand(slices.Concat(t.open, presets, localhostServices(b.Localhost)))
 	p := &Policy{
 		flows:     flowsOf(flows),
 		prices:    f.content.Prices,
@@ -246,8 +251,7 @@ func (b binder) checkHost(spec serviceSpec, p hostmatch.Pattern, at strictyaml.P
 	}
 	letsOut := len(spec.Allow)+len(spec.Ask) > 0 || spec.Protocol != ""
 	if p.IsWildcard() && letsOut && !spec.FromPreset {
-		b.Warnf(at,
-			"the sandbox chooses the names under %q, and a name can carry data out; list exact hosts where you can", p)
+		b.warnOfWildcard(at, p)
 	}
 	c := spec.Credential
 	if c == nil {
@@ -261,6 +265,11 @@ func (b binder) checkHost(spec serviceSpec, p hostmatch.Pattern, at strictyaml.P
 		b.Failf(at, `the secret of service %s would go to %q without TLS; `+
 			`use HTTPS, or add "allow_plaintext: true" to the credential`, spec.Name.Value, p)
 	}
+}
+
+func (b binder) warnOfWildcard(at strictyaml.Position, p hostmatch.Pattern) {
+	b.Warnf(at,
+		"the sandbox chooses the names under %q, and a name can carry data out; list exact hosts where you can", p)
 }
 
 // bindRulebook binds a service's rules. The result has yet to be indexed, unless it is a template's.

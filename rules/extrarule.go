@@ -93,12 +93,26 @@ func splitExtra(where string) (host, path string) {
 	return host, "/" + rest
 }
 
-// failExtra reports an error in a line of [Options.Allow], which takes the place of the file's name.
+// failExtra reports an error in an extra rule. If the rule is not the file's, it takes the place of the file's name.
 func (b binder) failExtra(line string, err error) {
+	if at, isSaved := b.positionOfSaved(line); isSaved {
+		b.Failf(at, "rule %q: %v", errtext.Clip(errtext.HideUserinfo(line)), err)
+		return
+	}
 	b.Errors = append(b.Errors, strictyaml.Problem{
 		File:    fmt.Sprintf("--allow %q", errtext.Clip(errtext.HideUserinfo(line))),
 		Message: errtext.Escape(err.Error()),
 	})
+}
+
+// positionOfSaved returns where the file has an extra rule, if it does.
+func (b binder) positionOfSaved(line string) (strictyaml.Position, bool) {
+	for _, saved := range b.savedRules {
+		if saved.Value == line {
+			return saved.At, true
+		}
+	}
+	return strictyaml.Position{}, false
 }
 
 // addPresets returns a service for each line that names a preset which the file lacks, and the other lines.
@@ -145,6 +159,9 @@ func (b binder) extraServices(
 			b.failExtra(line, err)
 			continue
 		}
+		if at, isSaved := b.positionOfSaved(line); isSaved && e.host.IsWildcard() {
+			b.warnOfWildcard(at, e.host)
+		}
 		extras = append(extras, e)
 	}
 	// Wide hosts first, so that narrow ones inherit from them in any order.
@@ -182,6 +199,9 @@ func (e extraRule) service(services []*Service, flows []policyfile.Flow) (*Servi
 	allow := []*rule.Rule{e.allowed}
 	var ask []*rule.Rule
 	owners, specificity := e.decidingServices(services)
+	if e.host.IsExact() && e.host.Name == localhostName && len(owners) == 0 {
+		return nil, errLocalhostRule
+	}
 	for _, owner := range owners {
 		if owner.Protocol() != HTTP {
 			return nil, fmt.Errorf("service %s has this host with protocol %s, in which there are no requests to allow",

@@ -13,6 +13,7 @@ type Recipe struct {
 	Source     []byte            `json:"source,omitempty"`
 	Params     map[string]string `json:"params,omitempty"`
 	Allow      []string          `json:"allow,omitempty"`
+	Localhost  []uint16          `json:"localhost,omitempty"`
 	PublicNets []netip.Prefix    `json:"public_nets,omitempty"`
 	Learn      bool              `json:"learn,omitempty"`
 	// Mirrors and IsSet are the answers of [Options.FindMirror] and [Options.IsSet].
@@ -27,6 +28,7 @@ func (f *File) BindWithRecipe(o Options) (*Policy, Recipe, error) {
 		Source:     f.source,
 		Params:     o.Params,
 		Allow:      o.Allow,
+		Localhost:  o.Localhost,
 		PublicNets: o.PublicNets,
 		Learn:      o.Learn,
 		Mirrors:    map[string]Mirror{},
@@ -65,6 +67,7 @@ func (r Recipe) Bind() (*Policy, error) {
 	return file.Bind(Options{
 		Params:     r.Params,
 		Allow:      r.Allow,
+		Localhost:  r.Localhost,
 		PublicNets: r.PublicNets,
 		Learn:      r.Learn,
 		FindMirror: r.findMirror,

@@ -4,12 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/exeat/exeat/internal/heap"
 	"github.com/exeat/exeat/internal/mode/run"
+	"github.com/exeat/exeat/internal/ports"
 )
 
 func newRun() *cobra.Command {
@@ -25,7 +25,7 @@ The exit status is the command's, or 125 if Exeat itself failed.`,
 		Example: `  exeat run --allow example.com -- curl https://example.com/
   exeat run --allow anthropic --allow npm --allow github -- claude
   exeat run --learn --audit seen.jsonl -- ./build.sh
-  exeat run --allow npm --publish 5173 -- npm run dev
+  exeat run --allow npm --publish 5173 --localhost 5432 -- npm run dev
   exeat run --allow 'GET,POST api.example.com/v1/**' --keep-home -- bash
   exeat run --policy policy.yaml --audit audit.jsonl -- \
       sh -c 'curl -H "Authorization: Bearer $TOKEN" https://api.example.com/v1/things'`,
@@ -36,8 +36,9 @@ The exit status is the command's, or 125 if Exeat itself failed.`,
 			}
 			return nil
 		},
-		RunE: action(func(_ *cobra.Command, args []string) error {
+		RunE: action(func(cmd *cobra.Command, args []string) error {
 			o.Command = args
+			o.IsKeepHomeSet = cmd.Flags().Changed("keep-home")
 			return runSandboxed(o)
 		}),
 	}
@@ -57,8 +58,12 @@ The exit status is the command's, or 125 if Exeat itself failed.`,
 	flags.BoolVar(&o.KeepHome, "keep-home", false,
 		"keep the sandbox's home directory for the next run in this working directory")
 	flags.Func("publish",
-		"forward `PORT`, or OUTSIDE:INSIDE, from this machine's loopback into the sandbox; repeatable",
-		publishFlag(&o.Publish))
+		"forward `PORT`, or OUTSIDE:INSIDE, from this machine's loopback into the sandbox; "+
+			"takes ranges such as 3000-3010; repeatable",
+		portsFlag(&o.Publish, ports.ParsePublish))
+	flags.Func("localhost",
+		"let the command reach `PORT`, or a range such as 3000-3010, on this machine's loopback; repeatable",
+		portsFlag(&o.Localhost, ports.ParseLocalhost))
 	addAllow(cmd, &o.Allow)
 	addGateway(cmd, &o.Options)
 	addIdentity(cmd, &o.Identity, &o.TTL)
@@ -86,19 +91,11 @@ func runSandboxed(o run.Config) error {
 	return exitStatus(result.Status)
 }
 
-// publishFlag returns the parser of --publish.
-func publishFlag(into *[]run.Published) func(string) error {
-	return func(ports string) error {
-		outsideText, insideText, hasBoth := strings.Cut(ports, ":")
-		if !hasBoth {
-			insideText = outsideText
-		}
-		outside, isOutsideValid := parsePort(outsideText)
-		inside, isInsideValid := parsePort(insideText)
-		if !isOutsideValid || !isInsideValid {
-			return errors.New("write a port from 1 to 65535, or two as in 8080:3000")
-		}
-		*into = append(*into, run.Published{Outside: outside, Inside: inside})
-		return nil
+// portsFlag returns the function that adds each value of a flag for ports to a list.
+func portsFlag[T any](into *[]T, parse func(string) ([]T, error)) func(string) error {
+	return func(text string) error {
+		some, err := parse(text)
+		*into = append(*into, some...)
+		return err
 	}
 }

@@ -21,9 +21,10 @@ type Config struct {
 	// TTL, if not zero, is how long the task may last.
 	TTL time.Duration
 
-	// File is the task's policy. The next four fields are as in [rules.Options].
+	// File is the task's policy. The next five fields are as in [rules.Options].
 	File       *rules.File
 	Allow      []string
+	Localhost  []uint16
 	PublicNets []netip.Prefix
 	FindMirror func(preset string) (rules.Mirror, error)
 	Learn      bool
@@ -81,6 +82,7 @@ func (c Config) Options() rules.Options {
 	return rules.Options{
 		Params:       c.Identity.PolicyParams(),
 		Allow:        c.Allow,
+		Localhost:    c.Localhost,
 		PublicNets:   c.PublicNets,
 		FindMirror:   c.FindMirror,
 		IsSet:        isSet,

@@ -61,6 +61,9 @@ func (o Options) LoadPolicies(path string) (map[string]*rules.File, error) {
 	var errs []error
 	for _, path := range paths {
 		file, err := o.LoadPolicy(path)
+		if err == nil {
+			err = file.RejectRun()
+		}
 		switch {
 		case err != nil:
 			errs = append(errs, err)

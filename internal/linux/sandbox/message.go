@@ -38,7 +38,9 @@ type setup struct {
 	Env     []string
 	Dir     string
 	IPv6    []netip.Prefix
-	GID     int
+	// Localhost is as in [Contents].
+	Localhost []uint16
+	GID       int
 	// ByRoot says that root has started the sandbox, so that the command's files in a share may belong to
 	// root.
 	ByRoot   bool

@@ -126,6 +126,10 @@ func (s *setup) prepare(control io.Reader) (streams []uintptr, err error) {
 	}
 	defer func() { closeAll(files) }()
 	sockets := len(files)
+	loopbackListeners, err := listenOnLoopback(s.Localhost)
+	if err != nil {
+		return nil, err
+	}
 	hostnameErr := unix.Sethostname([]byte(hostname))
 	if err := errors.Join(hostnameErr, os.Chdir(s.Dir)); err != nil {
 		return nil, err
@@ -148,6 +152,7 @@ func (s *setup) prepare(control io.Reader) (streams []uintptr, err error) {
 		}
 	}
 	sendReport(reportsFD, report{Sockets: sockets}, slices.Concat(files[:sockets], saved, files[sockets:])...)
+	sendLoopbackListeners(loopbackListeners)
 	return streams, nil
 }
 

@@ -47,6 +47,8 @@ type Contents struct {
 	Redact func(text string) string
 	// IPv6 lists the addresses of that family for which TCP reaches the proxy.
 	IPv6 []netip.Prefix
+	// Localhost lists the ports on the sandbox's loopback at which the gateway listens.
+	Localhost []uint16
 }
 
 // A HomeFile is put into the sandbox's home, where the command may change it.
@@ -60,6 +62,8 @@ type HomeFile struct {
 // A Sandbox is a command that runs, or is about to.
 type Sandbox struct {
 	Network
+	// Localhost has the listeners for [Contents.Localhost]. The caller must serve and close them.
+	Localhost []net.Listener
 
 	layout *Layout
 	init   *exec.Cmd
@@ -151,13 +155,14 @@ func (s *Sandbox) start(contents Contents) error {
 	s.home = contents.Home
 	s.stubs = l.absentWorktrees()
 	request := setup{
-		IPv6:     contents.IPv6,
-		Command:  l.spec.Command,
-		Dir:      l.dir,
-		GID:      sandboxIdentity().gid,
-		ByRoot:   os.Geteuid() == 0,
-		Terminal: s.terminal.setup(),
-		Stubs:    s.stubs,
+		IPv6:      contents.IPv6,
+		Localhost: contents.Localhost,
+		Command:   l.spec.Command,
+		Dir:       l.dir,
+		GID:       sandboxIdentity().gid,
+		ByRoot:    os.Geteuid() == 0,
+		Terminal:  s.terminal.setup(),
+		Stubs:     s.stubs,
 	}
 	for _, name := range slices.Sorted(maps.Keys(contents.Env)) {
 		request.Env = append(request.Env, name+"="+contents.Env[name])
@@ -378,6 +383,7 @@ func (s *Sandbox) sendSetup(request setup, trees []int) error {
 		s.saved[path] = files[r.Sockets+i]
 	}
 	s.Network, err = networkOf(files[:r.Sockets])
+	err = errors.Join(err, s.receiveLoopbackListeners(len(request.Localhost)))
 	if s.terminal != nil {
 		s.terminal.start(files[terminal])
 	}

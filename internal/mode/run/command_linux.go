@@ -63,6 +63,9 @@ func (r *runner) runCommand(afterExit func()) (sandbox.Outcome, error) {
 	defer stop()
 	serving.Go(func() { r.gateway.Manager.WatchSwitch(ctx) })
 	netns.Serve(ctx, &serving, r.box.Network, r.task, nil)
+	for _, l := range r.box.Localhost {
+		serving.Go(func() { r.task.Session().ServeLocalhost(ctx, l) })
+	}
 	for i, l := range published {
 		serving.Go(func() { publish(ctx, l, r.box, r.Publish[i].Inside, r.task) })
 	}
@@ -83,6 +86,7 @@ func (r *runner) startSandbox(env map[string]string) (err error) {
 	}
 	inside := contents(r.trust, r.task)
 	inside.Env = env
+	inside.Localhost = r.Localhost
 	inside.Redact = r.task.Redact
 	inside.Replaced, err = r.redactFiles(r.box.KeyFiles())
 	if err != nil {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/exeat/exeat/internal/safetext"
 	"github.com/exeat/exeat/internal/trust"
@@ -54,13 +55,13 @@ func (c Config) checkNotTampered(how, fix string) error {
 
 // checkUnusedPolicy refuses a run without the directory's policy, if that kept a secret in a share
 // from the sandbox when it was last trusted. Otherwise a sandbox that changed or removed the policy
-// could read the secret in the next run.
-func (c Config) checkUnusedPolicy() error {
-	if c.Policy != "" {
+// could read the secret in the next run. For the same reason, what that policy hid stays hidden.
+func (r *runner) checkUnusedPolicy() error {
+	if r.Policy != "" {
 		return nil
 	}
 	const path = trust.DefaultPolicy
-	data := c.TrustStore().LastTrusted(path)
+	data := r.TrustStore().LastTrusted(path)
 	if data == nil {
 		return nil
 	}
@@ -68,16 +69,18 @@ func (c Config) checkUnusedPolicy() error {
 	if err != nil {
 		return nil //nolint:nilerr // Another version of Exeat has trusted it.
 	}
-	fix := "review it with: exeat trust" + c.TrustFlags()
+	saved, _ := file.Run() // Its errors are about paths to share, which this run does not use.
+	r.Hide = slices.Concat(saved.Hide, r.Hide)
+	fix := "review it with: exeat trust" + r.TrustFlags()
 	if _, err := os.Lstat(path); err != nil {
-		fix = "restore it, or write another with: exeat init" + c.TrustFlags()
+		fix = "restore it, or write another with: exeat init" + r.TrustFlags()
 	}
 	for _, input := range file.SecretInputs() {
 		if input.File == "" || input.Login != "" {
 			continue
 		}
 		target, err := filepath.EvalSymlinks(input.File)
-		if err != nil || !c.isShared(target) || isWithinAny(c.Hide, target) {
+		if err != nil || !r.isShared(target) || isWithinAny(r.Hide, target) {
 			continue
 		}
 		name := safetext.Text(shortPath(target), maxNoticeSize)

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/exeat/exeat/internal/linux/sandbox"
+	"github.com/exeat/exeat/internal/ports"
 	"github.com/exeat/exeat/internal/task"
 )
 
@@ -20,9 +21,9 @@ const acceptPause = 500 * time.Millisecond
 
 // openPublished listens on the published ports. That comes before the command starts, so that a taken port
 // starts nothing. The caller must close the listeners even if it fails.
-func openPublished(ports []Published) (listeners []*net.TCPListener, err error) {
+func openPublished(published []ports.Mapping) (listeners []*net.TCPListener, err error) {
 	loopback := netip.AddrFrom4([4]byte{127, 0, 0, 1})
-	for _, p := range ports {
+	for _, p := range published {
 		l, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(netip.AddrPortFrom(loopback, p.Outside)))
 		if err != nil {
 			const format = "--publish: %w; choose another port outside, as in --publish 18080:%d"

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/exeat/exeat/internal/gateway/core"
+	"github.com/exeat/exeat/internal/ports"
 	"github.com/exeat/exeat/internal/task"
 )
 
@@ -31,7 +32,11 @@ type Config struct {
 	Env []string
 	// KeepHome keeps the sandbox's home directory for the next run in this working directory.
 	KeepHome bool
-	Publish  []Published
+	// IsKeepHomeSet says that KeepHome overrides the policy even if it is false.
+	IsKeepHomeSet bool
+	Publish       []ports.Mapping
+	// Localhost are ports on the sandbox's loopback that lead to the same ports on the machine's.
+	Localhost []uint16
 	// Hide are paths in the shares that the command is not to see.
 	Hide []string
 	// Devices are device files that the command may use.
@@ -39,9 +44,6 @@ type Config struct {
 	// Clipboard lets the command write the terminal's clipboard.
 	Clipboard bool
 }
-
-// Published is a port on the machine's loopback that leads to one on the sandbox's.
-type Published struct{ Outside, Inside uint16 }
 
 // A Result is what is left when a command has ended.
 type Result struct {

@@ -95,6 +95,12 @@ func (r *runner) plan() (spec sandbox.Spec, err error) {
 	if err != nil {
 		return spec, err
 	}
+	if err := r.addSavedSettings(); err != nil {
+		return spec, err
+	}
+	if err := r.resolvePorts(); err != nil {
+		return spec, err
+	}
 	if err := r.checkUnusedPolicy(); err != nil {
 		return spec, err
 	}
@@ -149,6 +155,7 @@ func (r *runner) runTask(awaitRevocations func() []string) (result Result, err e
 		TTL:        r.TTL,
 		File:       r.policy,
 		Allow:      r.Allow,
+		Localhost:  r.Localhost,
 		PublicNets: r.PublicNets,
 		FindMirror: mirror.Remote(mirror.CachingFinder(r.TrustPath(), writable...)),
 		Learn:      r.Learn,

@@ -116,11 +116,19 @@ func (l *Learner) Add(r audit.Record) error {
 	if (r.Kind != audit.HTTP && r.Kind != audit.TCP) || r.Phase == audit.Attempt || r.Host == "" {
 		return nil
 	}
+	if isLocalhostPort(r) {
+		return nil
+	}
 	why := l.add(r)
 	if why != "" {
 		l.omit(why, 1, func() string { return describe(r) })
 	}
 	return nil
+}
+
+// isLocalhostPort reports whether a record is of a port that --localhost opened, for which no service is needed.
+func isLocalhostPort(r audit.Record) bool {
+	return r.Kind == audit.TCP && r.Host == rules.Localhost().String() && r.Service == r.Host
 }
 
 // mask is what is left in a record of a secret or a placeholder.

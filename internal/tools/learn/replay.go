@@ -73,7 +73,7 @@ func (p *Replay) Add(r audit.Record) error {
 	switch {
 	case r.Kind == audit.Task && r.Operation == "end":
 		delete(p.marks, safetext.Text(r.Task, maxShown))
-	case r.Phase == audit.Attempt || r.Host == "":
+	case r.Phase == audit.Attempt || r.Host == "" || isLocalhostPort(r):
 	// A name that was refused stands for requests that were never made.
 	case r.Kind == audit.HTTP || r.Kind == audit.TCP || (r.Kind == audit.DNS && r.Reason == rules.HostNotAllowed):
 		p.compare(r)

@@ -63,6 +63,9 @@ func (r *resolver) lookUp(ctx context.Context, host rules.Host) ([]netip.Addr, e
 	if addr, ok := host.Addr(); ok {
 		return []netip.Addr{addr}, nil
 	}
+	if host == rules.Localhost() {
+		return rules.LoopbackAddrs(), nil
+	}
 	r.mu.Lock()
 	a, ok := r.cache.Get(host)
 	if !ok || a.stale() {

@@ -31,6 +31,10 @@ type File struct {
 	LimitsAt strictyaml.Position
 	Flows    []Flow
 	Prices   []Price
+	// Allow has rules that are written as for --allow.
+	Allow []strictyaml.Text
+	// Run is nil if the policy has no settings for exeat run.
+	Run *Run
 }
 
 // A decoder reads the parts of one file. After an error it returns a zero value and goes on, so
@@ -58,7 +62,8 @@ func Decode(path string, data []byte) (*File, *strictyaml.Report) {
 
 // file reads the root of a policy.
 func (d *decoder) file(root *yaml.Node) *File {
-	o := d.Object(root, "the policy", "version", "params", "services", "tests", "canaries", "limits", "flows", "prices")
+	o := d.Object(root, "the policy",
+		"version", "params", "services", "allow", "run", "tests", "canaries", "limits", "flows", "prices")
 	version, ok := d.Text(d.Require(o, "version", "the policy", `"version: 1"`), "version")
 	if ok && version.Value != "1" {
 		d.Failf(version.At, `version %q is not one that this Exeat reads; write "version: 1", or upgrade`,
@@ -68,6 +73,8 @@ func (d *decoder) file(root *yaml.Node) *File {
 		Params:   d.params(o.Fields["params"]),
 		Tests:    d.tests(o.Fields["tests"]),
 		Canaries: d.canaries(o),
+		Allow:    d.extraRules(o.Fields["allow"]),
+		Run:      d.run(o.Fields["run"]),
 	}
 	if o.Has("limits") {
 		f.Limits = d.limits(o.Fields["limits"], "the policy")
