@@ -85,6 +85,8 @@ once awscli from_conda_forge awscli=2.36.47 requests=2.34.2
 once openjdk from_conda_forge openjdk=25.0.2
 once agents from_npm @anthropic-ai/sdk@1.25.0 openai@7.79.0 @anthropic-ai/claude-code@2.1.358
 once codex from_npm @openai/codex@0.177.3
+once gemini from_npm --ignore-scripts @google/gemini-cli@0.72.0
+once tmux from_conda_forge tmux=3.6a
 once mcp from_npm @modelcontextprotocol/sdk@1.32.3
 once musl musl
 if command -v chromium >/dev/null; then
