@@ -105,6 +105,40 @@ paths:
         "200": {description: Done, content: {application/json: {schema: {$ref: "#/components/schemas/EffectivePolicy"}}}}
         default: {$ref: "#/components/responses/Problem"}
 
+  /v1/tasks/{id}/grants:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    post:
+      operationId: grant
+      summary: Add a rule to a task until it ends. The status 502 says that it is in force, but was not saved
+      x-role: admin
+      x-listeners: [socket, admin]
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/GrantRequest"}}}}
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: "#/components/schemas/Granted"}}}}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/tasks/{id}/refusals:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      operationId: listRefusals
+      summary: The task's refusals at this gateway that a grant would lift, oldest first
+      x-role: viewer
+      x-listeners: [socket, admin]
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {$ref: "#/components/schemas/Refusals"}}}}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/tasks/{id}/refusals/{refusal}:
+    parameters:
+      - $ref: "#/components/parameters/id"
+      - {name: refusal, in: path, required: true, schema: {type: string}}
+    delete:
+      operationId: decline
+      summary: Decline a refusal, so that the same request is not listed again
+      x-role: admin
+      x-listeners: [socket, admin]
+      responses:
+        "200": {description: Done, content: {application/json: {schema: {type: object}}}}
+        default: {$ref: "#/components/responses/Problem"}
+
   /v1/approvals:
     get:
       operationId: listApprovals
@@ -323,12 +357,67 @@ components:
         connections: {type: integer}
         leases: {type: integer}
         approvals: {type: integer}
+        refusals: {type: integer, description: How many refusals a grant would lift}
+        grants:
+          type: array
+          items:
+            type: object
+            required: [rule, by, time]
+            properties: &grant
+              rule: {type: string}
+              by: {type: string}
+              time: {$ref: "#/components/schemas/Time"}
+              saved: {type: boolean}
+              suspended: {type: string, description: "Why the task's present policy does not take the grant"}
     EffectivePolicy:
       type: object
       required: [digest, policy]
       properties:
         digest: {type: string}
         policy: {type: string, description: YAML}
+
+    GrantRequest:
+      type: object
+      required: [rule]
+      properties:
+        rule: {type: string, maxLength: 512, description: Written as for --allow}
+        save: {type: boolean, description: Also add it to the policy file. Only exeat run accepts this}
+    Granted:
+      type: object
+      required: [task, rule, by, time]
+      properties:
+        <<: *grant
+        task: {type: string}
+        credential: {type: string, description: The name of the credential that the granted requests carry}
+        file: {type: string, description: The policy to which the rule was saved}
+        notices: {$ref: "#/components/schemas/Strings"}
+    Refusals:
+      type: object
+      required: [refusals]
+      properties:
+        dropped: {type: integer, description: How many refusals found no room}
+        refusals:
+          type: array
+          items:
+            type: object
+            description: Only count and similar ever change under one id
+            required: [id, request, choices, first, count]
+            properties:
+              id: {type: string}
+              request: {type: string, description: "The sandbox's own text, to be shown as text"}
+              first: {$ref: "#/components/schemas/Time"}
+              count: {type: integer}
+              similar: {type: integer, description: "Further refusals with this host and method, which got no entry"}
+              choices:
+                type: array
+                description: The rules that would allow it, the narrowest first
+                items:
+                  type: object
+                  required: [rule, scope]
+                  properties:
+                    rule: {type: string}
+                    scope: {type: string, enum: [request, host, preset]}
+                    credential: {type: string, description: The name of the credential that the requests would carry}
 
     Approval:
       type: object

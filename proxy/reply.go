@@ -11,6 +11,7 @@ import (
 // refusalResponse returns the response for a failure, in a form that the client will show. Git and MCP
 // clients read a reason only from a response with the status 200.
 func (x *exchange) refusalResponse(f *failure.Failure) *http.Response {
+	x.offerGrant(f)
 	body := f.JSON(x.event.ID)
 	text := fmt.Sprintf("exeat: %s (%s)", f.Message, f.Reason)
 	if f.Hint != "" {

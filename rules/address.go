@@ -64,7 +64,7 @@ func (s *Service) namesAddress(host Host, addr netip.Addr) bool {
 	if s.HasDial() || ipaddr.InNetworks(addr, s.reach) {
 		return true
 	}
-	return host == HostOf(addr) && slices.ContainsFunc(s.hosts, func(p hostmatch.Pattern) bool {
+	return s.grant == nil && host == HostOf(addr) && slices.ContainsFunc(s.hosts, func(p hostmatch.Pattern) bool {
 		return p.Prefix.Contains(addr) && (p.Prefix.IsSingleIP() || ipaddr.IsWhollyPrivate(p.Prefix))
 	})
 }

@@ -16,6 +16,8 @@ type Recipe struct {
 	Localhost  []uint16          `json:"localhost,omitempty"`
 	PublicNets []netip.Prefix    `json:"public_nets,omitempty"`
 	Learn      bool              `json:"learn,omitempty"`
+	// Grants are for [Policy.WithGrants].
+	Grants []string `json:"grants,omitempty"`
 	// Mirrors and IsSet are the answers of [Options.FindMirror] and [Options.IsSet].
 	Mirrors map[string]Mirror `json:"mirrors,omitempty"`
 	IsSet   map[string]bool   `json:"is_set,omitempty"`
@@ -64,7 +66,7 @@ func (r Recipe) Bind() (*Policy, error) {
 			return nil, err
 		}
 	}
-	return file.Bind(Options{
+	options := Options{
 		Params:     r.Params,
 		Allow:      r.Allow,
 		Localhost:  r.Localhost,
@@ -72,7 +74,13 @@ func (r Recipe) Bind() (*Policy, error) {
 		Learn:      r.Learn,
 		FindMirror: r.findMirror,
 		IsSet:      func(variable string) bool { return r.IsSet[variable] },
-	})
+	}
+	policy, err := file.Bind(options)
+	if err != nil || len(r.Grants) == 0 {
+		return policy, err
+	}
+	policy, _ = policy.WithGrants(r.Grants, options) // The first process has left out the same grants.
+	return policy, nil
 }
 
 func (r Recipe) findMirror(preset string) (Mirror, error) {

@@ -39,7 +39,8 @@ type Service struct {
 	isKeyWithheld bool
 	settings      []policyfile.Setting // its part of the policy's
 
-	narrowing narrowing // zero unless the service's policy has bounds
+	narrowing narrowing    // zero unless the service's policy has bounds
+	grant     *grantOrigin // nil unless a grant made the service
 
 	// Set by compile.
 	tokenPaths *pathtrie.Trie // nil if there are none
@@ -122,7 +123,7 @@ func (s *Service) Reaches(host Host, addr netip.Addr) bool {
 	}
 	// A private range under "hosts" opens those addresses, but not names that
 	// resolve to them.
-	return host == HostOf(addr) && slices.ContainsFunc(s.hosts, func(p hostmatch.Pattern) bool {
+	return s.grant == nil && host == HostOf(addr) && slices.ContainsFunc(s.hosts, func(p hostmatch.Pattern) bool {
 		return p.Prefix.Contains(host.normal.Addr) && ipaddr.IsWhollyPrivate(p.Prefix)
 	})
 }

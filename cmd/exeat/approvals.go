@@ -16,9 +16,10 @@ func newApprovals() *cobra.Command {
 		newApprovalsAnswer("reject", "Refuse a waiting request",
 			"tell the sandbox `TEXT`, and put it into the audit log"),
 	)
+	cmd.Long = "The start of an ID is enough, if only one open approval has it."
 	cmd.Example = `  exeat approvals list
   exeat approvals show 5b598a4fb1ed5b2b
-  exeat approvals reject 5b598a4fb1ed5b2b --reason 'refund only order 7'`
+  exeat approvals reject 5b59 --reason 'refund only order 7'`
 	return cmd
 }
 
@@ -45,7 +46,11 @@ func newApprovalsShow() *cobra.Command {
 		Short: "Show the exact request, and what its task read before sending it",
 		Args:  oneArgument("the ID of an approval"),
 		RunE: action(func(cmd *cobra.Command, args []string) error {
-			detail, err := c.Approval(cmd.Context(), args[0])
+			id, err := c.approvalID(cmd.Context(), args[0])
+			if err != nil {
+				return err
+			}
+			detail, err := c.Approval(cmd.Context(), id)
 			return printResult(c.asJSON, detail, err, func(d approval.Detail) string { return view.Approval(d, full) })
 		}),
 	}
@@ -66,7 +71,11 @@ func newApprovalsAnswer(verb, short, reasonUsage string) *cobra.Command {
 			if err := comment.Check(); err != nil {
 				return usageError{err}
 			}
-			summary, err := c.Decide(cmd.Context(), args[0], verb, comment)
+			id, err := c.approvalID(cmd.Context(), args[0])
+			if err != nil {
+				return err
+			}
+			summary, err := c.Decide(cmd.Context(), id, verb, comment)
 			return printResult(c.asJSON, summary, err, view.Decision)
 		}),
 	}

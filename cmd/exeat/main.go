@@ -61,7 +61,7 @@ repeatable flag takes one value on each line.`,
 	addHelpSection(root, "Write a policy",
 		newCheck(), newExplain(), newInit(), newTrust(), newLearn(), newPresets(), newSchema())
 	addHelpSection(root, "Operate",
-		newDashboard(), newTask(), newApprovals(), newStatus(), newReload(), newKill(), newResume(),
+		newDashboard(), newTask(), newAllow(), newApprovals(), newStatus(), newReload(), newKill(), newResume(),
 		newToken(), newCA())
 	addHelpSection(root, "Get evidence", newVerify(), newAudit())
 	root.AddCommand(newVersion())

@@ -211,7 +211,7 @@ func finishesBefore(t *task.Task, timeout <-chan struct{}) bool {
 	}
 }
 
-// reconcileTask starts a task's replica if it has none, and gives it the stored marks and approvals.
+// reconcileTask starts a task's replica if it has none, and gives it the stored marks, grants and approvals.
 func (r *reconciler) reconcileTask(row state.Task, approvals []postgres.Approval, position killswitch.Position) error {
 	id := row.Identity.ID
 	if r.replicas.get(id) == nil {
@@ -228,6 +228,7 @@ func (r *reconciler) reconcileTask(row state.Task, approvals []postgres.Approval
 		r.replicas.markDirty(id)
 	case !one.task.IsStopped():
 		one.task.Budget().AddMarks(manager.DecodeSpent(row.Spent).Marks())
+		one.task.AddStoredGrants(row.Sandbox.Grants)
 		one.task.Approvals().SetEntries(decodeEntries(approvals))
 	case one.finished.Load() && !one.task.IsSuspended():
 		// The task ended here while the store was unreachable.

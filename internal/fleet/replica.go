@@ -165,6 +165,14 @@ func (r *replica) AddTokens(tokens []broker.StoredToken) error {
 	return err
 }
 
+var _ task.GrantStore = (*replica)(nil)
+
+// AddGrant implements [task.GrantStore].
+func (r *replica) AddGrant(g state.Grant) (confirm func() error, err error) {
+	confirm = func() error { return r.node.confirm(nil) }
+	return confirm, r.shared.AddGrant(g)
+}
+
 // A goneError is a [postgres.ErrTaskGone] that also matches [budget.ErrTaskEnded].
 type goneError struct{ error }
 

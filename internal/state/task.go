@@ -81,12 +81,23 @@ type Sandbox struct {
 	Export string `json:"export,omitempty"`
 	Mark   string `json:"mark,omitempty"`
 
+	// Grants are the rules that were added while the task ran, oldest first. A release that does not know the
+	// key serves the task without them.
+	Grants []Grant `json:"grants,omitempty"`
+
 	// In a fleet, the remaining fields describe the task's policy to gateways that have other policy files.
 	Digest string `json:"digest,omitempty"`
 	// DigestVersion says how Digest was computed. Digests of different versions never match.
 	DigestVersion int       `json:"digest_version,omitempty"`
 	Expires       time.Time `json:"expires,omitzero"`
 	Flows         bool      `json:"flows,omitempty"`
+}
+
+// A Grant is a rule that somebody has added to a running task.
+type Grant struct {
+	Rule string    `json:"rule"`
+	By   string    `json:"by"`
+	Time time.Time `json:"time"`
 }
 
 // A JobToken is the OIDC token with which a CI job starts a task.

@@ -67,6 +67,10 @@ type Config struct {
 	Attended func() bool
 	// Hotkey names the key with which that person answers refusals and approvals.
 	Hotkey string
+	// OnRefusal, if set, is called when a new refusal waits for an answer. It must not block.
+	OnRefusal func()
+	// SaveRule, if set, adds a granted rule to the policy's file, and returns the file's path.
+	SaveRule func(rule string) (path string, err error)
 	// Observer, if set, is told of each record and each change to an approval.
 	Observer Observer
 	// OnNotable, if set, gets each look-up, and each record with a reason, with would_refuse or with
@@ -121,6 +125,7 @@ type Replica struct {
 type RestoredState struct {
 	Started time.Time
 	Spent   budget.Spent
+	Grants  []state.Grant
 }
 
 // A Store persists one task, so that another process can continue it.

@@ -47,6 +47,7 @@ func (t dnsTask) RecordLookup(l dns.Lookup) {
 		}
 	} else {
 		t.countRefusal(new(rules.Request), &l.Verdict)
+		t.queueLookup(l, r)
 	}
 	t.recorder.report(&r, new(rules.Request))
 }

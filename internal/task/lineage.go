@@ -84,11 +84,17 @@ func (t *Task) setAncestors(ancestors []Ancestor) {
 // applyPolicies limits the task's own policy by those of its ancestors, and cuts what the result
 // denies, in this task and in those below it. The caller holds t.policyMu.
 func (t *Task) applyPolicies() {
+	t.storePolicy()
+	t.session.Rejudge()
+	t.lineage.Set(slices.Concat([]Ancestor{t.own}, t.ancestors))
+}
+
+// storePolicy makes the task's own policy, within those of its ancestors, the one for new requests. The caller
+// holds t.policyMu.
+func (t *Task) storePolicy() {
 	var bounds []rules.Bound
 	for _, ancestor := range t.ancestors {
 		bounds = append(bounds, rules.Bound{Owner: "parent task " + ancestor.Task, Policy: ancestor.Policy})
 	}
 	t.policy.Store(t.own.Policy.Within(bounds...))
-	t.session.Rejudge()
-	t.lineage.Set(slices.Concat([]Ancestor{t.own}, t.ancestors))
 }

@@ -9,13 +9,14 @@ import (
 
 // PrepareReload does all that can fail in giving the task the policy in file, and changes nothing.
 // The function commit then puts the policy in force. It is nil if the policy is the same as the task's.
+// The task keeps its grants.
 func (t *Task) PrepareReload(
 	file *rules.File, findMirror func(string) (rules.Mirror, error),
 ) (commit func(), err error) {
 	options := t.config.Options()
 	options.FindMirror = findMirror
 	policy, recipe, err := file.BindWithRecipe(options)
-	if err != nil || policy.Digest() == t.Policy().Digest() {
+	if err != nil || policy.Digest() == t.grants.current.Load().base.Digest() {
 		return nil, err
 	}
 	if t.config.ExportedEnv != nil {
@@ -28,14 +29,19 @@ func (t *Task) PrepareReload(
 		return nil, err
 	}
 	return func() {
+		t.grants.mu.Lock()
+		defer t.grants.mu.Unlock()
+		bound := grantSet{base: policy, recipe: recipe, options: options, list: t.Grants()}.bind()
 		t.lifecycleMu.Lock()
 		defer t.lifecycleMu.Unlock()
 		if t.IsStopped() {
 			return
 		}
 		commitBroker()
-		t.ledger.SetPolicy(policy)
-		t.setOwnPolicy(policy, recipe)
+		t.grants.current.Store(&bound.set)
+		t.broker.Widen(bound.policy)
+		t.ledger.SetPolicy(bound.policy)
+		t.setOwnPolicy(bound.policy, bound.recipe)
 		t.resetExpiry()
 		// What was spent may have become part of a budget.
 		if err := t.ledger.Flush(); err != nil {

@@ -30,7 +30,7 @@ var ErrUnrecorded = errors.New("cannot write the audit log")
 // A Task runs from [Start] until it is ended or its time is up. The proxy calls it through a
 // proxyTask, the resolver through a dnsTask, and its recorder writes its audit records.
 //
-// Its locks nest in this order: lifecycleMu, policyMu, the lock of lineage. The lock policyMu is never
+// Its locks nest in this order: that of grants, lifecycleMu, policyMu, that of lineage. The lock policyMu is never
 // held together with the ledger's.
 type Task struct {
 	config     Config
@@ -43,6 +43,7 @@ type Task struct {
 	session    *proxy.Session
 	standIns   standIns
 	recorder   *recorder
+	grants     grants
 
 	// policyMu guards own and ancestors, from which policy and lineage are made.
 	policyMu  sync.Mutex
@@ -77,6 +78,7 @@ func Start(config Config) (*Task, error) {
 	// A task may last long, and has no more use for these.
 	t.config.File = nil
 	t.config.Restored = nil
+	policy, recipe = t.startGrants(policy, recipe, initial.Grants)
 	t.policy.Store(policy)
 	t.ctx, t.cancel = context.WithCancelCause(context.Background())
 	t.recorder = newRecorder(t.ctx, config, &t.policy)

@@ -218,22 +218,24 @@ func (s Store) TrustWritten(path string, content []byte) error {
 	return s.trust(Policy, f)
 }
 
-// trust records the file's content as trusted, and keeps a copy of a policy for the next review's diff.
 func (s Store) trust(kind Kind, f *snapshot) error {
-	return s.update(func(l *ledger) error {
-		r := l.findOrAdd(kind, f.name)
-		r.accept(f)
-		r.Trusted = f.digest
-		l.markUsed(r)
-		s.removeUnusedCopies(l)
-		if kind != Policy || len(f.data) > maxCopySize {
-			return nil
-		}
-		if err := os.MkdirAll(s.copyPath(""), 0o700); err != nil {
-			return err
-		}
-		return renameio.WriteFile(s.copyPath(f.digest), f.data, 0o600, renameio.WithTempDir(s.copyPath("")))
-	})
+	return s.update(func(l *ledger) error { return s.markTrusted(l, kind, f) })
+}
+
+// markTrusted records the file's content as trusted, and keeps a copy of a policy for the next review's diff.
+func (s Store) markTrusted(l *ledger, kind Kind, f *snapshot) error {
+	r := l.findOrAdd(kind, f.name)
+	r.accept(f)
+	r.Trusted = f.digest
+	l.markUsed(r)
+	s.removeUnusedCopies(l)
+	if kind != Policy || len(f.data) > maxCopySize {
+		return nil
+	}
+	if err := os.MkdirAll(s.copyPath(""), 0o700); err != nil {
+		return err
+	}
+	return renameio.WriteFile(s.copyPath(f.digest), f.data, 0o600, renameio.WithTempDir(s.copyPath("")))
 }
 
 func (s Store) copyPath(digest string) string { return filepath.Join(s.dir, "copies", digest) }

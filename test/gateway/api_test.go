@@ -118,6 +118,8 @@ func TestEveryCallAnswersAsTheOpenAPIFileSays(t *testing.T) {
 	a.awaitRecord("/first")
 	yes := s.sendHeld(refund, "amount=5")
 	no := s.sendHeld("DELETE https://api.test/things/7", "")
+	s.send("GET http://docs.test/a", "")
+	refusal := must(a.Refusals(t.Context(), s.ID)).Refusals[0]
 	for _, c := range [][4]string{
 		{"", "GET /healthz", "", "ok"},
 		{"", "GET /readyz", "", "ready"},
@@ -135,6 +137,10 @@ func TestEveryCallAnswersAsTheOpenAPIFileSays(t *testing.T) {
 		{"eve", "GET /v1/tasks/acme%2Fsite", "", `{"kind":"requests","used":1,"limit":9}`},
 		{"eve", "GET /v1/tasks/child", "", `"parent":"acme/site"`},
 		{"eve", "GET /v1/tasks/child/policy", "", "POST /refunds"},
+		{"eve", "GET /v1/tasks/acme%2Fsite/refusals", "", `{"rule":"GET docs.test/a","scope":"request"}`},
+		{"boss", "DELETE /v1/tasks/acme%2Fsite/refusals/" + refusal.ID, "", "{}"},
+		{"boss", "POST /v1/tasks/acme%2Fsite/grants", `{"rule": "docs.test"}`, `"by":"boss"`},
+		{"eve", "GET /v1/tasks/acme%2Fsite", "", `"grants":[{"rule":"docs.test"`},
 		{"boss", "DELETE /v1/tasks/child", "", `"id":"child"`},
 		{"eve", "GET /v1/approvals", "", `"url":"https://api.test/refunds",`},
 		{"ada", "GET /v1/approvals", "", `"url":"https://api.test/refunds?to=ada",`},

@@ -11,6 +11,7 @@ import (
 
 	"github.com/exeat/exeat/internal/approval/approvalinfo"
 	"github.com/exeat/exeat/internal/budget"
+	"github.com/exeat/exeat/internal/grant/grantinfo"
 	"github.com/exeat/exeat/internal/safetext"
 	"github.com/exeat/exeat/internal/sandboxenv"
 	"github.com/exeat/exeat/internal/task/taskinfo"
@@ -95,6 +96,9 @@ type TaskDetail struct {
 	Connections int      `json:"connections"`
 	Leases      int      `json:"leases"`
 	Approvals   int      `json:"approvals"`
+	// Refusals counts those that a grant would lift.
+	Refusals int               `json:"refusals,omitempty"`
+	Grants   []grantinfo.Grant `json:"grants,omitempty"`
 }
 
 // An EffectivePolicy is what a task may do, in the format of a policy file.

@@ -45,6 +45,11 @@ func routes() []route {
 		{"DELETE", "/v1/tasks/{id}", apiListeners, auth.Admin, withJobs, withJSON((*call).endTask)},
 		{"GET", "/v1/tasks/{id}/policy", apiListeners, auth.Viewer, noJobs, withJSON((*call).showPolicy)},
 
+		// A grant changes what a task's policy allows, as a reload does. An approver only applies that policy.
+		{"POST", "/v1/tasks/{id}/grants", apiListeners, auth.Admin, noJobs, withJSON((*call).grant)},
+		{"GET", "/v1/tasks/{id}/refusals", apiListeners, auth.Viewer, noJobs, withJSON((*call).listRefusals)},
+		{"DELETE", "/v1/tasks/{id}/refusals/{refusal}", apiListeners, auth.Admin, noJobs, withJSON((*call).decline)},
+
 		{"GET", "/v1/approvals", apiListeners, auth.Viewer, noJobs, withJSON((*call).listApprovals)},
 		{"GET", "/v1/approvals/{id}", apiListeners, auth.Approver, noJobs, withJSON((*call).showApproval)},
 		{"POST", "/v1/approvals/{id}/approve", apiListeners, auth.Approver, noJobs, withJSON((*call).approve)},

@@ -47,6 +47,8 @@ func (c *call) showTask(api.Empty) (api.TaskDetail, error) {
 		Connections: t.Session().Connections(),
 		Leases:      t.Leases(),
 		Approvals:   len(t.Approvals().List()),
+		Grants:      t.Grants(),
+		Refusals:    t.WaitingRefusals(),
 	}, nil
 }
 

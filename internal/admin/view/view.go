@@ -104,6 +104,7 @@ func Task(t api.TaskDetail) string {
 		"holds", fmt.Sprintf("connections %d, leases %d, approvals %d", t.Connections, t.Leases, t.Approvals),
 		"answered by", strings.Join(t.Marks, ", "),
 	)
+	text += taskGrants(t)
 	if len(t.Usage) == 0 {
 		return text
 	}

@@ -162,6 +162,7 @@ func (r *runner) runTask(awaitRevocations func() []string) (result Result, err e
 		Journal:    r.journal,
 		Key:        r.journal.Key(),
 		ReadFields: r.dotenvs.reader(r.ReadSecrets),
+		SaveRule:   r.saveRule,
 		OnNotable:  refused.Add,
 	}
 	r.task, err = r.gateway.Manager.Start(config)

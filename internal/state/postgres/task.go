@@ -78,6 +78,12 @@ func (t SharedTask) SetSandbox(s state.Sandbox) error {
 	return err
 }
 
+// AddGrant adds a grant to the task.
+func (t SharedTask) AddGrant(g state.Grant) error {
+	_, err := t.change(func(tx sqldb.Tx) error { return sqldb.AppendGrant(tx, t.ID, t.Started, g) })
+	return err
+}
+
 // AddTokens encrypts and stores issued tokens, and returns the version from which gateways have them.
 func (t SharedTask) AddTokens(tokens [][]byte) (version int64, err error) {
 	return t.change(func(tx sqldb.Tx) error { return t.Store.db.InsertTokens(tx, t.ID, tokens) })

@@ -51,6 +51,11 @@ func (s *Store) SaveSpent(taskID string, spent state.Spent) error {
 	})
 }
 
+// AddGrant adds a grant to a stored task.
+func (s *Store) AddGrant(t state.Task, g state.Grant) error {
+	return s.db.Write(func(tx sqldb.Tx) error { return sqldb.AppendGrant(tx, t.Identity.ID, t.Started, g) })
+}
+
 // ErrRowLeft says that the end of a task is durable, but that its row is still to be removed.
 var ErrRowLeft = errors.New("the ended task is still in the store")
 

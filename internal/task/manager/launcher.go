@@ -150,6 +150,7 @@ func (l *Launcher) startTask(launch Launch, binder Binder) (*task.Task, error) {
 	}
 	if launch.Restore {
 		config.Restored = &task.RestoredState{Started: row.Started, Spent: DecodeSpent(row.Spent)}
+		config.Restored.Grants = row.Sandbox.Grants
 	}
 	if row.Sandbox.AutoTask && row.Gateway == l.Gateway {
 		config.Env = l.withAutoEnv(config.Env)

@@ -150,14 +150,18 @@ func (*Standalone) PoliciesReloaded() {}
 // Close implements [Coordinator].
 func (*Standalone) Close() {}
 
-// A storedTask is one task's row in the SQLite store. It implements [Binder] and [task.SpentStore].
+// A storedTask is one task's row in the SQLite store. It implements [Binder], [task.SpentStore] and
+// [task.GrantStore].
 type storedTask struct {
 	owner *Standalone
 	job   state.JobToken
 	row   state.Task
 }
 
-var _ task.SpentStore = (*storedTask)(nil)
+var (
+	_ task.SpentStore = (*storedTask)(nil)
+	_ task.GrantStore = (*storedTask)(nil)
+)
 
 func (s *storedTask) Bind(row state.Task, config *task.Config) error {
 	s.row = row
@@ -174,6 +178,10 @@ func (s *storedTask) Add(t *task.Task) error {
 
 func (s *storedTask) SaveSpent(spent budget.Spent) error {
 	return s.owner.store.SaveSpent(s.row.Identity.ID, EncodeSpent(spent))
+}
+
+func (s *storedTask) AddGrant(g state.Grant) (confirm func() error, err error) {
+	return nil, s.owner.store.AddGrant(s.row, g)
 }
 
 func (s *storedTask) AddTokens(tokens []broker.StoredToken) error {

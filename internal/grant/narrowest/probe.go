@@ -1,4 +1,4 @@
-package summary
+package narrowest
 
 import (
 	"net/http"
@@ -10,10 +10,8 @@ import (
 // liftsFinerRules reports whether a plain rule lets a request pass that the policy judges by
 // its operations or by conditions. The refused request cannot tell: the sandbox may have sent
 // one with no body, or by another scheme, to be offered a rule that opens the real one.
-func liftsFinerRules(
-	policy *rules.Policy, options rules.Options, rule string, refused rules.Request, isWholeHost bool,
-) bool {
-	alone, err := new(rules.File).Bind(rules.Options{Allow: []string{rule}, PublicNets: options.PublicNets})
+func (f Finder) liftsFinerRules(rule string, refused rules.Request, isWholeHost bool) bool {
+	alone, err := new(rules.File).Bind(rules.Options{Allow: []string{rule}, PublicNets: f.PublicNets})
 	if err != nil {
 		return true
 	}
@@ -21,7 +19,7 @@ func liftsFinerRules(
 		if !alone.Decide(probe).Allowed() {
 			return false
 		}
-		v, sure := policy.DecideRecorded(probe)
+		v, sure := f.Policy.Enforced().DecideRecorded(probe)
 		hasFinerRules := !sure || v.Operations != nil || v.ReadsMessages
 		// No probes could cover all paths, so a whole host must be new to the policy.
 		return hasFinerRules || (isWholeHost && v.Reason != rules.HostNotAllowed)
