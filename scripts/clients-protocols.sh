@@ -87,6 +87,8 @@ once agents from_npm @anthropic-ai/sdk@1.25.0 openai@7.79.0 @anthropic-ai/claude
 once codex from_npm @openai/codex@0.177.3
 once gemini from_npm --ignore-scripts @google/gemini-cli@0.72.0
 once tmux from_conda_forge tmux=3.6a
+# Claude Code needs these for a sandbox of its own.
+once bubblewrap from_conda_forge bubblewrap=0.11.1 socat=1.8.1.3
 once mcp from_npm @modelcontextprotocol/sdk@1.32.3
 once musl musl
 if command -v chromium >/dev/null; then

@@ -69,6 +69,9 @@ type Config struct {
 	Hotkey string
 	// OnRefusal, if set, is called when a new refusal waits for an answer. It must not block.
 	OnRefusal func()
+	// Quiet has URLs, with no port or query, that the command fetches unasked and can do without. A refusal of one
+	// is recorded, but goes neither to the queue nor to OnNotable.
+	Quiet []string
 	// SaveRule, if set, adds a granted rule to the policy's file, and returns the file's path.
 	SaveRule func(rule string) (path string, err error)
 	// Observer, if set, is told of each record and each change to an approval.

@@ -24,6 +24,8 @@ type recorder struct {
 	// These two are as in [Config], and may be nil.
 	observer  Observer
 	onNotable func(r audit.Record, wanted rules.Request)
+	// quiet is [Config.Quiet].
+	quiet []string
 
 	// log is the task's own share of the audit log.
 	log      *audit.Producer
@@ -38,6 +40,7 @@ func newRecorder(ctx context.Context, config Config, policy *atomic.Pointer[rule
 		policy:    policy,
 		observer:  config.Observer,
 		onNotable: config.OnNotable,
+		quiet:     config.Quiet,
 		log:       config.Log.NewProducer(),
 	}
 	rec.refusals = NewPacer(maxRefusalDelay, rec.log.NewAggregator(rec.prepare, rec.notifyObserver))
@@ -112,7 +115,7 @@ func (rec *recorder) writeOrCount(r *audit.Record, wanted *rules.Request, tooFas
 		}
 	}
 	notable := r.Reason != "" || r.WouldRefuse != "" || r.Status == http.StatusUnauthorized || r.Kind == audit.DNS
-	if notable && rec.onNotable != nil {
+	if notable && rec.onNotable != nil && !rec.isQuiet(r) {
 		rec.onNotable(r.Printable(), rec.stripRequest(*wanted))
 	}
 }

@@ -57,6 +57,9 @@ func (t proxyTask) OfferGrant(e proxy.Event) (hint string) {
 	}
 	state := t.grantState()
 	refused := grant.Refused{Record: t.recorder.masked(RecordOf(e)), Wanted: t.recorder.stripRequest(wanted)}
+	if t.recorder.isQuiet(&refused.Record) {
+		return ""
+	}
 	isAttended := t.Attended()
 	// Only where a person waits may a refusal make the gateway run a package manager. Its answer is kept, so
 	// the queue does not wait for it under its lock.
