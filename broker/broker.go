@@ -31,6 +31,7 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/exeat/exeat/broker/internal/scrub"
+	"github.com/exeat/exeat/internal/login"
 	"github.com/exeat/exeat/internal/source"
 	"github.com/exeat/exeat/rules"
 )
@@ -68,6 +69,7 @@ type Broker struct {
 	providers providers
 	tracker   *source.Tracker // nil without a RevocationStore
 	ownVault  *Vault          // nil if the login is shared with other tasks
+	logins    *login.Logins   // nil if the task can have none
 	snapshot  atomic.Pointer[snapshot]
 	// qualify is set by QualifyNames.
 	qualify func(rules.Host) rules.Host
@@ -123,6 +125,8 @@ type Config struct {
 	Tokens TokenStore
 	// RefreshTokens, if set, keeps rotated refresh tokens in place of StateDir.
 	RefreshTokens RefreshTokenStore
+	// Logins, if set, lets the policy have logins.
+	Logins *login.Logins
 	// StateDir, if set, is where the broker keeps what must outlast the task.
 	StateDir string
 	// ReadFields, if set, reads each file from which the policy takes a field, and may refuse it.
@@ -140,6 +144,7 @@ func New(config Config) (*Broker, error) {
 	b := &Broker{
 		record:           config.Record,
 		tracker:          tracker,
+		logins:           config.Logins,
 		tokenStore:       config.Tokens,
 		uploadDecoders:   make(decoderLimit, maxDecoders),
 		responseDecoders: make(decoderLimit, maxDecoders),
@@ -154,6 +159,9 @@ func New(config Config) (*Broker, error) {
 	b.granted, _ = lru.New[[sha256.Size]byte, struct{}](maxGranted)
 	b.secrets.Store(new(scrub.NewSet()))
 	b.snapshot.Store(&snapshot{placeholders: config.Placeholders, leaks: leaks{canaries: config.Canaries}})
+	if err := b.openLogins(config.Policy); err != nil {
+		return nil, err
+	}
 	commit, err := b.Prepare(config.Policy)
 	if err != nil {
 		return nil, err

@@ -44,6 +44,10 @@ func (d *draft) addServices() (err error) {
 
 func (d *draft) addCredential(service *rules.Service, spec credentials.Credential) (err error) {
 	c := &credential{Credential: spec, key: keyOf(service), name: service.Name()}
+	if spec.Login != "" {
+		d.addLoginCredential(c)
+		return nil
+	}
 	if spec.Placeholder.Env != "" {
 		c.name = spec.Placeholder.Env
 		c.placeholder = d.addPlaceholder(spec.Placeholder)

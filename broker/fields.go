@@ -26,12 +26,15 @@ var s3Scope = lazy.Regexp(`(?i)^(\S+ )?credential=[^/]*/\d{8}/[^/]*/s3[a-z-]*/aw
 
 // secretFields returns the names of the fields that are overwritten in the answer to r.
 func secretFields(service *rules.Service, r *http.Request) []string {
-	if !service.HasCredential() {
+	if !service.HasCredential() && !service.DefinesLogin() {
 		return nil
 	}
 	names := service.SecretFields()
-	credential, _ := service.Credential()
-	if credential.Slots[0].Kind == credentials.AsSigV4 && !isForS3Data(r) {
+	if service.DefinesLogin() {
+		names = slices.Concat(names, loginTokenFields)
+	}
+	credential, hasCredential := service.Credential()
+	if hasCredential && credential.Slots[0].Kind == credentials.AsSigV4 && !isForS3Data(r) {
 		names = slices.Concat(names, awsKeyFields)
 	}
 	if revealed := service.RevealedFields(); len(names) > 0 && len(revealed) > 0 {

@@ -165,7 +165,8 @@ func (b *Broker) isOwnValue(value string) bool {
 	value = strings.TrimSpace(value)
 	scheme, rest, _ := strings.Cut(value, " ")
 	rest = strings.TrimSpace(rest)
-	if len(scheme) <= maxSurroundingText && b.issued.Contains(rest) {
+	isIssued := b.issued.Contains(rest) || b.logins.IsPlaceholder(rest)
+	if (len(scheme) <= maxSurroundingText && isIssued) || b.logins.IsPlaceholder(value) {
 		return true
 	}
 	switch strings.ToLower(scheme) {
@@ -219,7 +220,7 @@ func (b *Broker) isPlaceholder(text string) bool {
 			return true
 		}
 	}
-	return b.issued.Contains(text)
+	return b.issued.Contains(text) || b.logins.IsPlaceholder(text)
 }
 
 // queryPairs splits a query at both of the separators that servers accept.

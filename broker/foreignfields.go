@@ -25,7 +25,7 @@ func (b *Broker) foreignFieldScanner(
 	service *rules.Service, r rules.Request, header http.Header,
 ) (*formscan.Scanner, error) {
 	slots, hint := b.snapshot.Load().guardedSlots(service, r.Destination)
-	if slots == nil || r.WebSocket || isSignedForAWS(slots, r, header) {
+	if slots == nil || r.WebSocket || b.IsTokenRequest(&r) || isSignedForAWS(slots, r, header) {
 		return nil, nil
 	}
 	// This is how curl and others upload a file, in which any text may look like a form. But many

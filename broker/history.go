@@ -102,7 +102,8 @@ func sizeOf(secrets []scrub.Secret) (size int) {
 
 func (b *Broker) scrubSet() scrub.Set { return *b.secrets.Load() }
 
-// Warnings names the secrets that the task has read, and that are too short to be guarded in full.
+// Warnings names the secrets that the task has read, and that are too short to be guarded in full,
+// and the stored logins that cannot be used.
 func (b *Broker) Warnings() (warnings []string) {
 	for _, cache := range b.snapshot.Load().caches {
 		secrets := b.remembered(&cache.history)
@@ -114,7 +115,7 @@ func (b *Broker) Warnings() (warnings []string) {
 		}
 	}
 	slices.Sort(warnings)
-	return warnings
+	return append(warnings, b.logins.Warnings()...)
 }
 
 // shortSecretWarning returns the warning for a secret that is too short, or "".

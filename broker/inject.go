@@ -21,6 +21,9 @@ func (b *Broker) fill(c *credential, service *rules.Service, dest rules.Destinat
 	if c.signer != nil {
 		return b.sign(c, service, dest, r)
 	}
+	if c.Login != "" {
+		return b.fillLogin(c, service, dest, r)
+	}
 	mayCarry := c.maySendTo(dest)
 	writers := c.find(r)
 	switch {

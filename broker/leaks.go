@@ -64,6 +64,7 @@ func (b *Broker) ScreenName(name string) error {
 // shape of a key if service asks for that. service is nil if none has the host.
 func (b *Broker) Screen(service *rules.Service, r rules.Request, header http.Header) error {
 	b.snapshot.Load().stored.refresh()
+	b.logins.Sync()
 	set, ok := b.leaksFor(service)
 	if !ok {
 		return nil

@@ -27,6 +27,9 @@ func (b *Broker) Prepare(policy *rules.Policy) (commit func(), err error) {
 	if closed {
 		return nil, errClosed
 	}
+	if err := b.logins.Check(policy); err != nil {
+		return nil, err
+	}
 	d := &draft{broker: b, base: base, snapshot: &snapshot{
 		policy:       policy,
 		credentials:  map[serviceKey]*credential{},
@@ -40,7 +43,7 @@ func (b *Broker) Prepare(policy *rules.Policy) (commit func(), err error) {
 		return nil, err
 	}
 	d.stored = newStoredSecrets(d.openSources)
-	placeholders := slices.Collect(maps.Values(d.placeholders))
+	placeholders := slices.AppendSeq(b.logins.Marks(), maps.Values(d.placeholders))
 	d.masked = scrub.NewSet(placeholders...)
 	d.leaks = newLeaks(mergeVariables(suggested.canaries, base.canaries), policy.Canaries(), placeholders)
 	return sync.OnceFunc(d.commit), nil

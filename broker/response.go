@@ -23,6 +23,7 @@ import (
 //
 // If the gateway has followed a redirect from dest, r.Request.Response is set.
 func (b *Broker) Scrub(service *rules.Service, dest rules.Destination, r *http.Response) error {
+	b.noteLoginStatus(service, r)
 	mode := b.searchModeFor(service, dest)
 	if mode == noSearch {
 		if slots, _ := b.snapshot.Load().guardedSlots(service, dest); slots != nil {

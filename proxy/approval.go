@@ -16,6 +16,8 @@ type Question struct {
 	Body            []byte
 	// Partial says that Body is only a summary, such as the commands of a git push as text.
 	Partial bool
+	// Description, if set, says what is to be approved, in place of the request's operations.
+	Description string
 	// Release must be called when Body is no longer kept, which may be long after
 	// its client has left.
 	Release func()

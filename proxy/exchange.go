@@ -150,6 +150,9 @@ func (x *exchange) meterResponse(response *http.Response) {
 // fetch returns the origin's response, fit for the sandbox to see.
 func (x *exchange) fetch(out *http.Request) (*http.Response, error) {
 	request := &x.event.Request
+	if task, ok := x.session.task.(LoginTask); ok && task.IsTokenRequest(request) {
+		return x.fetchToken(task, out)
+	}
 	key := transportKey{
 		service:          x.event.Verdict.Service,
 		sendsOnce:        x.event.Approval.ID != "" || len(x.event.Verdict.Calls) > 0,

@@ -10,6 +10,7 @@ import (
 	"github.com/exeat/exeat/internal/errtext"
 	"github.com/exeat/exeat/internal/param"
 	"github.com/exeat/exeat/internal/strictyaml"
+	"github.com/exeat/exeat/rules/credentials"
 	"github.com/exeat/exeat/rules/internal/expand"
 	"github.com/exeat/exeat/rules/internal/hostmatch"
 	"github.com/exeat/exeat/rules/internal/lint"
@@ -34,6 +35,8 @@ type Options struct {
 	// IsSet reports whether the gateway has a variable, for first_of. If it is nil,
 	// none is.
 	IsSet func(variable string) bool
+	// UseLogin reports whether a preset's login is on, where no variable has turned it off. If it is nil, none is.
+	UseLogin func(credentials.Login) bool
 	// Learn turns on learning mode: a request that would be refused only because no rule allows it passes, to
 	// public addresses and with no credential. Such a verdict has WouldRefuse set.
 	Learn bool
@@ -95,7 +98,7 @@ func (b binder) bind(f *File, t *template) *Policy {
 	flows := f.content.Flows
 	b.savedRules = f.content.Allow
 	presets, extraRules := b.addPresets(f.content.Services, slices.Concat(f.Allow(), b.Allow))
-	specs := b.expand(slices.Concat(t.open, presets, localhostServices(b.Localhost)))
+	specs := b.chooseLogins(b.expand(slices.Concat(t.open, presets, localhostServices(b.Localhost))))
 	p := &Policy{
 		flows:     flowsOf(flows),
 		prices:    f.content.Prices,
@@ -104,6 +107,7 @@ func (b binder) bind(f *File, t *template) *Policy {
 	}
 	var own []*Service
 	own, p.settings = b.bindServices(specs)
+	p.logins = loginsOf(own)
 	slices.SortStableFunc(own, compareNames)
 	own = append(own, b.extraServices(t.with(own), extraRules, flows)...)
 	slices.SortStableFunc(own, compareNames)
@@ -182,6 +186,7 @@ func (b binder) bindService(spec serviceSpec) *Service {
 		redirects: Redirects(spec.Redirects),
 		guards:    spec.Guards,
 		dnsTypes:  spec.DNSTypes,
+		login:     spec.Login,
 		route: route{
 			protocol:   Protocol(spec.Protocol),
 			networks:   spec.Networks,

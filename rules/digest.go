@@ -70,6 +70,12 @@ func (s *Service) canonicalForm() string {
 	for _, slot := range s.unsetSlots {
 		text.addNode("unset_slot", policyfile.SlotNode(slot))
 	}
+	if s.login != nil {
+		decisive := s.login.Login
+		decisive.Hint = ""
+		decisive.Files = nil
+		text.addNode("login", policyfile.LoginNode(decisive))
+	}
 	addGuards(&text, s.guards)
 	return text.String()
 }

@@ -68,7 +68,7 @@ func (f *File) bindSamples(report *strictyaml.Report) []*lint.Service {
 	samples := Options{
 		Params:     f.SampleParams(nil),
 		FindMirror: sampleMirror,
-		IsSet:      func(string) bool { return true },
+		IsSet:      f.isSetInSamples,
 	}
 	var services []*lint.Service
 	b := binder{Report: report, Options: samples, forLinter: &services}

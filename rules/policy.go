@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/exeat/exeat/rules/credentials"
 	"github.com/exeat/exeat/rules/internal/collections"
 	"github.com/exeat/exeat/rules/internal/hostmatch"
 	"github.com/exeat/exeat/rules/internal/policyfile"
@@ -18,6 +19,7 @@ type Policy struct {
 	digest    string
 	settings  []policyfile.Setting
 	variables []string
+	logins    []credentials.Login
 	canaries  []string
 	limits    Limits
 	flows     []Flow

@@ -3,6 +3,9 @@ package rules
 import (
 	"errors"
 	"net/netip"
+	"slices"
+
+	"github.com/exeat/exeat/rules/credentials"
 )
 
 // A Recipe has all that a policy was bound from, so that another process can bind the same policy
@@ -21,6 +24,8 @@ type Recipe struct {
 	// Mirrors and IsSet are the answers of [Options.FindMirror] and [Options.IsSet].
 	Mirrors map[string]Mirror `json:"mirrors,omitempty"`
 	IsSet   map[string]bool   `json:"is_set,omitempty"`
+	// Logins are those for which [Options.UseLogin] was true.
+	Logins []string `json:"logins,omitempty"`
 }
 
 // BindWithRecipe is [File.Bind], and also returns the recipe of the policy.
@@ -52,6 +57,13 @@ func (f *File) BindWithRecipe(o Options) (*Policy, Recipe, error) {
 			return recipe.IsSet[variable]
 		}
 	}
+	recording.UseLogin = func(l credentials.Login) bool {
+		isOn := o.UseLogin != nil && o.UseLogin(l)
+		if isOn {
+			recipe.Logins = append(recipe.Logins, l.Name)
+		}
+		return isOn
+	}
 	policy, err := f.Bind(recording)
 	return policy, recipe, err
 }
@@ -74,6 +86,7 @@ func (r Recipe) Bind() (*Policy, error) {
 		Learn:      r.Learn,
 		FindMirror: r.findMirror,
 		IsSet:      func(variable string) bool { return r.IsSet[variable] },
+		UseLogin:   func(l credentials.Login) bool { return slices.Contains(r.Logins, l.Name) },
 	}
 	policy, err := file.Bind(options)
 	if err != nil || len(r.Grants) == 0 {

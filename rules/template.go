@@ -65,8 +65,8 @@ func (f *File) newTemplate(public []netip.Prefix) *template {
 	for _, written := range f.emptyTemplate().open {
 		b := binder{Report: new(strictyaml.Report)}
 		specs := b.expand([]serviceSpec{written})
-		if len(b.Errors) > 0 {
-			// The preset's hosts come from a parameter or from a tool.
+		if len(b.Errors) > 0 || slices.ContainsFunc(specs, func(s serviceSpec) bool { return s.HasLoginToggle() }) {
+			// The preset's hosts come from a parameter or from a tool, or its rules depend on a login.
 			t.open = append(t.open, written)
 			continue
 		}
@@ -124,7 +124,7 @@ func splitRules(specs []policyfile.Rule, under rule.List) (collections.SharedLis
 // bindForAll returns the service if it can be in a template, and else nil.
 func (s serviceSpec) bindForAll() *Service {
 	// Credentials and settings are checked against those of the task's other services.
-	if s.Credential != nil || s.Withheld != nil || len(s.Settings) > 0 {
+	if s.Credential != nil || s.Withheld != nil || s.Login != nil || len(s.Settings) > 0 {
 		return nil
 	}
 	b := binder{Report: new(strictyaml.Report)}

@@ -121,7 +121,10 @@ func explain(r rules.Request, v rules.Verdict) explanation {
 	}
 	if v.Service.HasCredential() {
 		credential, _ := v.Service.Credential()
-		e.Credential = cmp.Or(credential.Placeholder.Env, e.Service)
+		e.Credential = cmp.Or(credential.Placeholder.Env, credential.Login, e.Service)
+	}
+	if v.Service.DefinesLogin() {
+		e.Note = "at a login's token_url, only a code or the login's own refresh token passes"
 	}
 	isGetOrHead := r.Method == http.MethodGet || r.Method == http.MethodHead
 	onlyReads := isGetOrHead && !r.HasBody && !r.WebSocket && len(r.OtherMethods()) == 0

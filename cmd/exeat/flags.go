@@ -35,8 +35,9 @@ func addState(cmd *cobra.Command, state *string) {
 			return nil
 		}
 		userState, err := core.DefaultState()
-		startsGateway := cmd.Name() == "run" || cmd.Name() == "serve"
-		if !startsGateway && prefersServiceState(cmd.Context(), userState) {
+		// The service has no logins.
+		isUsersOwn := cmd.Name() == "run" || cmd.Name() == "serve" || cmd.Name() == "logout"
+		if !isUsersOwn && prefersServiceState(cmd.Context(), userState) {
 			*state = serviceState
 			return nil
 		}

@@ -62,7 +62,7 @@ repeatable flag takes one value on each line.`,
 		newCheck(), newExplain(), newInit(), newTrust(), newLearn(), newPresets(), newSchema())
 	addHelpSection(root, "Operate",
 		newDashboard(), newTask(), newAllow(), newApprovals(), newStatus(), newReload(), newKill(), newResume(),
-		newToken(), newCA())
+		newToken(), newLogout(), newCA())
 	addHelpSection(root, "Get evidence", newVerify(), newAudit())
 	root.AddCommand(newVersion())
 	watchRepeats(root)

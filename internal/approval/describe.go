@@ -40,6 +40,9 @@ func (q *Queue) newSummary(question proxy.Question, digest string) Summary {
 	request := question.Request
 	verdict := question.Verdict
 	operations := verdict.Descriptions(maxOperations)
+	if question.Description != "" {
+		operations = []string{question.Description}
+	}
 	for i := range operations {
 		operations[i] = q.config.Mask(operations[i])
 	}

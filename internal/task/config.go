@@ -10,6 +10,7 @@ import (
 	"github.com/exeat/exeat/internal/approval"
 	"github.com/exeat/exeat/internal/audit"
 	"github.com/exeat/exeat/internal/budget"
+	"github.com/exeat/exeat/internal/login"
 	"github.com/exeat/exeat/internal/state"
 	"github.com/exeat/exeat/proxy"
 	"github.com/exeat/exeat/rules"
@@ -55,6 +56,8 @@ type Config struct {
 	// Release, if set, is called when a task that has started is finished.
 	Release func()
 
+	// Logins, if set, lets the policy have logins.
+	Logins *login.Logins
 	// ReadFields is as in [broker.Config].
 	ReadFields func(path string) ([]byte, error)
 	// StateDir is the gateway's state directory.
@@ -93,6 +96,7 @@ func (c Config) Options() rules.Options {
 		PublicNets:   c.PublicNets,
 		FindMirror:   c.FindMirror,
 		IsSet:        isSet,
+		UseLogin:     c.useLogin,
 		Learn:        c.Learn,
 		ReadBody:     proxy.ReadBody,
 		CheckSigning: broker.CheckSigning,

@@ -20,6 +20,7 @@ func (t *Task) newBroker(policy *rules.Policy) (*broker.Broker, error) {
 		RefreshTokens: config.RefreshTokens,
 		Tokens:        config.Store,
 		Key:           config.Key,
+		Logins:        config.Logins,
 		StateDir:      config.StateDir,
 		ReadFields:    config.ReadFields,
 	})

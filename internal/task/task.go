@@ -248,6 +248,7 @@ func (t *Task) Policy() *rules.Policy { return t.policy.Load() }
 func (t *Task) Setup(dir string) rules.Setup {
 	setup := t.Policy().Setup(t.Placeholders(), dir)
 	maps.Copy(setup.Env, t.Canaries())
+	setup.Files = t.config.Logins.AddFiles(setup.Files)
 	return setup
 }
 

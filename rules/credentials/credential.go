@@ -9,7 +9,9 @@ import "strings"
 type Credential struct {
 	Placeholder Placeholder
 	Source      Source
-	Slots       []Slot
+	// Login, if set, names the [Login] whose access token is the secret. There is then no Placeholder or Source.
+	Login string
+	Slots []Slot
 	// Always puts the secret into the first slot of a request that carries no
 	// placeholder.
 	Always bool

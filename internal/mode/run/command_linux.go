@@ -69,6 +69,7 @@ func (r *runner) runCommand(afterExit func()) (sandbox.Outcome, error) {
 	for i, l := range published {
 		serving.Go(func() { publish(ctx, l, r.box, r.Publish[i].Inside, r.task) })
 	}
+	serving.Go(func() { r.relayCallbacks(ctx) })
 	outcome, err := r.box.Wait(r.task.Context(), r.signals, r.gateway.Log.Pause)
 	serving.Go(afterExit)
 	r.drain()

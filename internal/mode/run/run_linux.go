@@ -16,6 +16,7 @@ import (
 	"github.com/exeat/exeat/internal/gateway/core"
 	"github.com/exeat/exeat/internal/killswitch"
 	"github.com/exeat/exeat/internal/linux/sandbox"
+	"github.com/exeat/exeat/internal/login"
 	"github.com/exeat/exeat/internal/mirror"
 	"github.com/exeat/exeat/internal/mode"
 	"github.com/exeat/exeat/internal/pki"
@@ -41,6 +42,7 @@ type runner struct {
 	gateway *core.Gateway
 	trust   sandboxenv.Trust
 	task    *task.Task
+	logins  *login.Logins
 	signals chan os.Signal
 }
 
@@ -150,6 +152,7 @@ func catchSignals() chan os.Signal {
 func (r *runner) runTask(awaitRevocations func() []string) (result Result, err error) {
 	var refused summary.Summary
 	writable := append([]string{"."}, r.Write...)
+	r.logins = r.newLogins()
 	config := task.Config{
 		Identity:   r.Identity,
 		TTL:        r.TTL,
@@ -163,6 +166,7 @@ func (r *runner) runTask(awaitRevocations func() []string) (result Result, err e
 		Key:        r.journal.Key(),
 		ReadFields: r.dotenvs.reader(r.ReadSecrets),
 		SaveRule:   r.saveRule,
+		Logins:     r.logins,
 		OnNotable:  refused.Add,
 	}
 	r.task, err = r.gateway.Manager.Start(config)
@@ -180,6 +184,7 @@ func (r *runner) runTask(awaitRevocations func() []string) (result Result, err e
 	err = errors.Join(err, r.task.Finish(cause))
 	_ = r.gateway.Manager.Shutdown(cause) // It would repeat the error of Finish.
 
+	outcome.Notices = append(outcome.Notices, r.logins.Summary()...)
 	result = Result{Status: outcome.Status, Interrupt: outcome.Interrupt, Report: r.report(&refused, config)}
 	for _, notice := range append(outcome.Notices, awaitRevocations()...) {
 		result.Report += "exeat: " + safetext.Text(notice, maxNoticeSize) + "\n"

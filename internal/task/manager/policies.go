@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 
 	"github.com/exeat/exeat/internal/admin/auth"
+	"github.com/exeat/exeat/internal/login"
 	"github.com/exeat/exeat/internal/mirror"
 	"github.com/exeat/exeat/internal/state"
 	"github.com/exeat/exeat/internal/task"
@@ -80,6 +81,9 @@ func (p *Policies) read(defaultPolicy string) (*snapshot, error) {
 // runTests runs the tests in a policy file. That also asks the package managers for their registries,
 // so that a missing one shows before any task starts.
 func (p *Policies) runTests(s *snapshot, file *rules.File) error {
+	if names := file.LoginNames(); len(names) > 0 {
+		return fmt.Errorf("policy %s: %w", file.Name(), login.Unsupported(names[0]))
+	}
 	results, err := file.Test(p.options(s, task.Identity{}))
 	if err != nil {
 		return err

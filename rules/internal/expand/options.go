@@ -86,8 +86,9 @@ func serverTools(rules []policyfile.Rule) []string {
 func expandRules(o policyfile.Options, rules []policyfile.Rule) []policyfile.Rule {
 	var expanded []policyfile.Rule
 	for _, r := range rules {
-		isOn := r.Toggle.If == "" || o.Has(r.Toggle.If)
-		isOff := r.Toggle.Unless != "" && o.Has(r.Toggle.Unless)
+		// Whether a login is on is known only when the policy is bound.
+		isOn := r.Toggle.If == "" || r.Toggle.If == policyfile.LoginToggle || o.Has(r.Toggle.If)
+		isOff := r.Toggle.Unless != "" && r.Toggle.Unless != policyfile.LoginToggle && o.Has(r.Toggle.Unless)
 		if !isOn || isOff {
 			continue
 		}

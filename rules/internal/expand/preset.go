@@ -27,6 +27,10 @@ func (e Expander) expandPreset(written policyfile.Service) []policyfile.Service 
 		if !isMain && len(mirrors) > 0 {
 			continue
 		}
+		// The policy's credential takes the place of the preset's login.
+		if written.Credential != nil && !isMain && s.NeededLogin() != "" {
+			continue
+		}
 		setPosition(&s, written.Name.At)
 		s.FromPreset = true
 		s.Name.Value = written.Name.Value + suffix

@@ -59,7 +59,7 @@ func (d *decoder) credential(n *yaml.Node, what string, besidePreset bool) *Cred
 		}
 	}
 	o := d.Object(n, what, "placeholder", "from", "as", "always", "allow_wildcard", "allow_plaintext", "path_style",
-		"first_of")
+		"first_of", "login")
 	if o.Has("first_of") {
 		d.Fail(o.PositionOf("first_of"), "first_of cannot come by a merge key; write it out")
 	}
@@ -67,6 +67,9 @@ func (d *decoder) credential(n *yaml.Node, what string, besidePreset bool) *Cred
 	c.AllowWildcard = d.Flag(o, "allow_wildcard")
 	c.Always = d.Flag(o, "always")
 	c.AllowPlaintext = d.Flag(o, "allow_plaintext")
+	if o.Has("login") {
+		return d.loginCredential(c, o)
+	}
 	if !c.Always && !besidePreset {
 		d.Require(o, "placeholder", what, `"placeholder: API_TOKEN", or "always: true" if the client sends none`)
 	}

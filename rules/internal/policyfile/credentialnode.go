@@ -21,6 +21,7 @@ func CredentialNode(c credentials.Credential, onWildcard bool) *yaml.Node {
 	}
 	yamlnode.Put(n, "placeholder", placeholderNode(c.Placeholder))
 	yamlnode.Put(n, "from", kinds.All.Encode(c.Source))
+	yamlnode.Put(n, "login", yamlnode.Optional(c.Login))
 	yamlnode.Put(n, "as", slots)
 	yamlnode.Put(n, "always", yamlnode.Flag(c.Always))
 	yamlnode.Put(n, "allow_wildcard", yamlnode.Flag(onWildcard))

@@ -24,6 +24,9 @@ func (d *decoder) firstOf(n *yaml.Node, what string) *Credential {
 			d.Fail(one.At,
 				"each credential under first_of must be from {env: NAME}, since only a variable can be unset")
 		}
+		if last := len(c.alternatives) - 1; last >= 0 && c.alternatives[last].Login != "" {
+			d.Fail(one.At, "a login must be the last credential under first_of; move it")
+		}
 		c.alternatives = append(c.alternatives, one)
 	}
 	if len(c.alternatives) == 0 {
@@ -74,14 +77,14 @@ func (c *Credential) Inputs() (inputs []credentials.Input) {
 	return inputs
 }
 
-// Choose returns the first alternative of a first_of whose variable is set, or nil if there is
-// none. It returns any other credential as it is.
+// Choose returns the first alternative of a first_of whose variable is set or that is a login, or nil if
+// there is none. It returns any other credential as it is.
 func (c *Credential) Choose(isSet func(variable string) bool) *Credential {
 	if c == nil || c.alternatives == nil {
 		return c
 	}
 	for _, one := range c.alternatives {
-		if isSet != nil && isSet(one.Source.Location) {
+		if one.Login != "" || (isSet != nil && isSet(one.Source.Location)) {
 			return one
 		}
 	}

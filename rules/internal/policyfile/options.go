@@ -33,7 +33,9 @@ func (o Options) Has(word string) bool {
 func IsEveryTool(word string) bool { return word == "all" || word == "true" || word == "*" }
 
 // NamesTool reports whether the value of an if or an unless is the name of a server tool.
-func NamesTool(word string) bool { return word != "" && word != "repos" && word != "push" }
+func NamesTool(word string) bool {
+	return word != "" && word != "repos" && word != "push" && word != LoginToggle
+}
 
 // options reads repos, push and server_tools, and puts repositories and refs into their normal form.
 func (d *decoder) options(o strictyaml.Object) Options {

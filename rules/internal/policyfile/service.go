@@ -38,6 +38,7 @@ type Service struct {
 	Networks   []netip.Prefix
 	Dial       Address
 	Credential *Credential
+	Login      *Login
 	Redirects  string
 	DNSTypes   []string
 	Settings   []Setting
@@ -65,7 +66,7 @@ var serviceKeys = []string{
 	"hosts", "allow", "ask", "deny", "limits", "credential", "networks", "dial", "protocol", "preset",
 	"redirects", "dns_types", "env", "files", "git", "foreign_credentials", "refuse_keys", "token_paths",
 	"meter", "repos", "push", "server_tools", "secret_fields", "reveal_fields", "redirect_hosts",
-	"uploads", "upload_urls",
+	"uploads", "upload_urls", "login",
 }
 
 // service reads one entry under services.
@@ -104,6 +105,7 @@ func (d *decoder) service(entry strictyaml.Entry) Service {
 		DNSTypes:   d.dnsTypes(o.Fields["dns_types"]),
 		Protocol:   d.protocol(o),
 	}
+	d.addLogin(&s, o)
 	if s.Protocol == "" && !o.Has("preset") && s.RuleCount()+len(s.DNSTypes) == 0 {
 		d.Warn(name.At, what+` has no rules, so it allows nothing; add, say, "allow: [GET /**]"`)
 	}
@@ -124,7 +126,7 @@ func (d *decoder) dnsTypes(n *yaml.Node) []string {
 // httpOnlyKeys are the keys that have no effect on connections that the gateway does not look into.
 var httpOnlyKeys = []string{
 	"allow", "ask", "deny", "credential", "redirects", "foreign_credentials", "refuse_keys", "token_paths", "meter",
-	"secret_fields", "reveal_fields", "redirect_hosts", "uploads", "upload_urls",
+	"secret_fields", "reveal_fields", "redirect_hosts", "uploads", "upload_urls", "login",
 }
 
 // protocol returns "tls", "tcp", or "" for HTTP.

@@ -96,6 +96,10 @@ func TestTheKeysAreTheLoaders(t *testing.T) {
 		"choice":      in(service, "credential: {first_of: [], KEY}"),
 		"placeholder": in(service, "credential: {from: {env: A}, placeholder: {env: A, KEY}}"),
 		"slot":        in(service, "credential: {from: {env: A}, as: {KEY}}"),
+		"login":       in(service, "login: {KEY}"),
+		"tokenShape":  in(service, "login: {access_token: {KEY}}"),
+		"callback":    in(service, "login: {callback: {KEY}}"),
+		"agent":       in(service, "login: {agent: {KEY}}"),
 		"source":      in(service, in(source, "{KEY}")),
 		"key":         in(service, in(source, "{oauth2: {token_url: x, key: {KEY}}}")),
 	}

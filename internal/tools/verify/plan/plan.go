@@ -119,6 +119,9 @@ func Make(s Source) (*Plan, error) {
 	}
 	p.names = slices.Sorted(maps.Keys(p.document.Services))
 	p.names = p.names[:min(len(p.names), maxServices)]
+	for _, name := range replaceLogins(root) {
+		p.omit("the token endpoint of login "+name, "the lab has no login, so a fake secret stands for its token")
+	}
 	p.Secrets, err = fakeSecrets(root, p.names)
 	if err != nil {
 		return nil, err

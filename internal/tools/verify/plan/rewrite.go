@@ -9,6 +9,8 @@ import (
 	"slices"
 
 	"go.yaml.in/yaml/v4"
+
+	"github.com/exeat/exeat/internal/yamlnode"
 )
 
 // The policy is changed as a tree, so that whatever is not named here stays as it is.
@@ -49,6 +51,29 @@ const (
 	secretKey = "_SECRET_ACCESS_KEY"
 	keyID     = "_ACCESS_KEY_ID"
 )
+
+// replaceLogins takes the logins out of the policy, since nobody can log in in the lab. A credential that is
+// a login's token becomes one from a variable. It returns the logins' names.
+func replaceLogins(root *yaml.Node) (names []string) {
+	for _, service := range members(member(root, "services")) {
+		if name := member(member(service, "login"), "name").Value; name != "" {
+			names = append(names, name)
+			remove(service, "login")
+		}
+		credential := member(service, "credential")
+		name := member(credential, "login").Value
+		if name == "" {
+			continue
+		}
+		remove(credential, "login")
+		variable := yamlnode.Text(fmt.Sprintf("LOGIN_%X", name))
+		from := yamlnode.FlowMap()
+		yamlnode.Put(from, "env", variable)
+		yamlnode.Put(credential, "placeholder", variable)
+		yamlnode.Put(credential, "from", from)
+	}
+	return names
+}
 
 // fakeSecrets has each credential read a variable, and returns those with their values.
 // Services that shared a source still do. The sources of services that are not sampled all become one.
