@@ -135,7 +135,7 @@ func (g *granter) presetServices(b binder, preset serviceSpec, line string) ([]*
 	if slices.ContainsFunc(g.services, func(s *Service) bool { return s.budgetName() == name }) {
 		return nil, fmt.Errorf("%w: it has the service %s", ErrAllowedAlready, name)
 	}
-	services, _ := b.bindServices(b.expand([]serviceSpec{preset}))
+	services, _ := b.bindServices(b.chooseLogins(b.expand([]serviceSpec{preset})))
 	if len(b.Errors) > 0 {
 		return nil, errors.New(b.Errors[0].Message)
 	}

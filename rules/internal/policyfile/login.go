@@ -68,13 +68,15 @@ func (d *decoder) addLogin(s *Service, service strictyaml.Object) {
 		l.UnlessSet = append(l.UnlessSet, d.Variable(item, "an entry of unless_set").Value)
 	}
 	s.Login = l
-	d.allowTokenRequest(s, o.PositionOf("token_url"))
+	if l.TokenURL != "" {
+		d.allowTokenRequest(s, o.PositionOf("token_url"))
+	}
 }
 
 // allowTokenRequest checks that the service has its login's token endpoint, and adds the rule for it.
 func (d *decoder) allowTokenRequest(s *Service, at strictyaml.Position) {
 	u, err := url.Parse(s.Login.TokenURL)
-	if err != nil || s.Login.TokenURL == "" {
+	if err != nil {
 		return // Endpoint has reported that.
 	}
 	if u.Scheme != "https" || u.RawQuery != "" || u.Path == "" || strings.Contains(u.Path, "*") {
