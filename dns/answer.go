@@ -1,7 +1,7 @@
 // Package dns is the resolver that sandboxes ask. It answers an allowed name
-// with the gateway's own address and any other with NXDOMAIN. It relays
-// nothing, so no query can carry anything out. With a [Machine] it also knows
-// short names, and those that lead to loopback.
+// with the gateway's own address and any other with NXDOMAIN, unless the task
+// is [Attended]. It relays nothing, so no query can carry anything out. With a
+// [Machine] it also knows short names, and those that lead to loopback.
 //
 // The package is part of Exeat's implementation, and not a supported API: it may change in any release.
 package dns
@@ -45,6 +45,8 @@ type Lookup struct {
 	Name    string // as the sandbox sent it, if it is not a valid host
 	Type    string // such as "A"; empty if the query could not be read
 	Verdict rules.Verdict
+	// IsDeferred says that a refused name was answered, so that the proxy refuses the connection instead.
+	IsDeferred bool
 }
 
 const (
@@ -188,7 +190,7 @@ func (s responder) resolveHost(ctx context.Context, q wire.Question, host rules.
 		alias = []wire.RR{&wire.CNAME{Hdr: header, Target: q.Name}}
 	}
 	if !lookup.Verdict.Allowed() {
-		return nil, wire.RcodeNameError
+		return s.answerRefused(q, host, lookup)
 	}
 	records := s.records(ctx, q, host, lookup)
 	if lookup.Verdict.Reason != "" {

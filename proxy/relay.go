@@ -165,9 +165,29 @@ func (c *client) serveTransparent() {
 	case opaque:
 		c.relay(c.bounded(), rules.TCP)
 	case isStandIn && !v.Allowed() && c.port != 80 && c.port != 443:
-		c.record(c.event(v))
-		sockets.Abort(c.socket)
+		c.refuseStandIn(v)
 	default:
 		c.serveLayers(c.bounded())
 	}
+}
+
+// refusedGreetingTimeout is how long a connection that will be refused has to show that it speaks HTTP. The
+// client of another protocol may be waiting for the server to speak.
+const refusedGreetingTimeout = time.Second
+
+// refuseStandIn resets a connection that the policy refuses. If no "tcp" service has its host, a client that speaks
+// HTTP or TLS gets to read the refusal.
+func (c *client) refuseStandIn(v rules.Verdict) {
+	const tlsHandshake = 0x16
+	if !c.session.Load().task.Policy().HasTCP(c.host) {
+		conn := c.bounded()
+		_ = conn.SetDeadline(time.Now().Add(refusedGreetingTimeout))
+		first := readStart(conn)
+		if len(first) > 0 && (first[0] == tlsHandshake || startsLikeHTTP(first)) {
+			c.serveLayers(sockets.NewReplay(conn, first))
+			return
+		}
+	}
+	c.record(c.event(v))
+	sockets.Abort(c.socket)
 }

@@ -1,13 +1,13 @@
 package main
 
 import (
-	"bytes"
 	"fmt"
 	"io"
 	"log"
 	"log/slog"
 	"os"
 	"strings"
+	"sync/atomic"
 
 	"github.com/spf13/pflag"
 	"golang.org/x/term"
@@ -58,18 +58,29 @@ func discardLibraryLogs() { log.SetOutput(io.Discard) }
 
 // diagnosticOutput returns standard error, adapted for a terminal if it is one.
 func diagnosticOutput() io.Writer {
-	if term.IsTerminal(int(os.Stderr.Fd())) {
+	if isStderrTerminal() {
 		return rawTerminal{os.Stderr}
 	}
 	return os.Stderr
 }
+
+func isStderrTerminal() bool { return term.IsTerminal(int(os.Stderr.Fd())) }
+
+// divertedLines, once exeat run has set it, takes the lines of every rawTerminal. Like the default logger, it
+// belongs to the whole process.
+var divertedLines atomic.Pointer[func(line string)]
 
 // A rawTerminal writes each line from the left margin. While exeat run's command has the
 // terminal in raw mode, a line feed alone does not return the cursor.
 type rawTerminal struct{ out io.Writer }
 
 func (t rawTerminal) Write(line []byte) (int, error) {
-	_, err := fmt.Fprintf(t.out, "\r%s\r\n", bytes.TrimSuffix(line, []byte("\n")))
+	text := strings.TrimSuffix(string(line), "\n")
+	if divert := divertedLines.Load(); divert != nil {
+		(*divert)(text)
+		return len(line), nil
+	}
+	_, err := fmt.Fprintf(t.out, "\r%s\r\n", text)
 	if err != nil {
 		return 0, err
 	}

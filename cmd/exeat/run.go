@@ -64,6 +64,7 @@ The exit status is the command's, or 125 if Exeat itself failed.`,
 	flags.Func("localhost",
 		"let the command reach `PORT`, or a range such as 3000-3010, on this machine's loopback; repeatable",
 		portsFlag(&o.Localhost, ports.ParseLocalhost))
+	addTerminal(flags, &o.Terminal)
 	addAllow(cmd, &o.Allow)
 	addGateway(cmd, &o.Options)
 	addIdentity(cmd, &o.Identity, &o.TTL)

@@ -12,8 +12,11 @@ import (
 // A dnsTask is a task as the resolver sees it. It implements [dns.Task], which describes each method.
 type dnsTask struct{ *Task }
 
-// The resolver looks for this interface at run time, and would count no connections without it.
-var _ dns.ConnectionCounter = dnsTask{}
+// The resolver looks for these interfaces at run time.
+var (
+	_ dns.ConnectionCounter = dnsTask{}
+	_ dns.Attended          = dnsTask{}
+)
 
 // DNS returns what a resolver needs to answer the task's sandbox.
 func (t *Task) DNS() dns.Task { return dnsTask{t} }
@@ -39,6 +42,10 @@ func (t dnsTask) BeginQuery(l *dns.Lookup) error {
 // RecordLookup records a look-up. One that comes from a search list costs nothing of the budget for refusals.
 func (t dnsTask) RecordLookup(l dns.Lookup) {
 	r := recordOfLookup(l)
+	if l.IsDeferred {
+		t.recorder.reportDeferred(r)
+		return
+	}
 	isSearch := r.Reason == rules.HostNotAllowed && t.extendsAllowedName(l.Name)
 	if isSearch {
 		counted := t.recorder.countRepeat(r)

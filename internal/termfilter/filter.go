@@ -81,6 +81,11 @@ type Filter struct {
 	expectsInput bool
 	// statusQueries counts the program's own status queries since the last barrier.
 	statusQueries int
+	// isMidLine says that there has been text since the last line feed.
+	isMidLine bool
+	// title is the sequence with which the program last set the title, while the gateway has borrowed that.
+	title           string
+	isTitleBorrowed bool
 }
 
 // Append appends to out what the terminal may see of the program's next output.
@@ -120,6 +125,7 @@ func (f *Filter) consume(data []byte) int {
 		}
 		if n > 0 {
 			f.out = append(f.out, data[:n]...)
+			f.isMidLine = true
 			return n
 		}
 	}
@@ -189,6 +195,7 @@ func (f *Filter) step(r rune, encoded []byte) {
 	case f.state == inText || r > del:
 		f.begin(inText)
 		f.out = appendText(f.out, r, encoded)
+		f.isMidLine = true
 	case r == del:
 		// Terminals ignore it within a sequence.
 	case f.state == inEscape:
@@ -208,6 +215,8 @@ func (f *Filter) control(b byte) {
 	switch b {
 	case enquiry:
 		return // The terminal would type its answerback message.
+	case '\n':
+		f.isMidLine = false
 	case shiftOut:
 		f.modes.style.shift = string(rune(shiftOut))
 	case shiftIn:

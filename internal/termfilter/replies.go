@@ -21,6 +21,17 @@ func (f *Filter) Barrier() (query string, count int) {
 	return statusQuery, count
 }
 
+// AskStatus is like [Filter.Barrier] for a program that goes on. It always returns a query, and the count is for
+// the same [ReplyCounter] as the next barrier's.
+func (f *Filter) AskStatus() (query string, count int) {
+	f.expectsInput = true
+	f.statusQueries++
+	return statusQuery, f.statusQueries
+}
+
+// IsStatusReply reports whether a sequence is the reply to a status query.
+func IsStatusReply(sequence []byte) bool { return string(sequence) == statusReply }
+
 // A ReplyCounter counts the replies to status queries in a terminal's input. Start a new one after each barrier.
 type ReplyCounter struct {
 	count   int

@@ -48,7 +48,7 @@ func (f *Filter) checkOSC(body string) verdict {
 	}
 	switch {
 	case command == 0 || command == 1 || command == 2:
-		return verdictIf(text != "?", pass) // A question mark asks some terminals for the title.
+		return f.checkTitle(command, text)
 	case command == 4 || command == 5:
 		return f.checkPalette(command, strings.Split(text, ";"))
 	case 10 <= command && command <= 19:
@@ -75,6 +75,18 @@ func (f *Filter) checkOSC(body string) verdict {
 		return verdictIf(text != "" && isOneOf(text[0], "ABCD") && consistsOf(text[1:], digits+";"), pass)
 	}
 	return drop
+}
+
+// checkTitle passes a title, and remembers it if it is the window's.
+func (f *Filter) checkTitle(command int, text string) verdict {
+	const iconOnly = 1
+	if text == "?" {
+		return drop // A question mark asks some terminals for the title.
+	}
+	if command != iconOnly {
+		f.title = osc + "2;" + text + terminator
+	}
+	return pass
 }
 
 // checkLink passes a hyperlink (OSC 8) to an HTTP or HTTPS URL, and the sequence that ends a link.

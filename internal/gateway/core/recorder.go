@@ -25,6 +25,9 @@ type Recorder struct {
 	log   *audit.Log
 	// notifyOfApprovals, if set, prints that a request waits for approval.
 	notifyOfApprovals func(notice string)
+	// Attended, if set, reports whether a person is at the terminal, which then announces approvals itself. It must
+	// be set before a task starts.
+	Attended func() bool
 
 	// These are for the traffic of no running task.
 	tasklessLog   *audit.Producer
@@ -85,6 +88,9 @@ func (r *Recorder) Recorded(record audit.Record) { r.sinks.Observe(record) }
 func (r *Recorder) ApprovalChanged(change approval.Change) {
 	r.sinks.ObserveApproval(change)
 	if change.Operation != "ask" || r.notifyOfApprovals == nil {
+		return
+	}
+	if r.Attended != nil && r.Attended() {
 		return
 	}
 	const maxHeadline = 220

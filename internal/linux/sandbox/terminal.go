@@ -4,17 +4,22 @@ package sandbox
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
+	"io"
 	"os"
 	"os/signal"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
+	"github.com/exeat/exeat/internal/prompt"
 	"github.com/exeat/exeat/internal/termfilter"
+	"github.com/exeat/exeat/internal/termkeys"
 )
 
 // This file relays keys from the user's terminal to the sandbox's pty, and switches that terminal between raw
@@ -23,8 +28,13 @@ import (
 // pollInterval is how often the relay checks whether it is in the foreground, and whether the command wants keys.
 const pollInterval = 50 * time.Millisecond
 
-// A terminal connects the user's terminal to the sandbox's pty. The methods setup, suspend and stop may be
-// called on nil.
+// escapeTimeout is how long the start of a sequence is held for its end. The Escape key is that much slower.
+const escapeTimeout = 10 * time.Millisecond
+
+// A terminal connects the user's terminal to the sandbox's pty. The methods setup, suspend, closePrompt and stop
+// may be called on nil.
+//
+// Its locks nest in this order: promptMu, screen, mu.
 type terminal struct {
 	// streams says which of the three standard streams are a terminal.
 	streams [3]bool
@@ -39,17 +49,43 @@ type terminal struct {
 
 	// allowsClipboard lets the command write the clipboard. It must be set before start.
 	allowsClipboard bool
+	// hotkey opens the prompt, with the entries of listEntries. It is zero if no key does.
+	hotkey      termkeys.Key
+	listEntries func() []prompt.Entry
+
+	// These two belong to the goroutine of relayKeys. redrawBegan is set while the pty is too narrow.
+	decoder     termkeys.Decoder
+	redrawBegan time.Time
+
+	// hasKeyboard says that the user's keys come to this process, or will once the command starts.
+	hasKeyboard atomic.Bool
+	// hasWritten says that the command has written since redrawBegan.
+	hasWritten atomic.Bool
+	// promptMu is held while the prompt is open, and to keep it from opening.
+	promptMu        sync.Mutex
+	mustClosePrompt atomic.Bool
 
 	// typedInterrupt says that Ctrl-C came as a key, and gotSIGINT that it came as a signal.
 	typedInterrupt, gotSIGINT bool
 
-	// screen is held to write to out, and guards the filter. It is taken before mu.
+	// screen is held to write to out, and guards the next group of fields.
 	screen sync.Mutex
 	filter termfilter.Filter
+	// isCovered says that the prompt shows. The command's output then waits for uncovered.
+	isCovered bool
+	uncovered sync.Cond
+	// heldLines are the gateway's lines that would have disturbed the screen, and droppedLines counts the rest.
+	heldLines    []string
+	droppedLines int
+	lastBell     time.Time
+	// isIntroduced says that the user has been told of the hotkey.
+	isIntroduced bool
 
 	// mu guards the fields below, and is held to read from in.
 	mu      sync.Mutex
 	replies termfilter.ReplyCounter
+	// ownReplies counts the status replies to come that the prompt has asked for.
+	ownReplies int
 	// wantsKeys says that keys go to the sandbox. In a pipeline, where a pager may want them, it is
 	// false until seemsToWantKeys says otherwise.
 	wantsKeys bool
@@ -83,6 +119,8 @@ func findTerminal() *terminal {
 		t.initial, _ = unix.IoctlGetTermios(t.in, unix.TCGETS) // Without them, the pty gets the defaults.
 	}
 	t.wantsKeys = t.streams[0] && t.streams[1]
+	t.hasKeyboard.Store(t.wantsKeys && t.initial != nil)
+	t.uncovered.L = &t.screen
 	return t
 }
 
@@ -115,7 +153,9 @@ func (t *terminal) setup() *terminalSetup {
 // start begins to relay output, keys and changes of size.
 func (t *terminal) start(master *os.File) {
 	ctx, cancel := context.WithCancel(context.Background())
+	t.screen.Lock()
 	t.master = master
+	t.screen.Unlock()
 	t.cancel = cancel
 	t.attach()
 	t.output.Go(t.relayOutput)
@@ -150,39 +190,60 @@ func (t *terminal) resize() {
 
 // relayKeys copies the user's input to the pty, whenever the sandbox may have it, until ctx ends.
 func (t *terminal) relayKeys(ctx context.Context) {
-	keys := make([]byte, 4096)
 	for ctx.Err() == nil {
+		t.finishRedraw()
 		if !t.attach() {
 			time.Sleep(pollInterval)
 			continue
 		}
-		if !t.hasInput(pollInterval) || ctx.Err() != nil {
-			continue
-		}
-		n, err := t.readKeys(keys)
-		if n > 0 {
-			_, _ = t.master.Write(keys[:n]) // This fails only when the sandbox is gone.
-		} else if !errors.Is(err, unix.EAGAIN) && !errors.Is(err, unix.EINTR) {
+		events, err := t.readEvents(ctx)
+		if err != nil {
 			return
 		}
+		t.forward(ctx, events)
 	}
 }
 
-// readKeys reads the input that is waiting, and notes the replies and any Ctrl-C in it. It returns EAGAIN if
-// there is none, or if the terminal is not raw.
-func (t *terminal) readKeys(keys []byte) (int, error) {
+// readEvents waits a moment for input, and returns what has come. It fails if the terminal is gone.
+func (t *terminal) readEvents(ctx context.Context) ([]termkeys.Event, error) {
+	wait := pollInterval
+	if t.decoder.IsHolding() {
+		wait = escapeTimeout
+	}
+	if !t.hasInput(wait) {
+		return t.decoder.Flush(), nil
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.saved == nil || !t.hasInput(0) {
-		return 0, unix.EAGAIN
+	if ctx.Err() != nil || t.saved == nil || !t.hasInput(0) {
+		return nil, nil
 	}
-	n, err := unix.Read(t.in, keys)
-	typed := keys[:max(n, 0)]
-	t.replies.Scan(typed)
-	if bytes.IndexByte(typed, t.saved.Cc[unix.VINTR]) >= 0 {
+	input := make([]byte, 4096)
+	n, err := unix.Read(t.in, input)
+	if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EINTR) {
+		return nil, nil
+	}
+	if n <= 0 {
+		return nil, cmp.Or(err, io.EOF)
+	}
+	input = input[:n]
+	t.replies.Scan(input)
+	if bytes.IndexByte(input, t.saved.Cc[unix.VINTR]) >= 0 {
 		t.typedInterrupt = true
 	}
-	return n, err
+	return t.withoutOwnReplies(t.decoder.Decode(input, time.Now())), nil
+}
+
+// withoutOwnReplies removes the replies to the gateway's own queries. The caller holds t.mu.
+func (t *terminal) withoutOwnReplies(events []termkeys.Event) (rest []termkeys.Event) {
+	for _, e := range events {
+		if t.ownReplies > 0 && termfilter.IsStatusReply(e.Bytes) {
+			t.ownReplies--
+		} else {
+			rest = append(rest, e)
+		}
+	}
+	return rest
 }
 
 // hasInput reports whether input arrives within wait. An interrupted poll counts as none.
@@ -195,6 +256,7 @@ func (t *terminal) hasInput(wait time.Duration) bool {
 func (t *terminal) attach() bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	defer func() { t.hasKeyboard.Store(t.saved != nil) }()
 	if t.inBackground() {
 		t.saved = nil // The shell has taken the terminal back, with its own modes.
 		return false
@@ -249,6 +311,7 @@ func (t *terminal) restore() {
 		_ = unix.IoctlSetTermios(t.in, unix.TCSETS, t.saved) // This fails only if the terminal is gone.
 		t.saved = nil
 	}
+	t.hasKeyboard.Store(false)
 	t.lock(unix.F_UNLCK)
 }
 
@@ -280,6 +343,12 @@ func (t *terminal) suspend(pause func(during func())) bool {
 	if !hasKeys {
 		return false
 	}
+	// An answer needs the audit log, which pause locks.
+	for !t.promptMu.TryLock() {
+		t.closePrompt()
+		time.Sleep(escapeTimeout)
+	}
+	defer t.promptMu.Unlock()
 	// The command's last output, which restores the screen, must come before the shell's prompt.
 	time.Sleep(pollInterval)
 	pause(func() {
@@ -313,5 +382,11 @@ func (t *terminal) stop() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.resetUserTerminal()
+	if t.filter.IsMidLine() && len(t.heldLines) > 0 {
+		t.write("\r\n")
+	}
 	t.filter = termfilter.Filter{} // Later notices have nothing to undo.
+	for _, line := range t.messages() {
+		t.printLine(os.Stderr, line)
+	}
 }

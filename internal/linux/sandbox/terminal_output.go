@@ -33,7 +33,14 @@ func (t *terminal) relayOutput() {
 	var shown []byte
 	for {
 		n, err := t.master.Read(data)
+		t.hasWritten.Store(true)
 		t.screen.Lock()
+		for t.isCovered {
+			t.uncovered.Wait()
+		}
+		if n > 0 {
+			t.introduceHotkey()
+		}
 		shown = t.filter.Append(shown[:0], data[:n])
 		if err != nil {
 			shown = t.filter.Flush(shown)
@@ -68,7 +75,7 @@ func (t *terminal) write(sequences string) {
 // that bring the command's modes back. The caller holds t.screen and t.mu.
 func (t *terminal) resetUserTerminal() (redo string) {
 	undo, redo := t.filter.Reset()
-	t.write(undo)
+	t.write(undo + t.filter.ReturnTitle())
 	if t.saved != nil && !t.inBackground() && t.isOneTerminal() {
 		t.discardReplies()
 	}
@@ -102,21 +109,5 @@ func (t *terminal) discardReplies() {
 		lastInput = time.Now()
 	}
 	t.replies = termfilter.ReplyCounter{}
-}
-
-// GuardNotices returns a function that calls notify while the terminal shows text plainly, whatever
-// attributes, colours or character set the command has chosen. It returns nil for nil.
-func (s *Sandbox) GuardNotices(notify func(string)) func(string) {
-	t := s.terminal
-	if t == nil || notify == nil {
-		return notify
-	}
-	return func(notice string) {
-		t.screen.Lock()
-		defer t.screen.Unlock()
-		undo, redo := t.filter.ResetText()
-		t.write(undo)
-		notify(notice)
-		t.write(redo)
-	}
+	t.ownReplies = 0
 }

@@ -48,8 +48,10 @@ func (s *Sandbox) Wait(ctx context.Context, signals <-chan os.Signal, pause func
 			if sig == unix.SIGINT && s.terminal != nil {
 				s.terminal.gotSIGINT = true
 			}
+			s.terminal.closePrompt()
 			s.signal(sig.(syscall.Signal))
 		case <-ended:
+			s.terminal.closePrompt()
 			s.signal(unix.SIGTERM)
 			ended = nil
 			deadline = time.After(terminationGrace)

@@ -62,6 +62,7 @@ func (r *runner) runCommand(afterExit func()) (sandbox.Outcome, error) {
 	defer serving.Wait()
 	defer stop()
 	serving.Go(func() { r.gateway.Manager.WatchSwitch(ctx) })
+	serving.Go(func() { r.announcer.watch(ctx, r.task) })
 	netns.Serve(ctx, &serving, r.box.Network, r.task, nil)
 	for _, l := range r.box.Localhost {
 		serving.Go(func() { r.task.Session().ServeLocalhost(ctx, l) })

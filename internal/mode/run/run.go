@@ -43,6 +43,7 @@ type Config struct {
 	Devices []string
 	// Clipboard lets the command write the terminal's clipboard.
 	Clipboard bool
+	Terminal  Terminal
 }
 
 // A Result is what is left when a command has ended.

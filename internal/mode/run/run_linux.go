@@ -44,6 +44,8 @@ type runner struct {
 	task    *task.Task
 	logins  *login.Logins
 	signals chan os.Signal
+
+	announcer announcer
 }
 
 // Run confines a command, and returns when it has ended and its leases are
@@ -58,7 +60,7 @@ func Run(c Config) (result Result, err error) {
 	// The sandbox's first process starts while the gateway gets ready.
 	r.box = r.layout.Begin()
 	defer r.box.Close()
-	r.Notify = r.box.GuardNotices(r.Notify)
+	r.useTerminal()
 	r.Identity.ID = cmp.Or(r.Identity.ID, audit.NewID())
 	r.journal = revocations.NewJournal(r.State, r.Identity.ID)
 	defer r.journal.Close()
@@ -169,6 +171,7 @@ func (r *runner) runTask(awaitRevocations func() []string) (result Result, err e
 		Logins:     r.logins,
 		OnNotable:  refused.Add,
 	}
+	r.attend(&config)
 	r.task, err = r.gateway.Manager.Start(config)
 	if err != nil {
 		return result, err
