@@ -18,11 +18,13 @@ import (
 // A File is a checked policy file whose parameters are still open. The zero
 // File has no services, and is the start for a policy made of extra rules alone.
 type File struct {
-	path     string
-	source   []byte // the text that it was parsed from
-	content  policyfile.File
-	warnings []strictyaml.Problem
-	caches   *caches // nil for the zero File
+	path   string
+	source []byte // the text that it was parsed from
+	// additions are the texts that [File.With] has added.
+	additions [][]byte
+	content   policyfile.File
+	warnings  []strictyaml.Problem
+	caches    *caches // nil for the zero File
 }
 
 // Load reads and checks the policy file at path. Faults in its content come as

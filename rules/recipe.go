@@ -13,7 +13,9 @@ import (
 type Recipe struct {
 	Path string `json:"path,omitempty"`
 	// Source is the policy file. It is empty for a policy of extra rules alone.
-	Source     []byte            `json:"source,omitempty"`
+	Source []byte `json:"source,omitempty"`
+	// Additions are the texts of [File.With].
+	Additions  [][]byte          `json:"additions,omitempty"`
 	Params     map[string]string `json:"params,omitempty"`
 	Allow      []string          `json:"allow,omitempty"`
 	Localhost  []uint16          `json:"localhost,omitempty"`
@@ -33,6 +35,7 @@ func (f *File) BindWithRecipe(o Options) (*Policy, Recipe, error) {
 	recipe := Recipe{
 		Path:       f.path,
 		Source:     f.source,
+		Additions:  f.additions,
 		Params:     o.Params,
 		Allow:      o.Allow,
 		Localhost:  o.Localhost,
@@ -74,6 +77,13 @@ func (r Recipe) Bind() (*Policy, error) {
 	if len(r.Source) > 0 {
 		var err error
 		file, err = Parse(r.Path, r.Source)
+		if err != nil {
+			return nil, err
+		}
+	}
+	for _, text := range r.Additions {
+		var err error
+		file, err = file.With(text)
 		if err != nil {
 			return nil, err
 		}

@@ -60,7 +60,7 @@ func reportError(cmd *cobra.Command, err error) int {
 		printError(err)
 		fmt.Fprintf(os.Stderr, "Run '%s --help' for usage.\n", cmd.CommandPath())
 	}
-	if cmd.Name() == "run" {
+	if cmd.Name() == "run" || isAgent(cmd) {
 		return statusRunFailed
 	}
 	return status

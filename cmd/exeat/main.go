@@ -17,7 +17,9 @@ import (
 
 func main() {
 	discardLibraryLogs()
-	cmd, err := newRoot().ExecuteC()
+	root := newRoot()
+	root.SetArgs(markAgentArguments(root, os.Args[1:]))
+	cmd, err := root.ExecuteC()
 	os.Exit(reportError(cmd, err))
 }
 
@@ -57,7 +59,8 @@ repeatable flag takes one value on each line.`,
 	}
 	root.SetVersionTemplate("exeat {{.Version}}\n")
 	logging.addFlags(root.PersistentFlags())
-	addHelpSection(root, "Confine", newRun(), newServe(), newFirewall(), newDemo())
+	addHelpSection(root, "Confine",
+		newRun(), newClaude(), newCodex(), newGemini(), newServe(), newFirewall(), newDemo())
 	addHelpSection(root, "Write a policy",
 		newCheck(), newExplain(), newInit(), newTrust(), newLearn(), newPresets(), newSchema())
 	addHelpSection(root, "Operate",

@@ -38,10 +38,18 @@ The exit status is the command's, or 125 if Exeat itself failed.`,
 		},
 		RunE: action(func(cmd *cobra.Command, args []string) error {
 			o.Command = args
-			o.IsKeepHomeSet = cmd.Flags().Changed("keep-home")
-			return runSandboxed(o)
+			return runSandboxed(cmd, o)
 		}),
 	}
+	cmd.Flags().StringVar(&o.Profile, "profile", "",
+		"give the command your settings and its history by the profile `NAME`: claude, codex, gemini, "+
+			"the path of a file, or none")
+	addRunFlags(cmd, &o)
+	return cmd
+}
+
+// addRunFlags adds the flags that run shares with the commands for agents.
+func addRunFlags(cmd *cobra.Command, o *run.Config) {
 	flags := cmd.Flags()
 	flags.SetInterspersed(false)
 	flags.StringVar(&o.Policy, "policy", "",
@@ -73,11 +81,13 @@ The exit status is the command's, or 125 if Exeat itself failed.`,
 	flags.BoolVar(&o.Learn, "learn", false,
 		"allow requests to public hosts that no rule allows, and record them for exeat learn; "+
 			"use it only for work that you trust")
-	return cmd
+	flags.StringArrayVar(&o.ExposedSecrets, "read-secret", nil,
+		"let the command read `PATH` although it is a known credential file, such as an SSH key; repeatable")
 }
 
 // runSandboxed runs the command, prints the summary, and returns the command's exit status.
-func runSandboxed(o run.Config) error {
+func runSandboxed(cmd *cobra.Command, o run.Config) error {
+	o.IsKeepHomeSet = cmd.Flags().Changed("keep-home")
 	heap.Tune()
 	stderr := diagnosticOutput()
 	o.Notify = func(notice string) { fmt.Fprintln(stderr, "exeat:", notice) }

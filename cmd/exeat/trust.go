@@ -14,6 +14,7 @@ import (
 	"github.com/exeat/exeat/internal/dotenv"
 	"github.com/exeat/exeat/internal/gateway/core"
 	"github.com/exeat/exeat/internal/keyfile"
+	"github.com/exeat/exeat/internal/profile"
 	"github.com/exeat/exeat/internal/safetext"
 	"github.com/exeat/exeat/internal/statefile"
 	"github.com/exeat/exeat/internal/trust"
@@ -34,7 +35,8 @@ trusted, and asks whether to trust it. A gateway refuses a policy that a sandbox
 have changed until you have done that. With no --policy, exeat run uses ./policy.yaml
 only if it is trusted.
 
-FILE may also be a file from which a policy takes a field. Its values are not shown.
+FILE may also be a profile, an agent's settings, or a file from which a policy takes a
+field. The values in the last two are not shown.
 
 The exit status is 1 unless the file is trusted afterwards.`,
 		Example: `  exeat trust && exeat run -- npm install
@@ -133,7 +135,11 @@ func describeReview(review *trust.Review, path string) (string, error) {
 		}
 		return text, nil
 	}
-	if _, err := rules.Parse(path, review.Content); err != nil {
+	if profile.Resembles(review.Content) {
+		if _, err := profile.Parse(path, review.Content); err != nil {
+			return "", errors.Join(err, fmt.Errorf("%s is not a valid profile; correct it first", name))
+		}
+	} else if _, err := rules.Parse(path, review.Content); err != nil {
 		// The problems would quote the file.
 		if keyfile.MayHoldKeys(filepath.Base(path)) {
 			return "", fmt.Errorf("%s is not a policy, and no gateway has asked for a review of it", name)

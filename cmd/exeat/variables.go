@@ -47,7 +47,7 @@ func applyVariables(flags *pflag.FlagSet) error {
 // nameFlags take the name of a file or of something else, and so cannot be empty.
 var nameFlags = []string{
 	"policy", "audit", "state", "trust-dir", "export", "vault-secret-file", "access", "server", "token-file", "netns",
-	"interface", "default-policy",
+	"interface", "default-policy", "profile",
 }
 
 // checkNotEmpty refuses an empty name, which most likely comes from a shell variable that was not set.

@@ -44,6 +44,12 @@ func (o Options) ReadSecrets(path string) ([]byte, error) {
 	return data, o.withTrustFlags(err)
 }
 
+// ReadPolicyFile reads a file that is reviewed like a policy, unless a sandbox could have changed it.
+func (o Options) ReadPolicyFile(path string) ([]byte, error) {
+	data, err := o.TrustStore().Read(trust.Policy, path)
+	return data, o.withTrustFlags(err)
+}
+
 // LoadPolicy reads one policy, unless a sandbox could have changed it.
 func (o Options) LoadPolicy(path string) (*rules.File, error) {
 	policy, err := o.TrustStore().Load(path)

@@ -77,7 +77,7 @@ func (s *Sandbox) KeyFiles() []string {
 	if s.guard == nil {
 		return nil
 	}
-	unseen := slices.Concat(s.layout.hidden, s.layout.secrets)
+	unseen := slices.Concat(s.layout.hidden, s.layout.secrets, s.layout.unshared)
 	return slices.DeleteFunc(s.guard.KeyFiles(), func(path string) bool { return withinAny(path, unseen) })
 }
 

@@ -282,7 +282,11 @@ func (s step) createHomeFile() error {
 	if s.Replace {
 		_ = unix.Unlinkat(parent, filepath.Base(s.Path), 0) // If the file stays, it is kept as it is.
 	}
-	fd, err := unix.Openat(parent, filepath.Base(s.Path), unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
+	mode := uint32(0o600)
+	if s.IsProgram {
+		mode = 0o700
+	}
+	fd, err := unix.Openat(parent, filepath.Base(s.Path), unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, mode)
 	if errors.Is(err, unix.EEXIST) {
 		return nil
 	}

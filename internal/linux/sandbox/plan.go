@@ -42,6 +42,9 @@ type Spec struct {
 	Log string
 	// Secrets are paths that the sandbox must never see.
 	Secrets []Secret
+	// Credentials are left out of the shares, apart from those at or below ReadSecrets.
+	Credentials []Credential
+	ReadSecrets []string
 }
 
 // A Secret is a file or directory that no share may hold.
@@ -70,6 +73,7 @@ type Layout struct {
 	// gitPointers are the .git files that were found while planning. They become read-only.
 	gitPointers []string
 
+	credentialPlan
 	repositories
 	gitSettings func() []gitconfig.Setting
 	// hints may explain why a command has failed.
@@ -115,6 +119,7 @@ func Plan(spec Spec) (*Layout, error) {
 	for _, path := range spec.Hide {
 		err = errors.Join(err, l.addHidden(path))
 	}
+	err = errors.Join(err, l.addCredentials())
 	for _, path := range spec.Devices {
 		err = errors.Join(err, l.addDevice(path))
 	}

@@ -41,6 +41,7 @@ type Contents struct {
 	// Files are read-only, and go by their path in the sandbox.
 	Files map[string][]byte
 	Home  []HomeFile
+	Furnishing
 	// Replaced has files of the shares that the sandbox sees read-only, with another content.
 	Replaced map[string][]byte
 	// Redact puts placeholders in the place of the secrets in a text. It may be nil.
@@ -57,6 +58,8 @@ type HomeFile struct {
 	Content []byte
 	// Replace says not to keep one that is there from an earlier run.
 	Replace bool
+	// IsProgram makes it executable.
+	IsProgram bool
 }
 
 // A Sandbox is a command that runs, or is about to.
@@ -76,6 +79,7 @@ type Sandbox struct {
 	dialMu sync.Mutex
 
 	home     []HomeFile
+	extras   Furnishing
 	terminal *terminal // nil if no standard stream is a terminal
 	streams  streams
 	stopped  bool
@@ -153,6 +157,7 @@ func (s *Sandbox) start(contents Contents) error {
 		}
 	}
 	s.home = contents.Home
+	s.extras = contents.Furnishing
 	s.stubs = l.absentWorktrees()
 	request := setup{
 		IPv6:      contents.IPv6,
@@ -224,6 +229,9 @@ func (s *Sandbox) finishGuard() []string {
 	}
 	s.mayHaveRun = false
 	defer closeAll(slices.Collect(maps.Values(s.saved)))
+	if home := s.saved[s.layout.home.real]; home != nil && s.extras.AtExit != nil {
+		s.extras.AtExit(home)
+	}
 	return s.guard.Finish(s.privateFileSystems())
 }
 
@@ -241,7 +249,7 @@ func (s *Sandbox) chooseSteps(request *setup, files map[string][]byte, c covers)
 	if s.openErr != nil {
 		return nil, s.openErr
 	}
-	request.Steps = s.layout.buildSteps(s.tools, files, s.home, c, false)
+	request.Steps = s.buildSteps(files, c, false)
 	if !request.ByRoot {
 		return nil, s.launchErr
 	}
@@ -253,7 +261,7 @@ func (s *Sandbox) chooseSteps(request *setup, files map[string][]byte, c covers)
 	slog.Debug("ID-mapped mounts are not available, so the sandbox runs as root without capabilities", "error", err)
 	s.killInit()
 	err = s.launch(false)
-	request.Steps = s.layout.buildSteps(s.tools, files, s.home, c, true)
+	request.Steps = s.buildSteps(files, c, true)
 	return nil, err
 }
 

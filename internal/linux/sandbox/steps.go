@@ -39,6 +39,8 @@ type step struct {
 	Text int
 	// Replace says that a stepHomeFile replaces an existing file.
 	Replace bool
+	// IsProgram makes a stepHomeFile executable.
+	IsProgram bool
 	// IsPrivate marks the file systems of [privateMounts].
 	IsPrivate bool
 	// Renew says that the step covers a file which the host can replace, so that renewCovers must watch it.
@@ -80,11 +82,12 @@ type builder struct {
 // buildSteps lists the steps. Each comes after those for the directories above it, and after those that it is
 // to cover. With asRoot, the kernel takes the sandbox for the owner of root's files, so the private ones must
 // be left out.
-func (l *Layout) buildSteps(tools toolchains, files map[string][]byte, home []HomeFile, c covers, asRoot bool) []step {
+func (s *Sandbox) buildSteps(files map[string][]byte, c covers, asRoot bool) []step {
+	l := s.layout
 	b := &builder{
 		Layout:    l,
 		covers:    c,
-		omitted:   slices.Clone(l.secrets),
+		omitted:   slices.Concat(l.secrets, l.unshared),
 		dropsRoot: os.Geteuid() == 0 && !asRoot,
 	}
 	b.rebuildObstructingDirs(files)
@@ -92,10 +95,11 @@ func (l *Layout) buildSteps(tools toolchains, files map[string][]byte, home []Ho
 	b.addPrivateDirs()
 	shareLinks := b.addShares()
 	b.makeParentReadOnly()
-	b.addToolchains(tools.roots, asRoot)
-	b.addLinks(slices.Concat(systemLinks, l.home.links, shareLinks, tools.links))
+	b.addToolchains(s.tools.roots, asRoot)
+	b.addLinks(slices.Concat(systemLinks, l.home.links, shareLinks, s.tools.links))
+	b.furnish(s.extras)
 	b.addReadOnlyFiles(files)
-	b.addHomeFiles(home)
+	b.addHomeFiles(s.home)
 	depth := func(s step) int { return strings.Count(s.Path, "/") }
 	slices.SortStableFunc(b.steps, func(x, y step) int { return cmp.Compare(depth(x), depth(y)) })
 	// The covers come last, since some have their source in the sandbox.
@@ -122,6 +126,10 @@ func (b *builder) addShares() (links []step) {
 			if s.writable != writable || s.isImplied {
 				continue
 			}
+			links = append(links, s.links...)
+			if b.addWithoutCredentials(s) {
+				continue
+			}
 			b.steps = append(b.steps, step{
 				Kind:     stepBind,
 				Path:     s.real,
@@ -130,7 +138,6 @@ func (b *builder) addShares() (links []step) {
 				AsOwner:  true,
 				Pins:     b.pinsIn(s),
 			})
-			links = append(links, s.links...)
 		}
 	}
 	return links
@@ -143,7 +150,7 @@ func (b *builder) addToolchains(roots []string, asRoot bool) {
 		if b.isVisible(root) {
 			continue
 		}
-		b.omitted = append(b.omitted, credentialsIn(root)...)
+		b.omitted = slices.Concat(b.omitted, credentialsIn(root), b.credentialsBelow(root))
 		isInHome := below(root, b.home.real)
 		if asRoot && !isInHome {
 			b.omitted = appendPrivate(b.omitted, root, privateDepth)
@@ -157,18 +164,6 @@ func (b *builder) addLinks(links []step) {
 	for _, s := range links {
 		if !b.isVisible(s.Path) && !withinAny(s.Path, reservedPaths) {
 			b.steps = append(b.steps, s)
-		}
-	}
-}
-
-// addHomeFiles adds files to the sandbox's home, but never to a directory that is mounted from the user's
-// own.
-func (b *builder) addHomeFiles(files []HomeFile) {
-	for _, file := range files {
-		path := filepath.Join(b.home.real, file.Path)
-		if b.stepProviding(path).Kind == stepDirectory || !b.isVisible(path) {
-			homeFile := step{Kind: stepHomeFile, Path: path, Content: file.Content, Replace: file.Replace}
-			b.steps = append(b.steps, homeFile)
 		}
 	}
 }
@@ -262,10 +257,14 @@ func (b *builder) addPrivateDirs() {
 // addReadOnlyView shares path read-only, without the omitted paths. A directory with something to omit is rebuilt
 // from its other entries, since a cover would come off when the host replaces the file under it.
 func (b *builder) addReadOnlyView(path string, asOwner bool) {
-	if withinAny(path, b.omitted) {
+	b.addViewWithout(path, b.omitted, asOwner)
+}
+
+func (b *builder) addViewWithout(path string, omitted []string, asOwner bool) {
+	if withinAny(path, omitted) {
 		return
 	}
-	if !slices.ContainsFunc(b.omitted, func(hidden string) bool { return below(hidden, path) }) {
+	if !slices.ContainsFunc(omitted, func(hidden string) bool { return below(hidden, path) }) {
 		b.steps = append(b.steps, step{Kind: stepBind, Path: path, Source: path, AsOwner: asOwner})
 		return
 	}
@@ -278,7 +277,7 @@ func (b *builder) addReadOnlyView(path string, asOwner bool) {
 	for _, entry := range entries {
 		child := filepath.Join(path, entry.Name())
 		if entry.IsDir() || entry.Type().IsRegular() {
-			b.addReadOnlyView(child, asOwner)
+			b.addViewWithout(child, omitted, asOwner)
 		} else if target, err := os.Readlink(child); err == nil {
 			b.steps = append(b.steps, step{Kind: stepSymlink, Path: child, Source: target})
 		}

@@ -94,6 +94,10 @@ func (r *runner) startSandbox(env map[string]string) (err error) {
 	if err != nil {
 		return err
 	}
+	r.reportLeftOut()
+	if err := r.addProfile(&inside); err != nil {
+		return err
+	}
 	err = r.box.Start(inside)
 	if errors.As(err, new(sandbox.NamespaceError)) {
 		return fmt.Errorf("%w: %w", ErrNoSandbox, err)

@@ -8,7 +8,9 @@ import (
 )
 
 // shares lists the paths that the sandbox sees of the machine.
-func (c Config) shares() []string { return slices.Concat([]string{"."}, c.Read, c.Write) }
+func (c Config) shares() []string {
+	return slices.Concat([]string{"."}, c.Read, c.Write, c.ExposedSecrets)
+}
 
 // isShared reports whether a path, which has no symbolic links, is within a share.
 func (c Config) isShared(path string) bool { return isWithinAny(c.shares(), path) }

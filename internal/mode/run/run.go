@@ -28,6 +28,10 @@ type Config struct {
 	Command []string
 	// Read and Write are the paths that are shared with the sandbox, beside the working directory.
 	Read, Write []string
+	// ExposedSecrets are shared read-only, although they are known credential files.
+	ExposedSecrets []string
+	// Profile is the name or the path of a profile. If it is empty, a known agent gets the settings that it needs.
+	Profile string
 	// Env are the values of --env. Each is NAME, a pattern of names, or NAME=value.
 	Env []string
 	// KeepHome keeps the sandbox's home directory for the next run in this working directory.

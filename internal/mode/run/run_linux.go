@@ -34,6 +34,7 @@ const maxNoticeSize = 1024
 // A runner holds the parts of one run.
 type runner struct {
 	Config
+	profileRun
 	policy  *rules.File
 	dotenvs sharedDotenvs
 	layout  *sandbox.Layout
@@ -108,6 +109,9 @@ func (r *runner) plan() (spec sandbox.Spec, err error) {
 	if err := r.checkUnusedPolicy(); err != nil {
 		return spec, err
 	}
+	if err := r.chooseProfile(); err != nil {
+		return spec, err
+	}
 	r.dotenvs, err = r.readSharedDotenvs(r.policy)
 	if err != nil {
 		return spec, err
@@ -172,6 +176,9 @@ func (r *runner) runTask(awaitRevocations func() []string) (result Result, err e
 		OnNotable:  refused.Add,
 	}
 	r.attend(&config)
+	if err := r.beginProfile(&config); err != nil {
+		return result, err
+	}
 	r.task, err = r.gateway.Manager.Start(config)
 	if err != nil {
 		return result, err

@@ -12,6 +12,7 @@ import (
 	"github.com/exeat/exeat/internal/gateway/core"
 	"github.com/exeat/exeat/internal/keyfile"
 	"github.com/exeat/exeat/internal/linux/sandbox"
+	"github.com/exeat/exeat/internal/profile"
 	"github.com/exeat/exeat/rules"
 	"github.com/exeat/exeat/rules/credentials"
 )
@@ -20,7 +21,9 @@ import (
 func (c Config) sandboxSpec(policy *rules.File, dotenvs sharedDotenvs) (sandbox.Spec, error) {
 	spec := sandbox.Spec{
 		Command:     c.Command,
-		Read:        c.Read,
+		Read:        slices.Concat(c.Read, c.ExposedSecrets),
+		ReadSecrets: c.ExposedSecrets,
+		Credentials: knownCredentials(),
 		Write:       c.Write,
 		Log:         c.AuditPath(),
 		State:       c.State,
@@ -39,10 +42,15 @@ func (c Config) sandboxSpec(policy *rules.File, dotenvs sharedDotenvs) (sandbox.
 		return spec, fmt.Errorf("the working directory is gone: %w", err)
 	}
 	if c.KeepHome {
-		digest := sha256.Sum256([]byte(dir))
-		spec.KeptHome = filepath.Join(c.State, "homes", fmt.Sprintf("%.40s-%x", filepath.Base(dir), digest[:8]))
+		spec.KeptHome = c.keptHome(dir)
 	}
 	return spec, nil
+}
+
+// keptHome returns the directory for what lasts between the runs in a working directory.
+func (c Config) keptHome(dir string) string {
+	digest := sha256.Sum256([]byte(dir))
+	return filepath.Join(c.State, "homes", fmt.Sprintf("%.40s-%x", filepath.Base(dir), digest[:8]))
 }
 
 // trustedFiles lists this program, and the files from which the next run takes what it trusts.
@@ -53,6 +61,9 @@ func (c Config) trustedFiles() []string {
 	}
 	paths = append(paths, c.Access, os.Getenv("SSL_CERT_FILE"), os.Getenv("VAULT_CACERT"))
 	paths = append(paths, c.UpstreamCAs...)
+	if profile.IsFile(c.Profile) {
+		paths = append(paths, c.Profile)
+	}
 	return slices.DeleteFunc(paths, func(path string) bool { return path == "" })
 }
 

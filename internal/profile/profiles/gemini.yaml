@@ -1,0 +1,50 @@
+# Google's Gemini CLI.
+version: 1
+presets: [gemini]
+
+# Its own sandbox needs a container runtime.
+env: {GEMINI_SANDBOX: "false"}
+headless_args: [-p, --prompt]
+
+locations:
+  ~/.gemini: $GEMINI_CLI_HOME/.gemini
+  ~/.agents: $GEMINI_CLI_HOME/.agents
+  ~/.gemini/trustedFolders.json: $GEMINI_CLI_TRUSTED_FOLDERS_PATH
+
+copy:
+  - ~/.gemini/*.md
+  - ~/.gemini/keybindings.json
+  - ~/.gemini/theme.json
+  - ~/.gemini/mcp-server-enablement.json
+  - ~/.gemini/commands
+  - ~/.gemini/agents
+  - ~/.gemini/policies
+  - ~/.gemini/hooks
+  - ~/.gemini/skills
+  - ~/.agents/skills
+  - ~/.gemini/extensions
+
+keep:
+  - ~/.gemini/tmp/
+  - ~/.gemini/history/
+  - ~/.gemini/policies/
+  - ~/.gemini/acknowledgments/
+caches: true
+
+settings:
+  ~/.gemini/settings.json:
+    mcp_servers: [mcpServers]
+    disabled_mcp_servers: [mcp.excluded]
+    keep: [model, ui, ide, general.vimMode]
+    set: {security: {toolSandboxing: false}}
+
+  # Without a terminal it cannot ask whether to trust the directory, and exits.
+  ~/.gemini/trustedFolders.json:
+    keep: ["*"]
+    headless_defaults: {"${dir}": TRUST_FOLDER}
+
+  ~/.gemini/state.json:
+    keep: ["*"]
+
+  ~/.gemini/.env:
+    variables: [GEMINI_API_KEY, GOOGLE_API_KEY, GOOGLE_GEMINI_BASE_URL]
