@@ -80,10 +80,11 @@ func (c *Call) ReadBody(header http.Header, body rules.JSON) {
 // read sets the maximum from a JSON body. earlierTokens is the size of the earlier response that the body
 // may continue.
 func (c *Call) read(header http.Header, body rules.JSON, earlierTokens int64) {
-	root := newObject(gjson.Parse(body.String()))
+	outer := newObject(gjson.Parse(body.String()))
+	root := c.unwrap(outer)
 	found := scanBody(body)
 	tools := scanTools(root)
-	c.model = cmp.Or(c.model, modelName([]byte(strings.TrimPrefix(root.text("model"), "models/"))))
+	c.model = cmp.Or(c.model, modelName([]byte(strings.TrimPrefix(outer.text("model"), "models/"))))
 	c.background = root.isSet("background")
 	c.inputMayGrow = c.background || tools.hosted || found.compacts || root.isSet("fallbacks")
 	c.unreportedFees = tools.unreportedFees

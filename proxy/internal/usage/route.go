@@ -25,6 +25,8 @@ type Call struct {
 	outputKeys []string
 	// hasPromptList marks the old completions API, which answers each prompt of a list.
 	hasPromptList bool
+	// isWrapped marks a call to Code Assist, whose body holds the request proper.
+	isWrapped bool
 	// hasOpaqueQuery marks a query that might set what the body states, as Google's APIs allow.
 	hasOpaqueQuery bool
 	// background says that a plain response may come before the work is done.
@@ -141,6 +143,7 @@ func (c *Call) applyRoute(last string, words []string) bool {
 		c.outputKeys = []string{"max_output_tokens"}
 	case "generatecontent", "streamgeneratecontent", "interactions":
 		c.outputKeys = geminiOutputKeys
+		c.isWrapped = codeAssistMethod(words) != ""
 	case "converse", "converse-stream":
 		c.outputKeys = []string{"inferenceConfig.maxTokens"}
 	case "embeddings", "embedcontent", "batchembedcontents":
@@ -191,7 +194,7 @@ func isFreeRoute(last string, words []string) bool {
 	case "items":
 		return slices.Contains(words, "conversations")
 	}
-	return false
+	return isCodeAssistAccountCall(words)
 }
 
 // unmeteredRoute returns why the responses of a route do not report their cost, or "" if they do.

@@ -83,21 +83,22 @@ func newSchema() *node {
 	root.mark(typeField, "type", "event_type")
 	root.mark(idField, "response.id")
 	root.mark(modelField, "model", "message.model", "response.model", "session.model",
-		"interaction.model", "modelVersion")
+		"interaction.model")
 	root.mark(countedField, "input_tokens", "inputTokens")
 	root.mark(doneField, "#")
 	root.mark(errorField, "error")
-	root.mark(textField, "delta", "completion", "choices.#.text", "candidates.#.content.parts.#.text",
+	root.mark(textField, "delta", "completion", "choices.#.text",
 		"delta.text", "delta.thinking", "delta.partial_json", "delta.content", "delta.content.#.text.value",
 		"delta.reasoningContent.text", "delta.toolUse.input")
 	root.find("choices.#.delta").mark(textField, "content", "refusal", "reasoning", "reasoning_content",
 		"audio.transcript", "function_call.arguments", "tool_calls.#.function.arguments", "tool_calls.#.custom.input")
-	root.find("candidates.#.groundingMetadata").mark(searchQueryField, "webSearchQueries.#", "imageSearchQueries.#")
+	root.markGemini()
+	// Code Assist wraps Gemini's response.
+	root.find("response").markGemini()
 	root.mark(tierField, "service_tier", "response.service_tier", "interaction.service_tier", "serviceTier.type")
 	root.mark(latencyField, "performanceConfig.latency")
 	for path, slot := range map[string]slot{
 		"usage":                            topSlot,
-		"usageMetadata":                    topSlot,
 		"amazon-bedrock-invocationMetrics": topSlot,
 		"message.usage":                    messageSlot,
 		"response.usage":                   responseSlot,
@@ -119,6 +120,14 @@ func newSchema() *node {
 		root.find(path).mark(itemTypeField, "type")
 	}
 	return root
+}
+
+// markGemini marks the fields of a response of generateContent.
+func (p *node) markGemini() {
+	p.mark(modelField, "modelVersion")
+	p.mark(textField, "candidates.#.content.parts.#.text")
+	p.find("candidates.#.groundingMetadata").mark(searchQueryField, "webSearchQueries.#", "imageSearchQueries.#")
+	p.find("usageMetadata").markReport(topSlot)
 }
 
 // markExtras has every usage in an object read, whatever tool or model it is named after.
