@@ -19,6 +19,7 @@ func (s *Service) DefinesLogin() bool { return s != nil && s.login != nil }
 func (b binder) chooseLogins(specs []serviceSpec) []serviceSpec {
 	logins := b.loginsThatAreOn(specs)
 	isOn := func(name string) bool { return logins[name] != nil }
+	loginSettings := settingsOfOwnLogins(specs, isOn)
 	var kept []serviceSpec
 	for _, spec := range specs {
 		b.checkLoginsAreDefined(spec, specs)
@@ -35,6 +36,8 @@ func (b binder) chooseLogins(specs []serviceSpec) []serviceSpec {
 				spec.Settings = withoutKeysOf(spec.Settings, sibling.Settings)
 				spec.Credential = spec.Credential.Optional()
 			}
+		} else if spec.Login == nil {
+			spec.Settings = withoutKeysOf(spec.Settings, loginSettings)
 		}
 		spec.Allow = rulesForLogin(spec.Allow, hasLogin)
 		spec.Ask = rulesForLogin(spec.Ask, hasLogin)
@@ -81,6 +84,17 @@ func presetLoginService(spec serviceSpec, all []serviceSpec, isOn func(string) b
 		}
 	}
 	return nil
+}
+
+// settingsOfOwnLogins returns the settings of the policy's own services that define a login which is on. They
+// replace those of its other services, so that a copy of a preset means what the preset does.
+func settingsOfOwnLogins(specs []serviceSpec, isOn func(string) bool) (settings []policyfile.Setting) {
+	for i := range specs {
+		if s := &specs[i]; !s.FromPreset && s.Login != nil && isOn(s.Login.Name) {
+			settings = append(settings, s.Settings...)
+		}
+	}
+	return settings
 }
 
 func withoutKeysOf(settings, others []policyfile.Setting) []policyfile.Setting {

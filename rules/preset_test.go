@@ -17,7 +17,7 @@ func TestPresetsPassTheirTestsAndKeepTheirMeaning(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		results, err := file.Test(Options{IsSet: everySet})
+		results, err := file.Test(Options{IsSet: file.isSetInSamples})
 		if err != nil || len(results) == 0 {
 			t.Fatalf("%s has %d tests: %v", preset, len(results), err)
 		}
@@ -26,7 +26,7 @@ func TestPresetsPassTheirTestsAndKeepTheirMeaning(t *testing.T) {
 				t.Errorf("%s:%d: got %+v", preset, r.Line, r.Verdict)
 			}
 		}
-		policy, _ := file.Bind(Options{IsSet: everySet})
+		policy, _ := file.Bind(Options{IsSet: file.isSetInSamples})
 		fmt.Fprintln(&digests, preset, policy.Digest())
 		names = append(names, preset.Name)
 	}

@@ -19,6 +19,7 @@ func codeAssistMethod(words []string) string {
 func isCodeAssistAccountCall(words []string) bool {
 	methods := []string{
 		"loadcodeassist", "onboarduser", "retrieveuserquota", "listexperiments", "fetchadmincontrols",
+		"recordcodeassistmetrics",
 	}
 	return slices.Contains(methods, codeAssistMethod(words))
 }

@@ -46,24 +46,33 @@ func readAll() []Preset {
 	entries, _ := presetFiles.ReadDir("presets")
 	var presets []Preset
 	for _, entry := range entries {
-		data, _ := presetFiles.ReadFile("presets/" + entry.Name())
-		name, digits, _ := strings.Cut(strings.TrimSuffix(entry.Name(), ".yaml"), "@")
+		versioned := strings.TrimSuffix(entry.Name(), ".yaml")
+		text := withIncludes(readFile(versioned), readFile)
+		name, digits, _ := strings.Cut(versioned, "@")
 		version, _ := strconv.Atoi(digits)
-		firstLine, _, _ := strings.Cut(string(data), "\n")
+		firstLine, _, _ := strings.Cut(text, "\n")
 		about := strings.TrimPrefix(firstLine, "# ")
-		presets = append(presets, Preset{Name: name, Version: version, About: about, Text: string(data)})
+		presets = append(presets, Preset{Name: name, Version: version, About: about, Text: text})
 	}
 	slices.SortFunc(presets, func(a, b Preset) int { return cmp.Or(cmp.Compare(a.Name, b.Name), a.Version-b.Version) })
 	return presets
 }
 
+// readFile returns the file of NAME@VERSION as it is written.
+func readFile(versioned string) string {
+	data, _ := presetFiles.ReadFile("presets/" + versioned + ".yaml")
+	return string(data)
+}
+
 // Find returns the preset for NAME@VERSION, or for NAME the latest version.
 func Find(word string) (Preset, error) {
-	var names []string
 	for _, p := range slices.Backward(All()) {
 		if strings.EqualFold(word, p.Name) || strings.EqualFold(word, p.String()) {
 			return p, nil
 		}
+	}
+	var names []string
+	for _, p := range slices.Backward(All()) {
 		if name, _, _ := strings.Cut(word, "@"); strings.EqualFold(name, p.Name) {
 			return Preset{}, fmt.Errorf("this Exeat has %s up to version %d; write %s, or upgrade",
 				p.Name, p.Version, p)
