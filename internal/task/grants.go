@@ -225,7 +225,7 @@ func (t *Task) recordAndStoreGrant(g state.Grant) (confirm func() error, err err
 	confirm, err = store.AddGrant(g)
 	if err != nil {
 		record.Verdict = rules.Deny.String()
-		record.Message = "the grant could not be stored: " + err.Error()
+		record.Message += " could not be stored: " + err.Error()
 		t.recorder.writeBestEffort(record)
 	}
 	return confirm, err
@@ -253,6 +253,7 @@ func (t *Task) saveGrant(granted *grantinfo.Granted) error {
 	return nil
 }
 
+// grantRecord returns the record of an answer. Its message repeats the rule, for readers that show only that.
 func grantRecord(operation, rule, by string) audit.Record {
-	return audit.Record{Kind: audit.Task, Operation: operation, Rule: rule, By: by}
+	return audit.Record{Kind: audit.Task, Operation: operation, Rule: rule, By: by, Message: rule}
 }

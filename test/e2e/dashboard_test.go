@@ -228,6 +228,7 @@ func TestTheDashboardOfAnAdminListener(t *testing.T) {
 	s.serve("--access access.yaml --admin " + address)
 	client := s.startAs(s.startTask("--id ci/7"), `
 		curl -s -X DELETE https://api.test/things/7
+		curl -s -X PUT --request-target '/<b>x</b>' https://api.test/
 		curl -sS -d all 'https://api.test/payouts?to=private'`)
 	held := awaitApprovals(t, s.Lab, 1)[0]
 	b := newBrowser(t)
@@ -241,6 +242,9 @@ func TestTheDashboardOfAnAdminListener(t *testing.T) {
 	}
 	call := func(name, digest string) string {
 		body := "{}"
+		if name == "grant" {
+			body = `{task: "ci/7", rule: "docs.test"}`
+		}
 		if digest != "" {
 			body = fmt.Sprintf("{id: %q, digest: %q}", held.ID, digest)
 		}
@@ -259,6 +263,7 @@ func TestTheDashboardOfAnAdminListener(t *testing.T) {
 
 	logIn("first", "#approvals/"+held.ID, "?to=private")
 	has(t, call("approve", "sha256:another"), "not the request that was shown")
+	has(t, call("grant", ""), "first has the role approver")
 	b.click("#approve")
 	b.sees("1 of 2 have approved")
 	has(t, call("approve", held.Digest), "first has approved already")
@@ -278,6 +283,7 @@ func TestTheDashboardOfAnAdminListener(t *testing.T) {
 	b.sees("its token was withdrawn")
 
 	logIn("ops", "#tasks/ci%2F7", "by first", "by second")
+	wantAnAdminToGrant(b)
 	b.click("#end")
 	b.click("#confirm")
 	b.sees("task end", "by ops")

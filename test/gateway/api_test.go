@@ -118,8 +118,8 @@ func TestEveryCallAnswersAsTheOpenAPIFileSays(t *testing.T) {
 	a.awaitRecord("/first")
 	yes := s.sendHeld(refund, "amount=5")
 	no := s.sendHeld("DELETE https://api.test/things/7", "")
-	s.send("GET http://docs.test/a", "")
-	refusal := must(a.Refusals(t.Context(), s.ID)).Refusals[0]
+	a.start(task.Identity{ID: "reader", Params: map[string]string{"repo": "r"}}).send("GET http://docs.test/a", "")
+	refusal := must(a.Refusals(t.Context(), "reader")).Refusals[0]
 	for _, c := range [][4]string{
 		{"", "GET /healthz", "", "ok"},
 		{"", "GET /readyz", "", "ready"},
@@ -137,10 +137,11 @@ func TestEveryCallAnswersAsTheOpenAPIFileSays(t *testing.T) {
 		{"eve", "GET /v1/tasks/acme%2Fsite", "", `{"kind":"requests","used":1,"limit":9}`},
 		{"eve", "GET /v1/tasks/child", "", `"parent":"acme/site"`},
 		{"eve", "GET /v1/tasks/child/policy", "", "POST /refunds"},
-		{"eve", "GET /v1/tasks/acme%2Fsite/refusals", "", `{"rule":"GET docs.test/a","scope":"request"}`},
-		{"boss", "DELETE /v1/tasks/acme%2Fsite/refusals/" + refusal.ID, "", "{}"},
-		{"boss", "POST /v1/tasks/acme%2Fsite/grants", `{"rule": "docs.test"}`, `"by":"boss"`},
-		{"eve", "GET /v1/tasks/acme%2Fsite", "", `"grants":[{"rule":"docs.test"`},
+		{"eve", "GET /v1/tasks/reader/refusals", "", `{"rule":"GET docs.test/a","scope":"request"}`},
+		{"boss", "DELETE /v1/tasks/reader/refusals/" + refusal.ID, "", "{}"},
+		{"boss", "POST /v1/tasks/reader/grants", `{"rule": "docs.test"}`, `"by":"boss"`},
+		{"eve", "GET /v1/tasks/reader", "", `"grants":[{"rule":"docs.test"`},
+		{"boss", "DELETE /v1/tasks/reader", "", `"id":"reader"`},
 		{"boss", "DELETE /v1/tasks/child", "", `"id":"child"`},
 		{"eve", "GET /v1/approvals", "", `"url":"https://api.test/refunds",`},
 		{"ada", "GET /v1/approvals", "", `"url":"https://api.test/refunds?to=ada",`},

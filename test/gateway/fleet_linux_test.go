@@ -38,7 +38,9 @@ var schemas atomic.Int64
 const longGrace = time.Minute
 
 // newTestFleet starts three gateways, of which c has that grace period.
-func newTestFleet(t testing.TB, db *lab.Postgres, policy string, grace time.Duration) *testFleet {
+func newTestFleet(
+	t testing.TB, db *lab.Postgres, policy string, grace time.Duration, adjust ...func(*gateway.ServeOptions),
+) *testFleet {
 	f := &testFleet{db: db, schema: fmt.Sprint("fleet", schemas.Add(1)), relays: map[*harness]*lab.Relay{}}
 	f.query("create schema " + f.schema)
 	root := lab.OperatorCA(t)
@@ -48,6 +50,9 @@ func newTestFleet(t testing.TB, db *lab.Postgres, policy string, grace time.Dura
 			o.CA = pki.Source{Cert: root}
 			address := "postgres://admin:admin@" + relay.Address + "/postgres?sslmode=disable&search_path=" + f.schema
 			o.Fleet = gateway.FleetOptions{Store: address, Grace: grace}
+			for _, change := range adjust {
+				change(o)
+			}
 			if len(f.all) > 0 {
 				o.Roots = f.all[0].options.Roots
 				o.Policies = f.all[0].options.Policies
@@ -127,6 +132,7 @@ func TestAFleet(t *testing.T) {
 		"stops a model at its budget":            fleetModels,
 		"reserves for model calls under way":     fleetReservations,
 		"shares marks":                           fleetMarks,
+		"shares grants":                          fleetGrants,
 		"shares approvals":                       fleetApprovals,
 		"stops a gateway that is cut off":        fleetPartition,
 		"refuses a gateway that does not fit":    fleetMismatches,

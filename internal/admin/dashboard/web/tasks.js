@@ -5,6 +5,7 @@ import {
   badge, bytes, card, confirm, date, empty, facts, field, h, joinWithDots, link, number, raw, since, span, title,
   toast, until, update,
 } from './dom.js';
+import { grantCards } from './grants.js';
 import { stream } from './records.js';
 
 const pairs = (map) => Object.entries(map ?? {}).map(([name, value]) => `${name}=${value}`).join(' ');
@@ -48,7 +49,7 @@ function taskCard({ running: t, past }) {
       h('strong', link('tasks', t.id, raw(t.id)), learning(past, t)),
       t.approvals ? badge('ask', `${t.approvals} held`) : h('span.muted', since(t.started))),
     h('p.note', raw(about(t))),
-    h('p.note', counts(past?.tally)),
+    h('p.note', joinWithDots(counts(past?.tally), t.refusals && `${t.refusals} could be granted`)),
     limited.length ? limited.slice(0, 4) : h('p.note', 'No limits are set.'));
 }
 
@@ -129,6 +130,7 @@ export function taskPage(id) {
   const usage = h('div');
   const policy = h('div', { id: 'policy' });
   const timeline = stream({ task: id });
+  const grants = grantCards(id);
   const end = h('button.danger', { id: 'end', hidden: true, click: () => confirm({
     heading: 'End this task?',
     verb: 'End task',
@@ -141,6 +143,7 @@ export function taskPage(id) {
   const missing = h('section.card', { hidden: true });
   const cards = h('div.stack', { hidden: true },
     h('div.columns', card('Task', identity), card('Budgets', usage)),
+    grants.nodes,
     h('details.card', h('summary', 'Effective policy'), policy),
     card('Timeline', timeline.nodes));
   let digest;
@@ -160,6 +163,7 @@ export function taskPage(id) {
         return;
       }
       update(identity, factsOf(view));
+      await grants.load(running);
       const used = running ? budgets(running, false) : [];
       const placeholder = (text) => empty(unheard ? 'Its gateway may be the one that does not answer.' : text);
       const whyUnused = running ? 'It has used nothing yet.' : 'Budgets are kept only while a task runs.';
