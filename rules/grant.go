@@ -25,9 +25,14 @@ type grantOrigin struct {
 	line string
 	// rules are those that the grant added, without any that the service took over from another.
 	rules []*rule.Rule
+	// hasNewHost says that the policy would not have the service's hosts without grants.
+	hasNewHost bool
 	// lacksCredential and lacksSettings say what a preset has had to do without.
 	lacksCredential, lacksSettings bool
 }
+
+// HasOnlyGrants reports whether the service's hosts are in its policy only through grants. It takes a nil Service.
+func (s *Service) HasOnlyGrants() bool { return s != nil && s.grant != nil && s.grant.hasNewHost }
 
 // WithGrants returns p with more rules, each written as for [Options.Allow]. It leaves out each grant that
 // would open a private address or get round one of p's restrictions, and returns why, by the grant's text.
@@ -55,9 +60,10 @@ func (p *Policy) WithGrants(grants []string, o Options) (_ *Policy, refused map[
 	next := *enforced
 	digested := append([]byte(enforced.digest), checksumsOf(added, (*Service).canonicalForm)...)
 	next.digest = fmt.Sprintf("sha256:%x", sha256.Sum256(digested))
+	// In the index the grants come last, so that a request which a service allows stays with that service.
+	next.index = new(hostIndex).extend(g.services)
 	slices.SortStableFunc(g.services, compareNames)
 	next.services = collections.SharedListOf(g.services...)
-	next.index = new(hostIndex).extend(g.services)
 	granted := &next
 	if p.Own().learner != nil {
 		granted = granted.withLearning(o.PublicNets, g.flows)
@@ -123,7 +129,13 @@ func (g *granter) ruleServices(line string) ([]*Service, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.grant = &grantOrigin{line: line, rules: []*rule.Rule{e.allowed}}
+	s.grant = &grantOrigin{line: line, rules: []*rule.Rule{e.allowed}, hasNewHost: true}
+	owners, _ := e.decidingServices(g.services)
+	for _, owner := range owners {
+		s.grant.hasNewHost = s.grant.hasNewHost && owner.HasOnlyGrants()
+		// Another path of a login's server may give out its tokens too.
+		s.login = cmp.Or(s.login, owner.login)
+	}
 	return []*Service{s}, nil
 }
 
@@ -150,6 +162,7 @@ func (g *granter) presetServices(b binder, preset serviceSpec, line string) ([]*
 		s.grant = &grantOrigin{
 			line:            line,
 			rules:           s.allow.Slice(),
+			hasNewHost:      true,
 			lacksCredential: s.credential != nil || len(s.unsetSlots) > 0,
 			lacksSettings:   len(s.settings) > 0,
 		}

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/exeat/exeat/rules"
+	"github.com/exeat/exeat/rules/credentials"
 )
 
 const guardedPolicy = `version: 1
@@ -172,6 +173,38 @@ func TestAWideGrantLeavesRestrictionsInForce(t *testing.T) {
 	}
 	if _, err := policy.TryGrant("new.test", rules.Options{}, marks); err == nil {
 		t.Error("a grant that the flow denies was taken")
+	}
+}
+
+func TestAGrantTakesNoRequestFromAService(t *testing.T) {
+	policy, _ := bindForGrants(t, `version: 1
+services:
+  a: {hosts: [api.test], allow: [GET /a]}
+  b: {hosts: [api.test], allow: [GET /b], redirects: follow}
+`, rules.Options{})
+	granted, _ := policy.WithGrants([]string{"api.test"}, rules.Options{})
+	if !verdictOn(t, granted, "GET api.test/c").Allowed() {
+		t.Error("the grant does not apply")
+	}
+	if s := verdictOn(t, granted, "GET api.test/b").Service; s.Name() != "b" {
+		t.Errorf("service %s has the request", s.Name())
+	}
+}
+
+func TestPushesCanBeGrantedBesideTheForgesPresets(t *testing.T) {
+	for _, forge := range []string{"github", "gitlab"} {
+		for _, hasToken := range []bool{true, false} {
+			policy, _ := bindForGrants(t, "version: 1", rules.Options{
+				Allow:    []string{forge},
+				IsSet:    func(string) bool { return hasToken },
+				UseLogin: func(credentials.Login) bool { return true },
+			})
+			push := "git push " + forge + ".com/acme/app refs/heads/fix"
+			effect, err := policy.TryGrant(push, rules.Options{}, nil)
+			if err != nil || !verdictOn(t, effect.Policy, push).Allowed() || (hasToken && effect.Credential == "") {
+				t.Errorf("%s, with a token: %v: %+v, %v", push, hasToken, effect, err)
+			}
+		}
 	}
 }
 

@@ -74,7 +74,7 @@ func (e *GrantEffect) add(s *Service) {
 			e.Notices = append(e.Notices, text)
 		}
 	}
-	notice(s.grant.lacksCredential, "the preset has no credential in this task; one that starts with it may have")
+	notice(s.grant.lacksCredential, "a granted preset has no credential; only a task that starts with it gets yours")
 	notice(s.grant.lacksSettings, "a running sandbox does not get the preset's settings; "+
 		"if its tools are still refused, start again with the preset")
 }

@@ -28,9 +28,9 @@ func (g *granter) checkRule(e extraRule) error {
 	}
 	owners, _ := e.decidingServices(g.services)
 	for _, owner := range owners {
-		if len(owner.networks) > 0 || owner.HasDial() {
-			return fmt.Errorf("service %s has networks or dial for this host, and a grant never opens a private "+
-				"address; add the rule to the policy", owner.name)
+		if !owner.isOnlyPublic() {
+			return fmt.Errorf("service %s may reach this host at a private address, and a grant never opens a "+
+				"private address; add the rule to the policy", owner.name)
 		}
 		if !owner.sameGuards(owners[0]) {
 			return fmt.Errorf("services %s and %s both have this host, and treat its requests differently; "+
@@ -44,6 +44,11 @@ func (g *granter) checkRule(e extraRule) error {
 		}
 	}
 	return nil
+}
+
+// isOnlyPublic reports whether the route has nothing, such as networks or dial, that changes where it may lead.
+func (r route) isOnlyPublic() bool {
+	return r.canonicalForm() == route{protocol: r.protocol, credential: r.credential}.canonicalForm()
 }
 
 // checkPublic refuses a host that is plainly private. For any other name, the dialer checks each address.
@@ -93,7 +98,7 @@ func sharesHosts(a, b hostmatch.Set) bool { return a.Covers(b) || b.Covers(a) ||
 // restricts reports whether the service does more than allow plain requests.
 func (s *Service) restricts() bool {
 	hasRestrictingRules := s.deny.Len()+s.ask.Len() > 0 || s.withTerms != nil || s.inspected != nil || s.hasGit
-	hasGuards := s.guards.RefusesKeys || len(s.guards.SecretFields) > 0
+	hasGuards := s.guards.RefusesKeys || len(s.guards.SecretFields) > 0 || s.login != nil
 	return hasRestrictingRules || hasGuards || s.isAccounted() || s.credential != nil
 }
 

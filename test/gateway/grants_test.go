@@ -2,6 +2,7 @@ package gateway_test
 
 import (
 	"fmt"
+	"net/http"
 	"net/netip"
 	"strings"
 	"testing"
@@ -105,4 +106,20 @@ func TestWhatServeDoesNotGrant(t *testing.T) {
 	want(t, child.sendPlain("PUT", "/thing"), "403 ")
 	r.wantSeen()
 	want(t, child.grant("PUT PLAIN/thing")+child.sendPlain("PUT", "/thing"), "<nil>200")
+}
+
+func TestAGrantLeavesRedirectsToItsHostFollowed(t *testing.T) {
+	const policy = "services:\n  registry: {hosts: [registry.test], dial: PLAIN, allow: [GET /**], redirects: follow}"
+	r := newHarness(t, policy, loopbackIsPublic)
+	storage := r.addresses.Replace("http://PLAIN")
+	r.handle(func(w http.ResponseWriter, request *http.Request) {
+		if request.Host == "registry.test" {
+			http.Redirect(w, request, storage+"/archive", http.StatusFound)
+		}
+	})
+	s := r.start(task.Identity{})
+	want(t, s.send("GET http://registry.test/package", ""), "200")
+	want(t, s.grant("GET PLAIN/readme"), "<nil>")
+	want(t, s.send("GET http://registry.test/package", ""), "200")
+	want(t, s.send("GET "+storage+"/archive", ""), "403 ")
 }

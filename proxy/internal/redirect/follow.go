@@ -13,8 +13,10 @@ func RefuseHop(policy *rules.Policy, sent, next *rules.Request, allowed *rules.V
 	for i, layer := range policy.Layers(allowed.Service) {
 		v := layer.Policy.Enforced().Decide(*next)
 		refusal := &v.Refusal
+		// A grant of one path must not close the host's other paths to redirects that were followed before.
+		isGrantedHost := v.Reason == rules.OperationNotAllowed && v.Service.HasOnlyGrants()
 		switch {
-		case v.Reason == rules.HostNotAllowed && layer.Service.Redirects() == rules.FollowRedirects:
+		case (v.Reason == rules.HostNotAllowed || isGrantedHost) && layer.Service.Redirects() == rules.FollowRedirects:
 			hop := steering.Hop{Sent: *sent, To: next.Destination}
 			// A child's rule is no choice of its parent's.
 			if i == 0 {
