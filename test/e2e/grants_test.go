@@ -38,6 +38,16 @@ func TestAllowGrantsAndSavesWhileTheCommandRuns(t *testing.T) {
 	has(t, l.Sh(1, "exeat allow docs.test"), "no task is running")
 }
 
+func TestAnAttendedRefusalSaysWhetherToAsk(t *testing.T) {
+	l := site.New(t, lab.Ordinary)
+	c := openConsole(t, l)
+	const fetch = "curl -s https://docs.test/a; read line; "
+	c.press("exeat run -- sh -c '"+fetch+fetch+"'\r", "ask them to press Ctrl-] in this terminal, and then retry")
+	l.Sh(0, `exeat allow --decline "$(exeat allow | head -c 8)"`)
+	c.press("\r", "the user has declined")
+	c.press("\r", "outer> ")
+}
+
 // wantAnAdminToGrant answers, on a task's page, the refusals of DELETE /things/7 and of a PUT with markup.
 func wantAnAdminToGrant(b *browser) {
 	b.t.Helper()

@@ -109,7 +109,8 @@ func TestWhatServeDoesNotGrant(t *testing.T) {
 }
 
 func TestAGrantLeavesRedirectsToItsHostFollowed(t *testing.T) {
-	const policy = "services:\n  registry: {hosts: [registry.test], dial: PLAIN, allow: [GET /**], redirects: follow}"
+	const policy = `services:
+  registry: {hosts: [registry.test], dial: PLAIN, allow: [GET /**], redirects: follow, redirect_hosts: [127.0.0.1]}`
 	r := newHarness(t, policy, loopbackIsPublic)
 	storage := r.addresses.Replace("http://PLAIN")
 	r.handle(func(w http.ResponseWriter, request *http.Request) {
