@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"testing"
 
 	"github.com/coder/websocket"
 )
@@ -33,6 +34,8 @@ type mockModel struct {
 type modelRequest struct {
 	header http.Header
 	body   string
+	// prompt is the text that the agent has added since the model last spoke.
+	prompt string
 }
 
 // greeting is the answer to a prompt that asks for no command.
@@ -53,6 +56,17 @@ func (m *mockModel) received() []modelRequest {
 	return slices.Clone(m.requests)
 }
 
+// replies returns the number of those requests.
+func (m *mockModel) replies() int64 { return int64(len(m.received())) }
+
+// wantCredential checks that each of those requests had secret in a header.
+func (m *mockModel) wantCredential(t *testing.T, secret string) {
+	t.Helper()
+	for _, request := range m.received() {
+		has(t, fmt.Sprint(request.header), secret)
+	}
+}
+
 // sent returns the bodies of all those requests.
 func (m *mockModel) sent() string {
 	var all strings.Builder
@@ -60,6 +74,13 @@ func (m *mockModel) sent() string {
 		all.WriteString(request.body + "\n")
 	}
 	return all.String()
+}
+
+// commands returns the number of commands whose result has come.
+func (m *mockModel) commands() int {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return len(m.outputs)
 }
 
 // output returns the agent's report of the nth command as JSON, or nothing if it has not come.
@@ -89,6 +110,7 @@ type answer struct {
 func (m *mockModel) answer(request modelRequest, last turn) answer {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	request.prompt = last.text
 	m.requests = append(m.requests, request)
 	a := answer{id: len(m.requests), text: greeting}
 	if !last.hasShell {

@@ -21,6 +21,8 @@ const (
 	screenTimeout = time.Minute
 	// screenInterval is the time between two looks at the screen. Each look starts a process.
 	screenInterval = 100 * time.Millisecond
+	// repeatInterval is the time after which a key that has had no effect is pressed again.
+	repeatInterval = time.Second
 )
 
 // tmuxConfig gives the whole window to a shell whose prompt shows the status of the last command.
@@ -100,6 +102,35 @@ func (term *terminal) press(keys ...string) {
 	term.tmux(append([]string{"send-keys"}, keys...)...)
 }
 
+// pressUntil presses keys, whose names are separated by spaces, until done accepts the screen. Programs ignore keys
+// that come just after a question or a paste. It must do no harm to press them once too often.
+func (term *terminal) pressUntil(keys, what string, done func(screen string) bool) {
+	term.t.Helper()
+	var pressed time.Time
+	term.awaitScreen(what, func(screen string) bool {
+		if done(screen) {
+			return true
+		}
+		if time.Since(pressed) > repeatInterval {
+			term.press(strings.Fields(keys)...)
+			pressed = time.Now()
+		}
+		return false
+	})
+}
+
+// shows returns a condition that holds while the screen shows one of the texts.
+func shows(texts ...string) func(screen string) bool {
+	return func(screen string) bool {
+		return slices.ContainsFunc(texts, func(text string) bool { return strings.Contains(screen, text) })
+	}
+}
+
+// lacks returns a condition that holds while the screen does not show text.
+func lacks(text string) func(screen string) bool {
+	return func(screen string) bool { return !strings.Contains(screen, text) }
+}
+
 // paste pastes text, in brackets if the program has asked for them.
 func (term *terminal) paste(text string) {
 	term.t.Helper()
@@ -112,7 +143,7 @@ func (term *terminal) start(command string) {
 	term.t.Helper()
 	const clearScreen = `printf '\033[H\033[2J\033[3J'`
 	term.paste(clearScreen + "; " + command)
-	term.awaitScreen("the command's echo", func(screen string) bool { return strings.Contains(screen, clearScreen) })
+	term.awaitScreen("the command's echo", shows(clearScreen))
 	term.press("Enter")
 	term.awaitGone(clearScreen)
 }
@@ -146,9 +177,7 @@ func (term *terminal) await(texts ...string) string {
 // awaitGone waits until the screen does not show text, and returns it.
 func (term *terminal) awaitGone(text string) string {
 	term.t.Helper()
-	return term.awaitScreen(fmt.Sprintf("%q to go", text), func(screen string) bool {
-		return !strings.Contains(screen, text)
-	})
+	return term.awaitScreen(fmt.Sprintf("%q to go", text), lacks(text))
 }
 
 // awaitExit waits for the shell's prompt, and returns the exit status of the command before it.
