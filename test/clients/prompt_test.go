@@ -109,3 +109,25 @@ func TestLogLinesWaitUnderAFullScreenProgram(t *testing.T) {
 	term.awaitExit()
 	term.await(line)
 }
+
+func TestThePromptSavesARule(t *testing.T) {
+	const fetch = "curl -so /dev/null -w 'status %{http_code}\\n' https://docs.test/"
+	l, term := startAsking(t, "", "#!/bin/sh\n"+fetch+"a; "+fetch+"b; read line; "+fetch+"c")
+	term.await("exeat: refused GET https://docs.test/")
+	term.awaitScreen("both refusals", func(screen string) bool { return strings.Count(screen, "status 403") == 2 })
+	term.press("C-]")
+	term.await("y allow", "(1 of 2)", "| GET docs.test/b")
+	term.press("n")
+	term.await("Press Enter")
+	term.press("Enter")
+	term.await("y allow", "Declined:", "| GET docs.test/a")
+	term.press("w")
+	term.await("y allow", "Allow every read of the host?")
+	term.press("s")
+	term.await("Press Enter to save")
+	term.press("Enter")
+	term.await("status 403")
+	term.press("Enter")
+	term.await("status 200")
+	lab.Has(t, l.Read("policy.yaml"), "docs.test")
+}

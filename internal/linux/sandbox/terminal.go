@@ -78,8 +78,8 @@ type terminal struct {
 	heldLines    []string
 	droppedLines int
 	lastBell     time.Time
-	// isIntroduced says that the user has been told of the hotkey.
-	isIntroduced bool
+	// hasBeenRaw says that the command has written in raw mode.
+	hasBeenRaw bool
 
 	// mu guards the fields below, and is held to read from in.
 	mu      sync.Mutex

@@ -98,13 +98,14 @@ func (t *terminal) printLine(to *os.File, line string) {
 	t.write(redo)
 }
 
-// introduceHotkey names the hotkey once, before an interactive program draws. The caller holds t.screen.
+// introduceHotkey names the hotkey before the command's first output in raw mode. Any later, the line would land in
+// what the command has drawn. The caller holds t.screen.
 func (t *terminal) introduceHotkey() {
-	if t.isIntroduced || !t.isAttended() || t.filter.IsMidLine() || t.filter.IsOnAlternateScreen() {
+	if t.hotkey == 0 || t.hasBeenRaw || !t.isCommandRaw() {
 		return
 	}
-	if t.isCommandRaw() {
-		t.isIntroduced = true
+	t.hasBeenRaw = true
+	if t.isAttended() && !t.filter.IsMidLine() && !t.filter.IsOnAlternateScreen() {
 		t.printLine(t.out, "exeat: press "+t.hotkey.ControlName()+" to answer refusals and approvals")
 	}
 }
