@@ -81,7 +81,7 @@ type Filter struct {
 	expectsInput bool
 	// statusQueries counts the program's own status queries since the last barrier.
 	statusQueries int
-	// isMidLine says that there has been text since the last line feed.
+	// isMidLine says that there has been text, or a move of the cursor, since the last line feed.
 	isMidLine bool
 	// title is the sequence with which the program last set the title, while the gateway has borrowed that.
 	title           string

@@ -48,7 +48,7 @@ func (f *Filter) Overlay() Overlay {
 // IsOnAlternateScreen reports whether the program has switched to the alternate screen.
 func (f *Filter) IsOnAlternateScreen() bool { return f.modes.screen != "" }
 
-// IsMidLine reports whether the program has written text since its last line feed.
+// IsMidLine reports whether the program has written text, or moved the cursor, since its last line feed.
 func (f *Filter) IsMidLine() bool { return f.isMidLine }
 
 // BorrowTitle returns the sequences that show the gateway's own text as the title.

@@ -36,3 +36,13 @@ func TestABorrowedTitleIsReturned(t *testing.T) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }
+
+func TestIsMidLine(t *testing.T) {
+	for output, want := range map[string]bool{"": false, "a\r\n^[K^[?25l": false, "a\né": true, "\n^[5;9H": true} {
+		var f Filter
+		f.Append(nil, []byte(expand(output)))
+		if f.IsMidLine() != want {
+			t.Errorf("after %q: got %v", output, !want)
+		}
+	}
+}

@@ -129,10 +129,11 @@ func (f *Filter) checkCSI(name string, parameters []string, sequence string) ver
 	first := number(parameters[0])
 	isSingle := len(parameters) == 1
 	switch name {
-	case "@", "A", "B", "C", "D", "E", "F", "G", "H", "I", "J", "K", "L", "M", "P", "S", "T", "X", "Z",
-		"`", "a", "b", "d", "e", "f", "j", "k", "?J", "?K", " @", " A", "'}", "'~",
+	case "A", "B", "C", "D", "E", "F", "G", "H", "I", "Z", "`", "a", "d", "e", "f", "j", "k":
+		f.isMidLine = true // These move the cursor.
+	case "@", "J", "K", "L", "M", "P", "S", "T", "X", "b", "?J", "?K", " @", " A", "'}", "'~",
 		"$r", "$t", "$v", "$x", "$z", "${", "*x", "!p":
-		// These move the cursor or edit the screen, but for the last, which is a soft reset.
+		// These edit the screen, but for the last, which is a soft reset.
 	case "s":
 		m.saveCursor()
 	case "u":
