@@ -42,7 +42,7 @@ func TestImportsPointOneWay(t *testing.T) {
 	const module = "github.com/exeat/exeat/"
 	helpers := []string{
 		"internal/contentcoding", "internal/dotenv", "internal/errtext", "internal/formscan",
-		"internal/login", "internal/logintemplate",
+		"internal/login", "internal/logintemplate", "internal/ports",
 		"internal/lazy", "internal/panics", "internal/param", "internal/protocol",
 		"internal/safetext", "internal/share", "internal/source", "internal/statefile",
 		"internal/strictyaml", "internal/vaultclient", "internal/wsframe", "internal/yamlnode",

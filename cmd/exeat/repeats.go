@@ -15,7 +15,8 @@ import (
 // repeatableFuncs names the flags, made with FlagSet.Func, that collect their values.
 // Every other flag that is not a list takes one value.
 var repeatableFuncs = []string{
-	"expect-closed", "expect-open", "inbound", "kind", "label", "param", "public-net", "publish", "verdict",
+	"expect-closed", "expect-open", "inbound", "kind", "label", "localhost", "param", "public-net", "publish",
+	"verdict",
 }
 
 // A singleValue is the value of a flag that takes only one. It notes a second value, and does not take it.
