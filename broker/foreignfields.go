@@ -48,6 +48,7 @@ func (b *Broker) foreignFieldScanner(
 		Refuse:    errUnscannable,
 		MaxValue:  maxFieldValue,
 		SkipFiles: true,
+		AnyType:   true,
 	})
 }
 

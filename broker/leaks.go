@@ -114,7 +114,7 @@ func (b *Broker) ScreenBody(
 		return &screenedBody{stream: io.NopCloser(&scrub.Frames{From: body, Set: set, Refuse: true})}, nil
 	case len(coding) == 1 && contentcoding.IsSupported(coding[0]) && !isChunked:
 		return b.screenCompressed(body, coding[0], set, fields)
-	case !isPlain && (fields != nil || service.RefusesKeys() || len(b.snapshot.Load().canaries) > 0):
+	case !isPlain && (fields.IsDeclared() || service.RefusesKeys() || len(b.snapshot.Load().canaries) > 0):
 		return nil, errUnsearchable()
 	}
 	// Honest clients use codings such as snappy, which are searched as they are: a sandbox

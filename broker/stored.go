@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -130,6 +131,12 @@ func (b *Broker) ReadStored(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// KnowsStored reports whether the broker has read each secret that the policy takes from a store in Vault.
+func (b *Broker) KnowsStored() bool {
+	stored := b.snapshot.Load().stored
+	return stored == nil || !slices.ContainsFunc(stored.caches, func(c *leaseCache) bool { return !c.isKnown.Load() })
 }
 
 // newStoredSecrets returns nil if no source may be a store.

@@ -176,7 +176,7 @@ func (s responder) resolveHost(ctx context.Context, q wire.Question, host rules.
 		lookup.Verdict.Message = "the name leads to the sandbox's own loopback"
 		return addressRecords(q, addresses), wire.RcodeSuccess
 	}
-	if v := s.judgeSRV(q); !lookup.Verdict.Allowed() && v.Allowed() {
+	if v := s.judgeWebServer(lookup); !lookup.Verdict.Allowed() && v.Allowed() {
 		lookup.Verdict = v
 		return nil, wire.RcodeSuccess
 	}
@@ -197,19 +197,6 @@ func (s responder) resolveHost(ctx context.Context, q wire.Question, host rules.
 		return nil, wire.RcodeServerFailure
 	}
 	return append(alias, records...), wire.RcodeSuccess
-}
-
-// judgeSRV judges the host in an SRV question about its web server. apt asks one
-// before each download, and the empty answer is no refusal.
-func (s responder) judgeSRV(q wire.Question) rules.Verdict {
-	for _, prefix := range []string{"_http._tcp.", "_https._tcp."} {
-		if name, ok := strings.CutPrefix(q.Name, prefix); ok && q.Qtype == wire.TypeSRV {
-			host, _ := rules.ParseHost(name) // No policy allows the zero host.
-			policy := s.task.Policy()
-			return policy.Resolve(s.Machine.Qualify(policy, host))
-		}
-	}
-	return rules.Verdict{}
 }
 
 // records answers for an allowed name, or gives the lookup a reason.

@@ -42,7 +42,7 @@ func ThisMachine() *Machine {
 	return m
 }
 
-// Qualify returns the allowed name that the search list makes of host, or else host. It looks nothing up,
+// Qualify returns the name in the policy that the search list makes of host, or else host. It looks nothing up,
 // and its result is a name that the sandbox could have used itself.
 //
 // Without a look-up it cannot know which names exist. So a name that the policy spells out comes before
@@ -60,8 +60,8 @@ func (m *Machine) Qualify(policy *rules.Policy, host rules.Host) rules.Host {
 	asIs := policy.Resolve(host)
 	// A service may also have the name in order to refuse it.
 	isUnknown := !asIs.Allowed() && asIs.Service == nil
-	mayBeCompleted := isUnknown || (isLabel && asIs.Wildcard)
-	if name == "localhost" || !mayBeCompleted {
+	isUnderWildcard := asIs.Allowed() && asIs.Wildcard
+	if name == "localhost" || (!isUnknown && !isUnderWildcard) {
 		return host
 	}
 	best := host
@@ -71,10 +71,13 @@ func (m *Machine) Qualify(policy *rules.Policy, host rules.Host) rules.Host {
 			continue
 		}
 		v := policy.Resolve(candidate)
-		if v.Allowed() && !v.Wildcard {
+		// The gateway's own look-up of an allowed name uses the search list too. So the service of the full
+		// name must judge it, also one that refuses it.
+		applies := v.Allowed() || (isUnderWildcard && v.Service != nil)
+		if applies && !v.Wildcard {
 			return candidate
 		}
-		if v.Allowed() && isLabel && isUnknown && best == host {
+		if applies && isLabel && v.Service.Name() != asIs.Service.Name() && best == host {
 			best = candidate
 		}
 	}

@@ -45,11 +45,42 @@ func TestQualify(t *testing.T) {
 		{[]string{"*.corp.test"}, "refused.example", "refused.example"},
 		{[]string{"*.corp.test"}, "localhost", "localhost"},
 		{[]string{"db.eu.test"}, "db.eu", "db.eu.test"},
-		{[]string{"db.eu.test", "*"}, "db.eu", "db.eu"},
+		{[]string{"db.eu.test", "*"}, "db.eu", "db.eu.test"},
+		{[]string{"*.corp.test", "*"}, "public.example", "public.example"},
 		{[]string{"10.0.0.1.test"}, "10.0.0.1", "10.0.0.1"},
 	} {
 		if got := m.Qualify(allowing(t, c.allow...), hostNamed(t, c.name)); got.String() != c.want {
 			t.Errorf("%s with %q is %s, want %s", c.name, c.allow, got, c.want)
+		}
+	}
+}
+
+func TestAShortNameDoesNotReachAClosedHost(t *testing.T) {
+	file, err := rules.Parse("policy.yaml", []byte(`version: 1
+services:
+  web: {hosts: ["*"], allow: [GET /**]}
+  closed: {hosts: [vault.test, db.eu.test, "*.corp.test"]}
+`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	policy, err := file.Bind(rules.Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, c := range []struct {
+		search, name string
+		isAllowed    bool
+	}{
+		{"test", "wiki", true},
+		{"test", "vault", false},
+		{"test", "db.eu", false},
+		{"corp.test", "wiki", false},
+		{"corp.test", "public.example", true},
+	} {
+		full := (&Machine{search: []string{c.search}}).Qualify(policy, hostNamed(t, c.name))
+		if policy.Resolve(full).Allowed() != c.isAllowed {
+			t.Errorf("%+v became %s", c, full)
 		}
 	}
 }

@@ -336,6 +336,8 @@ components:
         started: {$ref: "#/components/schemas/Time"}
         expires: {$ref: "#/components/schemas/Time"}
         learning: {type: boolean, description: The task runs under --learn}
+        command: {type: string, description: "The command of exeat run, as one line with its secrets masked"}
+        directory: {type: string, description: The working directory of exeat run}
     TaskDetail:
       type: object
       required: [id, digest, started, usage, connections, leases, approvals]

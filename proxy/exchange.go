@@ -54,6 +54,7 @@ func (x *exchange) forward() error {
 		return err
 	}
 	defer x.recordForwarded()
+	x.excerptRequest()
 	if x.model != nil {
 		defer x.model.close()
 	}
@@ -122,6 +123,7 @@ func (x *exchange) respond(out *http.Request) *http.Response {
 		x.fail(err)
 		response = x.refusalResponse(&x.failure)
 	} else {
+		x.excerptResponse(response)
 		x.meterResponse(response)
 	}
 	x.response = response

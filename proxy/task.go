@@ -70,4 +70,6 @@ type Event struct {
 	Duration       time.Duration
 	// Usage is what a meter has read or estimated.
 	Usage rules.Usage
+	// Excerpt is nil unless the task is an [Excerpter] that has asked for it.
+	Excerpt *Excerpt
 }

@@ -33,7 +33,7 @@ func findDenial(r Request, services []*Service, methods, paths []string, about *
 					continue
 				}
 				message := fmt.Sprintf("service %s denies %s", s.name, r.describe(method, path, about))
-				v := s.refuse(DeniedByRule, message, "denied by: "+matched.Text)
+				v := s.refuse(DeniedByRule, message, s.denialHint(matched))
 				v.Rule = matched.Text
 				if matched.Conditions.Has(rule.InSelects) && about.selected != "" {
 					about.explainSelected(&v)

@@ -59,7 +59,9 @@ func (p *Policy) Resolve(host Host) Verdict {
 	}
 	if len(closed) > 0 {
 		s := closed[0].Service
-		return s.refuse(HostNotAllowed, fmt.Sprintf("service %s allows nothing on %s", s.name, host), "")
+		v := s.refuse(HostNotAllowed, fmt.Sprintf("service %s allows nothing on %s", s.name, host), "")
+		v.Wildcard = closed[0].IsWildcard()
+		return v
 	}
 	return Refuse(HostNotAllowed, fmt.Sprintf("no service allows %s", host), addHostHint)
 }

@@ -30,6 +30,9 @@ func (r *Record) appendJSON(to []byte) []byte {
 	o = o.labels(r.Labels)
 	o = o.text("policy", r.Policy)
 
+	o = o.text("command", r.Command)
+	o = o.text("directory", r.Directory)
+
 	o = o.text("protocol", r.Protocol)
 	o = o.text("host", r.Host)
 	o = o.text("address", r.Address)

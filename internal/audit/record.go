@@ -73,6 +73,10 @@ type Record struct {
 	Labels map[string]string `json:"labels,omitempty"`
 	Policy string            `json:"policy,omitempty"`
 
+	// Command and Directory are on the records of a run's start and end, with their secrets masked.
+	Command   string `json:"command,omitempty"`
+	Directory string `json:"directory,omitempty"`
+
 	Protocol  string `json:"protocol,omitempty"`
 	Host      string `json:"host,omitempty"`
 	Address   string `json:"address,omitempty"`
@@ -162,6 +166,8 @@ func (r Record) Printable() Record {
 }
 
 func (r *Record) makePrintable() {
+	r.Command = safetext.Text(r.Command, MaxText)
+	r.Directory = safetext.Text(r.Directory, MaxText)
 	r.Host = safetext.Text(r.Host, maxWord)
 	r.Method = safetext.Text(r.Method, maxWord)
 	r.Path = safetext.Text(r.Path, MaxText)

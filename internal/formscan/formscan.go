@@ -37,6 +37,8 @@ type Watch struct {
 	MaxValue int
 	// SkipFiles passes over the parts of a multipart form that have a file name.
 	SkipFiles bool
+	// AnyType also searches a body that starts as JSON under a type that does not suggest it.
+	AnyType bool
 }
 
 // maxName holds any name that is looked for, with every byte escaped.
@@ -56,7 +58,13 @@ type format interface {
 type Scanner struct {
 	formats []format
 	refuse  func(problem string) error
+	// isDeclared says that the body's type is one that has fields.
+	isDeclared bool
 }
+
+// IsDeclared reports whether the body has fields by its type, and is not only searched for [Watch.AnyType].
+// It is false for a nil Scanner.
+func (s *Scanner) IsDeclared() bool { return s != nil && s.isDeclared }
 
 var (
 	asciiCharset = lazy.Regexp(
@@ -105,13 +113,14 @@ func NewScanner(header http.Header, w Watch) (*Scanner, error) {
 		formats = append(formats, &urlencodedScanner{watch: w})
 	}
 	// Many servers parse JSON even under the content types that curl and fetch send by default.
-	if isJSON || isEncoded || lower == "" || strings.HasPrefix(lower, "text/plain") {
+	suggestsJSON := isJSON || isEncoded || lower == "" || strings.HasPrefix(lower, "text/plain")
+	if suggestsJSON || w.AnyType {
 		formats = append(formats, &jsonScanner{watch: w})
 	}
 	if formats == nil {
 		return nil, nil
 	}
-	return &Scanner{formats: formats, refuse: w.Refuse}, nil
+	return &Scanner{formats: formats, refuse: w.Refuse, isDeclared: suggestsJSON || isMultipart}, nil
 }
 
 // Scan searches the next piece of the body. last is set for the final piece, which may be empty.

@@ -1,5 +1,5 @@
-// Package summary tells the user, when a command ends, what it was refused and
-// which --allow would permit each thing.
+// Package summary tells the user, when a command ends, what it wrote and spent, what it was refused, and how
+// to permit each thing.
 package summary
 
 import (
@@ -15,6 +15,7 @@ import (
 	"github.com/exeat/exeat/broker"
 	"github.com/exeat/exeat/internal/audit"
 	"github.com/exeat/exeat/internal/audit/show"
+	"github.com/exeat/exeat/internal/grant/narrowest"
 	"github.com/exeat/exeat/internal/safetext"
 	"github.com/exeat/exeat/rules"
 )
@@ -23,18 +24,24 @@ const (
 	// maxShown keeps the summary short. The rest is counted, and is in the log.
 	maxShown = 10
 	maxLine  = 300
-	// searchListTime is how soon a resolver comes to the bare name after its search list.
-	searchListTime = time.Second
 )
 
 // A Summary collects refusals and failures. Its zero value is ready for use.
 type Summary struct {
 	// Bounds are the policies of the task's ancestors, if it has any.
 	Bounds []rules.Bound
+	// Program is the first word of the task's command.
+	Program string
+	// PolicyPath is the task's policy file, if it has one.
+	PolicyPath string
+	// JavaStore is where the sandbox has the gateway's CA as a trust store for Java.
+	JavaStore string
 
 	mu      sync.Mutex
 	entries []*entry
 	more    int
+	// lastFound is the latest name that resolved to the gateway.
+	lastFound string
 	// unauthorized has the services whose origin has answered 401.
 	unauthorized sync.Map
 	// learned counts the requests that went out only because of --learn, and learnedUnauthorized
@@ -47,7 +54,9 @@ type Summary struct {
 
 // An entry is one line of the summary. It has the first record of all that it counts.
 type entry struct {
-	what   string
+	what string
+	// host is the record's, or a guess for a connection that named none.
+	host   string
 	count  uint64
 	record audit.Record
 	wanted rules.Request
@@ -68,7 +77,7 @@ func (s *Summary) Add(r audit.Record, wanted rules.Request) {
 		}
 	}
 	if r.Reason == "" && r.Kind == audit.DNS {
-		s.dropSearchListNames(r.Host)
+		s.addFound(r)
 		return
 	}
 	if r.Reason == "" {
@@ -80,7 +89,7 @@ func (s *Summary) Add(r audit.Record, wanted rules.Request) {
 	if isIncidental(r) {
 		return
 	}
-	s.addRefusal(r, wanted)
+	s.addRefusal(asHostLookup(r), wanted)
 }
 
 // isIncidental reports whether a record with a reason is of no use to the user.
@@ -106,27 +115,37 @@ func (s *Summary) addRefusal(r audit.Record, wanted rules.Request) {
 	count := max(r.Count, 1)
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	host, isGuess := s.hostOf(r)
+	if isGuess {
+		what = fmt.Sprintf("connection to port %d, probably of %s", r.Port, host)
+	}
 	i := slices.IndexFunc(s.entries, func(e *entry) bool { return e.what == what && e.record.Reason == r.Reason })
 	switch {
 	case i >= 0:
 		s.entries[i].count += count
 		s.entries[i].last = time.Now()
 	case len(s.entries) < maxShown:
-		s.entries = append(s.entries, &entry{what: what, count: count, record: r, wanted: wanted, last: time.Now()})
+		e := &entry{what: what, host: host, count: count, record: r, wanted: wanted, last: time.Now()}
+		s.entries = append(s.entries, e)
 	default:
 		s.more++
 	}
 }
 
-// dropSearchListNames forgets the refused names that a search list made of one that was then found.
-func (s *Summary) dropSearchListNames(found string) {
+// ForgetAllowed drops the refusals for which the policy has since been granted a rule.
+func (s *Summary) ForgetAllowed(policy *rules.Policy) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.entries = slices.DeleteFunc(s.entries, func(e *entry) bool {
-		isRecent := time.Since(e.last) < searchListTime
-		return isRecent && e.record.Kind == audit.DNS && strings.HasPrefix(e.record.Host, found+".")
+		v, passes := judgeAgain(policy, e)
+		// Only the body could show that an operation or a condition is allowed.
+		isCertain := !v.Denied() || e.record.Reason == rules.HostNotAllowed
+		return narrowest.LacksRule(e.record.Reason) && passes && isCertain && !hadRule(e.record)
 	})
 }
+
+// hadRule reports whether a rule had allowed a request that was then refused on other grounds.
+func hadRule(r audit.Record) bool { return r.Rule != "" && r.Reason != rules.RedirectDenied }
 
 // Describe says in one line what a record is about. The result holds the sandbox's text, and is not safe to show.
 func Describe(r audit.Record) string {
@@ -190,23 +209,19 @@ func (s *Summary) Text(file *rules.File, options rules.Options, log string) stri
 	}
 	var out strings.Builder
 	out.WriteString("exeat: these did not get through:\n")
+	adviser := adviser{Summary: s, file: file, options: options}
 	for _, e := range s.entries {
+		if s.isSaidBetter(e) {
+			continue
+		}
 		// A client asks for each name once for each type of address.
 		times := ""
 		if e.count > 1 && e.record.Kind != audit.DNS {
 			times = fmt.Sprintf(", %d times", e.count)
 		}
 		fmt.Fprintf(&out, "  %s (%s%s)\n", e.what, e.record.Reason, times)
-		rule := suggest(file, options, s.Bounds, e.record, e.wanted)
-		if rule == "" || e.record.Reason == rules.RedirectDenied {
-			fmt.Fprintf(&out, "      %s\n", safetext.Text(e.record.Message, maxLine))
-		}
-		if e.record.Operation == string(rules.GitPrepare) && e.record.Reason == rules.OperationNotAllowed {
-			out.WriteString("      to permit a branch: --allow 'git push HOST/REPO refs/heads/BRANCH', " +
-				"or repos and push beside a preset\n")
-		}
-		if rule != "" {
-			fmt.Fprintf(&out, "      to permit it: --allow %s\n", safetext.Quote(rule))
+		for _, line := range adviser.advise(e) {
+			fmt.Fprintf(&out, "      %s\n", line)
 		}
 	}
 	if s.more > 0 {

@@ -30,6 +30,12 @@ type Config struct {
 	FindMirror func(preset string) (rules.Mirror, error)
 	Learn      bool
 
+	// Command and Directory say what the gateway runs in the sandbox, if anything. They may hold secrets.
+	Command   []string
+	Directory string
+	// Activity, if set, is told of the task's requests and of what its model calls use.
+	Activity Activity
+
 	// By names who starts the task, if the gateway knows.
 	By string
 	// Owner, if set, identifies the CI job that started the task and may end it.

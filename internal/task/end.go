@@ -232,6 +232,7 @@ func (t *Task) writeLastRecords(suspends, recordsEnd bool) {
 		Message:   cause.Error(),
 		MS:        milliseconds(time.Since(t.started)),
 	}
+	end.Command, end.Directory = t.command()
 	if suspends {
 		end.Operation = "suspend"
 	}

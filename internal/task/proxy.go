@@ -64,7 +64,8 @@ func (t proxyTask) Admit(ctx context.Context, e proxy.Event, first int64) (proxy
 	if err != nil {
 		return nil, err
 	}
-	return &meter{Meter: m, approvals: t.approvals, history: approval.NewHistoryItem(&e)}, nil
+	history := approval.NewHistoryItem(&e)
+	return &meter{Meter: m, approvals: t.approvals, history: history, activity: t.config.Activity}, nil
 }
 
 // A meter charges a stream, and keeps what approvers are shown of it up to date while it is open.
@@ -72,6 +73,7 @@ type meter struct {
 	*budget.Meter
 	approvals *approval.Queue
 	history   approval.HistoryItem
+	activity  Activity // may be nil
 }
 
 func (m *meter) Download(n int64) (int64, error) {
@@ -121,6 +123,9 @@ func (t proxyTask) Record(e proxy.Event) {
 	// the record may be delayed.
 	if e.Verdict.RetryAfter == 0 {
 		t.countRefusal(&e.Request, &e.Verdict)
+	}
+	if t.config.Activity != nil {
+		t.config.Activity.AddRequest(e)
 	}
 	r := RecordOf(e)
 	t.recorder.report(&r, wanted)

@@ -132,6 +132,7 @@ func (t *Task) storeAndRecordStart(isNew bool) error {
 		}
 	}
 	r := audit.Record{Kind: audit.Task, Operation: "restore", By: t.config.By}
+	r.Command, r.Directory = t.command()
 	if isNew {
 		r.Operation = "start"
 	}
@@ -193,6 +194,7 @@ func (t *Task) Info() Info {
 		Started:  t.started,
 		Expires:  t.expires(),
 	}
+	info.Command, info.Directory = t.command()
 	if t.config.Learn {
 		info.Policy = strings.TrimSpace(info.Policy + " (learning)")
 		info.Learning = true

@@ -49,7 +49,7 @@ services:
 		wait`)
 	lab.Await(t, "the requests", func() bool { return held.Load() == 3 })
 	killRun(t, p)
-	lacks(t, l.Read(l.State+"/audit.jsonl"), "/get")
+	lacks(t, l.Read(l.State+"/audit.jsonl"), `"path":"/get"`)
 
 	l.Sh(0, "exeat run -- true && exeat run --audit ../other -- true")
 	var recovered []string

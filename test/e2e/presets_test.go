@@ -24,7 +24,7 @@ func TestAPresetBrokersWhatIsSet(t *testing.T) {
 	l.Env = append(l.Env, "ANTHROPIC_API_KEY="+secret, "ANTHROPIC_AUTH_TOKEN=second-choice")
 	out := l.Run(flags, ask)
 	has(t, out, "ANTHROPIC_API_KEY=sk-ant-api03-")
-	lacks(t, out, secret, "second-choice", "exeat:")
+	lacks(t, out, secret, "second-choice", "exeat: service", "did not get through")
 	wantAll(t, "the key", l.Seen().Requests[0].Header["X-Api-Key"], secret)
 }
 

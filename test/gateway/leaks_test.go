@@ -122,6 +122,9 @@ func TestAForeignKeyInABodyIsRefused(t *testing.T) {
 		{"multipart", multipart, part(`name="token"`, own), false},
 		{"JSON", inJSON, `{"text": "hi", "api_key": "` + own + `"}`, false},
 		{"JSON in other letters", inJSON, `{"\u0061piKey": "` + own + `"}`, false},
+		{"JSON as a file", "application/octet-stream", `{"api_key": "` + own + `"}`, false},
+		{"JSON as an image", "image/png", ` {"api_key": "` + own + `"}`, false},
+		{"another file", "application/octet-stream", `token=` + own + `{"api_key": "` + own + `"}`, true},
 		{"JSON as curl sends it", form, `{"access_token": "` + own + `"}`, false},
 	} {
 		t.Run(c.name, func(t *testing.T) {
@@ -139,6 +142,12 @@ func TestAForeignKeyInABodyIsRefused(t *testing.T) {
 		want(t, s.send("PUT https://api.test/", body, "Content-Type", inJSON, "Content-Encoding", "gzip"),
 			"foreign_credential")
 		r.wantSeen()
+	})
+	t.Run("an unknown coding", func(t *testing.T) {
+		header := []string{"Content-Type", "application/x-protobuf", "Content-Encoding", "snappy"}
+		want(t, s.send("POST https://api.test/", "metrics", header...), "200")
+		want(t, s.send("POST https://api.test/", `{"api_key": "`+own+`"}`, header...), "foreign_credential")
+		r.wantSeen("POST / metrics")
 	})
 	t.Run("a PUT with no type", func(t *testing.T) {
 		r.takeSeen()

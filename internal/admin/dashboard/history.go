@@ -105,6 +105,9 @@ type loggedTask struct {
 	Ending   string            `json:"ending,omitempty"`
 	Tally    tally             `json:"tally"`
 	Learning bool              `json:"learning,omitempty"`
+	// Command and Directory are those of exeat run.
+	Command   string `json:"command,omitempty"`
+	Directory string `json:"directory,omitempty"`
 	// Reused says that an earlier task had the id.
 	Reused             bool `json:"reused,omitempty"`
 	hasStart, hasEnded bool
@@ -202,6 +205,8 @@ func (h *history) noteTask(e *entry, t tally) {
 	if e.Time.After(p.Last) {
 		p.Last = e.Time
 	}
+	p.Command = cmp.Or(e.Command, p.Command)
+	p.Directory = cmp.Or(e.Directory, p.Directory)
 	p.Learning = p.Learning || e.WouldRefuse != ""
 	if isStart {
 		p.hasStart = true

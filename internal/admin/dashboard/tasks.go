@@ -59,7 +59,7 @@ func (c *call) tasks(ctx context.Context, s search) (taskList, error) {
 	isRunning := map[string]bool{}
 	infos = slices.DeleteFunc(infos, func(t task.Info) bool {
 		isRunning[t.ID] = true
-		return !hasAll(words, t.Labels, t.ID, t.Agent, t.User, t.Policy)
+		return !hasAll(words, t.Labels, t.ID, t.Agent, t.User, t.Policy, t.Command, t.Directory)
 	})
 	slices.Reverse(infos)
 	shown := infos[:min(len(infos), maxRunningShown)]
@@ -78,7 +78,8 @@ func (c *call) tasks(ctx context.Context, s search) (taskList, error) {
 			if err != nil && !p.hasEnded {
 				into = &list.Unreachable
 			}
-			if len(*into) < maxEndedShown && !isRunning[p.ID] && hasAll(words, p.Labels, p.ID, p.Agent, p.User) {
+			matches := hasAll(words, p.Labels, p.ID, p.Agent, p.User, p.Command, p.Directory)
+			if len(*into) < maxEndedShown && !isRunning[p.ID] && matches {
 				*into = append(*into, *p)
 			}
 		}

@@ -77,11 +77,21 @@ func keyValues(m map[string]string) string {
 	return strings.Join(all, " ")
 }
 
-// Tasks renders a table of tasks.
+// maxListedCommand is how much of a command the table of tasks has.
+const maxListedCommand = 60
+
+// Tasks renders a table of tasks. It has columns for directories and commands if one of them is a run.
 func Tasks(tasks []task.Info) string {
 	rows := [][]string{{"ID", "POLICY", "AGENT", "USER", "AGE", "LEFT", "PARENT"}}
+	hasRun := slices.ContainsFunc(tasks, func(t task.Info) bool { return t.Command != "" })
+	if hasRun {
+		rows[0] = append(rows[0], "DIRECTORY", "COMMAND")
+	}
 	for _, t := range tasks {
 		row := []string{t.ID, t.Policy, t.Agent, t.User, age(t.Started), timeLeft(t.Expires), t.Parent}
+		if hasRun {
+			row = append(row, t.Directory, safetext.Text(t.Command, maxListedCommand))
+		}
 		rows = append(rows, row)
 	}
 	return table(rows...)
@@ -91,6 +101,8 @@ func Tasks(tasks []task.Info) string {
 func Task(t api.TaskDetail) string {
 	text := fields(
 		"id", t.ID,
+		"command", t.Command,
+		"directory", t.Directory,
 		"parent", t.Parent,
 		"agent", t.Agent,
 		"user", t.User,

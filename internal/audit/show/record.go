@@ -122,6 +122,8 @@ func details(r audit.Record) []detail {
 		{"approver", r.Approver},
 		{"by", r.By},
 		{"recovered", r.Recovered},
+		{"directory", r.Directory},
+		{"command", r.Command},
 	}
 }
 

@@ -96,12 +96,17 @@ type secretDetector struct {
 }
 
 func (r *runner) newSecretDetector() secretDetector {
+	d := r.gatewaySecretDetector()
+	d.task = r.task
+	d.variables = append(d.variables, r.task.Policy().SecretVariables()...)
+	return d
+}
+
+// gatewaySecretDetector returns a detector that has no task, and knows only the gateway's own secrets.
+func (r *runner) gatewaySecretDetector() secretDetector {
 	loginVariables := []string{"VAULT_TOKEN", "EXEAT_VAULT_SECRET", "EXEAT_TOKEN", webhook.SecretVariable}
 	urlVariables := []string{"EXEAT_UPSTREAM_PROXY", "EXEAT_WEBHOOK"}
-	d := secretDetector{
-		task:      r.task,
-		variables: slices.Concat(r.task.Policy().SecretVariables(), loginVariables, urlVariables),
-	}
+	d := secretDetector{variables: slices.Concat(loginVariables, urlVariables)}
 	for _, name := range loginVariables {
 		d.logins = append(d.logins, os.Getenv(name))
 	}
@@ -126,7 +131,7 @@ func (r *runner) newSecretDetector() secretDetector {
 
 // foundIn reports whether text contains a secret.
 func (d secretDetector) foundIn(text string) bool {
-	if d.hasProxyPassword(text) || d.task.HoldsSecret(text) {
+	if d.hasProxyPassword(text) || (d.task != nil && d.task.HoldsSecret(text)) {
 		return true
 	}
 	return slices.ContainsFunc(d.logins, func(login string) bool {

@@ -179,6 +179,7 @@ func (r *runner) runTask(awaitRevocations func() []string) (result Result, err e
 	if err := r.beginProfile(&config); err != nil {
 		return result, err
 	}
+	activity := r.describeCommand(&config)
 	r.task, err = r.gateway.Manager.Start(config)
 	if err != nil {
 		return result, err
@@ -195,21 +196,10 @@ func (r *runner) runTask(awaitRevocations func() []string) (result Result, err e
 	_ = r.gateway.Manager.Shutdown(cause) // It would repeat the error of Finish.
 
 	outcome.Notices = append(outcome.Notices, r.logins.Summary()...)
-	result = Result{Status: outcome.Status, Interrupt: outcome.Interrupt, Report: r.report(&refused, config)}
+	report := r.report(&refused, activity, config, outcome.Status)
+	result = Result{Status: outcome.Status, Interrupt: outcome.Interrupt, Report: report}
 	for _, notice := range append(outcome.Notices, awaitRevocations()...) {
 		result.Report += "exeat: " + safetext.Text(notice, maxNoticeSize) + "\n"
 	}
 	return result, err
-}
-
-// report says what was refused to the task that started with config, and how to allow it.
-func (r *runner) report(refused *summary.Summary, config task.Config) string {
-	// The suggested rules must work without --learn.
-	config.Learn = false
-	refused.Bounds = r.task.Policy().Bounds()
-	report := refused.Text(r.policy, config.Options(), r.AuditPath()) + refused.Hints(r.task.Policy())
-	if r.Learn {
-		report += refused.LearningReport(r.task.ID(), r.Policy, r.AuditPath())
-	}
-	return report
 }

@@ -35,6 +35,9 @@ type Info struct {
 	Expires time.Time `json:"expires,omitzero"`
 	// Learning says that the task runs under --learn.
 	Learning bool `json:"learning,omitempty"`
+	// Command and Directory are those of exeat run. They are printable, and their secrets are masked.
+	Command   string `json:"command,omitempty"`
+	Directory string `json:"directory,omitempty"`
 }
 
 var validID = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._:@/+=-]*$`)

@@ -22,7 +22,11 @@ type Rule struct {
 
 // Bind parses the rule, with a task's parameters filled in.
 func (r Rule) Bind(under rule.List, params map[string]string) (*rule.Rule, error) {
-	return rule.Bind(r.Value, under, r.Conditions, r.Terms, params)
+	bound, err := rule.Bind(r.Value, under, r.Conditions, r.Terms, params)
+	if err == nil && NamesTool(r.Toggle.Unless) {
+		bound.ServerTool = r.Toggle.Unless
+	}
+	return bound, err
 }
 
 // rules reads the list under "allow", ask or deny.

@@ -79,6 +79,9 @@ func Find(word string) (Preset, error) {
 		}
 		names = append(names, p.Name)
 	}
+	if name := ForTool(word); name != "" {
+		return Preset{}, fmt.Errorf("there is no preset %q; the preset for it is %s", word, name)
+	}
 	slices.Reverse(names)
 	return Preset{}, fmt.Errorf("there is no preset %q%s",
 		errtext.Clip(word), errtext.DidYouMean(word, slices.Compact(names)))

@@ -42,6 +42,8 @@ type Rule struct {
 	Operation  protocols.Pattern
 	Conditions Conditions
 	Terms      Terms
+	// ServerTool is the entry of server_tools that turns the rule off, if one does.
+	ServerTool string
 }
 
 // Terms are the limits that a rule's long form adds. They apply to every request that the rule

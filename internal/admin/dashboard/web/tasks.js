@@ -39,7 +39,9 @@ function budgets(t, onlyLimited) {
   return all;
 }
 
-const about = (t) => joinWithDots(t.agent, t.user && `for ${t.user}`, pairs(t.labels));
+const shorten = (text) => (text?.length > 80 ? `${text.slice(0, 80)}…` : text);
+const about = (t) =>
+  joinWithDots(shorten(t.command), t.directory, t.agent, t.user && `for ${t.user}`, pairs(t.labels));
 const learning = (past, running) => (past?.learning || running?.learning) && [' ', badge('ask', 'learning')];
 
 function taskCard({ running: t, past }) {
@@ -84,6 +86,8 @@ function factsOf({ running, past }) {
   const t = running ?? past;
   return [
     facts([
+      ['Command', t.command],
+      ['Directory', t.directory],
       ['Agent', t.agent],
       ['User', t.user],
       ['Parent', t.parent && link('tasks', t.parent, raw(t.parent))],
@@ -107,7 +111,7 @@ function factsOf({ running, past }) {
 export function tasksPage() {
   const running = h('div');
   const past = h('div', { id: 'ended' });
-  const text = h('input', { type: 'search', placeholder: 'id, agent, user or label', input: refresh });
+  const text = h('input', { type: 'search', placeholder: 'id, command, agent, user or label', input: refresh });
   return {
     nodes: [
       h('div.heading', title('Tasks'), field('Search', text)),
