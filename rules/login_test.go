@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/exeat/exeat/rules"
+	"github.com/exeat/exeat/rules/credentials"
 )
 
 const loginPolicy = `
@@ -113,7 +114,8 @@ func TestMistakesInALoginAreNamed(t *testing.T) {
 		{"{login: acme, as", "{login: acne, as", "no service has a login called acne"},
 		{"name: acme", "name: ../acme", "a login's name may hold only"},
 		{"https://auth.test/token", "https://other.test/token", "add other.test to hosts"},
-		{"https://auth.test/token", "http://auth.test/token", "without TLS"},
+		{"https://auth.test/token", "http://auth.test/token", "with https"},
+		{"https://auth.test/token", "[https://auth.test/token, https://api.test/token]", "must have one host"},
 		{"[chat.test]", `["*.chat.test"]`, "list exact hosts"},
 		{"always: true", "allow_plaintext: true", "allow_plaintext does not go with login"},
 		{"fields: [account]", "fields: [account, id_token]", "a token cannot be one of fields"},
@@ -126,5 +128,39 @@ func TestMistakesInALoginAreNamed(t *testing.T) {
 		if !strings.Contains(fmt.Sprint(err), c.want) {
 			t.Errorf("with %s: got %v, want %q", c.to, err, c.want)
 		}
+	}
+}
+
+func TestGitHubsLoginIsOnOnlyWhereItCanBeUsed(t *testing.T) {
+	const off = "denied_by_rule denied_by_rule allow: allow:"
+	const on = "allow:github allow:github allow:github allow:github"
+	yes := func(credentials.Login) bool { return true }
+	hasToken := func(variable string) bool { return variable == "GH_TOKEN" }
+	for name, c := range map[string]struct {
+		keys    string
+		options rules.Options
+		want    string
+	}{
+		"at a terminal":     {"", rules.Options{UseLogin: yes}, on},
+		"unattended":        {"", rules.Options{}, off},
+		"with a token":      {"", rules.Options{UseLogin: yes, IsSet: hasToken}, off},
+		"with a credential": {", credential: {from: {file: token}}", rules.Options{UseLogin: yes}, off},
+		"with none":         {", credential: none", rules.Options{UseLogin: yes}, off},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c.options.Allow = []string{"GET github.com/team/widget"}
+			text := "version: 1\nservices: {github: {preset: github@2, repos: [a/b], push: [c]" + c.keys + "}}"
+			policy := bindLoginPolicy(t, text, c.options)
+			got := loginVerdicts(t, policy, "POST https://github.com/login/device/code",
+				"POST https://github.com/login/oauth/access_token", "GET https://api.github.com/user",
+				"GET https://github.com/team/widget")
+			if got != c.want {
+				t.Errorf("got %s, want %s", got, c.want)
+			}
+			first := bindLoginPolicy(t, strings.Replace(text, "@2", "@1", 1), c.options)
+			if isSame := first.Digest() == policy.Digest(); isSame != (c.want == off) {
+				t.Errorf("github@2 is the same as github@1: %t; a correction belongs in both", isSame)
+			}
+		})
 	}
 }

@@ -78,9 +78,10 @@ var otherProofs = []string{refreshToken, "assertion", "subject_token", "actor_to
 // Answer answers a request to the login's token endpoint. The error is Send's, or a *rules.Refusal.
 func (s *Session) Answer(x Exchange) (Reply, error) {
 	r := x.Judged
-	isExact := r.Destination == s.endpoint && r.Target == s.path && len(r.OtherMethods()) == 0
+	isExact := r.Destination == s.endpoint && s.tokenURLs[r.Target] != "" && len(r.OtherMethods()) == 0
 	if !isExact || r.Method != http.MethodPost || x.Request.Body == nil {
-		text := fmt.Sprintf("login %s takes only a POST with a body to exactly %s", s.spec.Name, s.spec.TokenURL)
+		urls := strings.Join(s.spec.TokenURLs, " or ")
+		text := fmt.Sprintf("login %s takes only a POST with a body to exactly %s", s.spec.Name, urls)
 		return refuse(invalidRequest, rules.AmbiguousRequest, text), nil
 	}
 	request, err := readMessage(x.Request.Body)

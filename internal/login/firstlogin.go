@@ -78,7 +78,7 @@ func (s *Session) answerFromStore(x Exchange) (_ Reply, isAnswered bool) {
 // newRecord returns the part of a login that is known before the provider has answered.
 func (s *Session) newRecord(x Exchange, request message) *record {
 	r := &record{
-		TokenURL:   s.spec.TokenURL,
+		TokenURL:   s.tokenURLs[x.Judged.Target],
 		Hosts:      s.spec.Hosts,
 		RevokeURL:  s.spec.RevokeURL,
 		RevokeJSON: s.spec.RevokeJSON,

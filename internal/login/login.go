@@ -16,7 +16,6 @@ import (
 	"os"
 	"reflect"
 	"slices"
-	"strings"
 
 	"github.com/exeat/exeat/rules"
 	"github.com/exeat/exeat/rules/credentials"
@@ -135,16 +134,7 @@ func (l *Logins) Named(name string) *Session {
 // At returns the login whose token endpoint a server may take a request to be for, or nil. It goes by
 // neither the port nor the spelling of the path, so that no other spelling returns a real token.
 func (l *Logins) At(host rules.Host, path string) *Session {
-	return l.find(func(s *Session) bool {
-		if host != s.endpoint.Host {
-			return false
-		}
-		return slices.ContainsFunc(rules.Readings(path), func(reading string) bool {
-			rest, isBelow := strings.CutPrefix(reading, s.loosePath)
-			// Some frameworks take /token.json for /token.
-			return isBelow && (rest == "" || rest[0] == '.')
-		})
-	})
+	return l.find(func(s *Session) bool { return host == s.endpoint.Host && s.isTokenPath(path) })
 }
 
 // IsPlaceholder reports whether text stands for a token of one of the logins.

@@ -190,7 +190,8 @@ func TestOtherRequestsAreNotSent(t *testing.T) {
 	} {
 		wantRefusal(t, r.post(body), code)
 	}
-	for _, path := range []string{"/oauth/token/", "/OAuth/Token", "//oauth/token", "/oauth/%74oken", "/oauth/token.json"} {
+	spellings := []string{"/oauth/token/", "/OAuth/Token", "//oauth/token", "/oauth/%74oken", "/oauth/token.json"}
+	for _, path := range spellings {
 		wantEqual(t, path, r.At(r.endpoint.Host, path), r.Session)
 		wantRefusal(t, r.postTo(t.Context(), path, "grant_type=authorization_code&code=c"), invalidRequest)
 	}
@@ -198,6 +199,17 @@ func TestOtherRequestsAreNotSent(t *testing.T) {
 	wantEqual(t, "another path", r.At(r.endpoint.Host, "/oauth/tokeninfo"), nil)
 	wantEqual(t, "requests", m.provider.requestCount(), 0)
 	wantOK(t, r.logInAs("ann"))
+}
+
+func TestALoginIsRefreshedOnlyWhereItWasMade(t *testing.T) {
+	m := newMachine(t)
+	const tokenURL = "https://auth.test/oauth/token"
+	m.policy = strings.Replace(m.policy, tokenURL, "[https://auth.test/token, "+tokenURL+"]", 1)
+	r := m.start()
+	wantOK(t, r.logInAs("ann"))
+	wantOK(t, r.post(r.refreshBody()))
+	wantRefusal(t, r.postTo(t.Context(), "/token", r.refreshBody()), invalidRequest, tokenURL)
+	wantEqual(t, "requests", m.provider.requestCount(), 2)
 }
 
 func TestAWorkingLoginIsNeverReplaced(t *testing.T) {
@@ -258,7 +270,8 @@ func TestALoginNeedsConsent(t *testing.T) {
 	})
 	t.Run("an agent that has another model", func(t *testing.T) {
 		m := newMachine(t)
-		m.policy += "  other: {hosts: [b.test], allow: [GET /], meter: openai, credential: {always: true, from: {env: K}}}"
+		m.policy += "  other: {hosts: [b.test], allow: [GET /], meter: openai,\n" +
+			"    credential: {always: true, from: {env: K}}}"
 		r := m.start(justStarted)
 		wantOK(t, r.logInAs("ann"))
 		wantEqual(t, "questions", len(r.asked), 1)
@@ -311,7 +324,8 @@ func TestALoginThatCannotBeUsedIsNamedAndLeftAlone(t *testing.T) {
 func TestALogoutEndsALoginAtOnceAndRevokesIt(t *testing.T) {
 	for name, key := range map[string]string{
 		"form": "",
-		"JSON": `      revoke_json: '{"token": "${token}", "token_type_hint": "${token_type}", "client_id": "${client_id}"}'`,
+		"JSON": `      revoke_json: '{"token": "${token}", "token_type_hint": "${token_type}",
+        "client_id": "${client_id}"}'`,
 	} {
 		t.Run(name, func(t *testing.T) {
 			revocation := &provider{before: answerWith(http.StatusServiceUnavailable, "")}

@@ -38,6 +38,8 @@ func (s *Session) refresh(x Exchange, request message) (Reply, error) {
 	switch {
 	case !r.works():
 		return s.refuseEnded(r, err), nil
+	case r.TokenURL != s.tokenURLs[x.Judged.Target]:
+		return refuse(invalidRequest, rules.AmbiguousRequest, "the login is refreshed only at "+r.TokenURL), nil
 	case r.Tokens[refreshToken] == "":
 		return s.give(x, r), nil
 	case !r.Refreshed.Equal(given) && !r.Refreshed.Equal(rejected) && r.isFresh():

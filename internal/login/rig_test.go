@@ -59,7 +59,8 @@ type provider struct {
 
 func jwtOf(claims string, n int) string {
 	encode := base64.RawURLEncoding.EncodeToString
-	return "eyJhbGciOiJSUzI1NiJ9." + encode([]byte(claims)) + "." + encode(fmt.Appendf(nil, "the-real-signature-no-%08d", n))
+	signature := fmt.Appendf(nil, "the-real-signature-no-%08d", n)
+	return "eyJhbGciOiJSUzI1NiJ9." + encode([]byte(claims)) + "." + encode(signature)
 }
 
 func (p *provider) ServeHTTP(w http.ResponseWriter, r *http.Request) {

@@ -26,10 +26,10 @@ type Session struct {
 	file     file
 	hooks    Hooks
 	attended bool
-	// endpoint and path are the token URL's, and loosePath is that path as [rules.Readings] spells it.
-	endpoint        rules.Destination
-	path, loosePath string
-	placeholders    map[string]placeholder // by the token's name
+	// endpoint is where the token URLs are, and tokenURLs has those by their paths.
+	endpoint     rules.Destination
+	tokenURLs    map[string]string
+	placeholders map[string]placeholder // by the token's name
 	// files are the client's, if the login worked at the start.
 	files []rules.SetupFile
 	// forbidden says why this run may not use the login at all.
@@ -60,28 +60,29 @@ func newSession(l *Logins, spec credentials.Login, hooks Hooks) (*Session, error
 	if err != nil {
 		return nil, err
 	}
-	tokenURL, err := url.Parse(spec.TokenURL)
-	if err != nil {
-		return nil, err
-	}
-	endpoint, err := rules.ParseDestination(tokenURL.Host, true)
-	if err != nil {
-		return nil, err
-	}
 	s := &Session{
 		spec:       spec,
 		file:       f,
 		hooks:      hooks,
 		attended:   l.Attended,
-		endpoint:   endpoint,
-		path:       tokenURL.EscapedPath(),
-		loosePath:  strings.ToLower(strings.TrimRight(tokenURL.Path, "/")),
+		tokenURLs:  map[string]string{},
 		scrubLists: map[string]func(string){},
 		placeholders: map[string]placeholder{
 			accessToken:  newPlaceholder(f, accessToken, spec.AccessToken),
 			refreshToken: newPlaceholder(f, refreshToken, spec.RefreshToken),
 			idToken:      newPlaceholder(f, idToken, credentials.Placeholder{JWT: true}),
 		},
+	}
+	for _, written := range spec.TokenURLs {
+		tokenURL, err := url.Parse(written)
+		if err != nil {
+			return nil, err
+		}
+		s.tokenURLs[tokenURL.EscapedPath()] = written
+		s.endpoint, err = rules.ParseDestination(tokenURL.Host, true)
+		if err != nil {
+			return nil, err
+		}
 	}
 	if spec.TerminalOnly && !l.Attended {
 		s.forbidden = errors.New("it has terminal_only, and nobody is at this run's terminal")
@@ -95,6 +96,21 @@ func newSession(l *Logins, spec credentials.Login, hooks Hooks) (*Session, error
 
 // Name returns the login's name.
 func (s *Session) Name() string { return s.spec.Name }
+
+// isTokenPath reports whether a server may take path for that of a token URL.
+func (s *Session) isTokenPath(path string) bool {
+	readings := rules.Readings(path)
+	for tokenPath := range s.tokenURLs {
+		for _, loose := range rules.Readings(tokenPath) {
+			// Some frameworks take /token.json for /token.
+			isIt := func(reading string) bool { return reading == loose || strings.HasPrefix(reading, loose+".") }
+			if slices.ContainsFunc(readings, isIt) {
+				return true
+			}
+		}
+	}
+	return false
+}
 
 // load returns the login as it is stored now, or nil if there is none. Its tokens are scrubbed from then on.
 // After an error the stored login may be neither used nor replaced.
@@ -135,8 +151,8 @@ func (s *Session) checkBinding(r *record) error {
 	if i := slices.IndexFunc(s.spec.Hosts, func(host string) bool { return !slices.Contains(r.Hosts, host) }); i >= 0 {
 		elsewhere = s.spec.Hosts[i]
 	}
-	if r.TokenURL != s.spec.TokenURL {
-		elsewhere = s.spec.TokenURL
+	if !slices.Contains(s.spec.TokenURLs, r.TokenURL) {
+		elsewhere = s.spec.TokenURLs[0]
 	}
 	if elsewhere == "" {
 		return nil

@@ -3,8 +3,9 @@ package credentials
 // A Login describes an OAuth login that a client performs inside the sandbox, and whose tokens the
 // gateway keeps. A [Credential] uses it by its name.
 type Login struct {
-	Name     string
-	TokenURL string
+	Name string
+	// TokenURLs has the provider's token endpoint, or the places on one host where it may be.
+	TokenURLs []string
 	// Hosts are those of the services that use the login, sorted.
 	Hosts []string
 	// Hint tells the user how to log in.

@@ -46,7 +46,6 @@ func (d *decoder) addLogin(s *Service, service strictyaml.Object) {
 	literal := func(key string) string { return d.Literal(o.Fields[key], key) }
 	l := &Login{Login: credentials.Login{
 		Name:         d.loginName(d.Require(o, "name", "login", `"name: example"`)),
-		TokenURL:     d.Endpoint(o, "token_url"),
 		Hint:         errtext.Escape(literal("hint")),
 		ClientID:     literal("client_id"),
 		Scopes:       strings.Fields(d.Words(o.Fields["scopes"], "a scope")),
@@ -68,20 +67,25 @@ func (d *decoder) addLogin(s *Service, service strictyaml.Object) {
 		l.UnlessSet = append(l.UnlessSet, d.Variable(item, "an entry of unless_set").Value)
 	}
 	s.Login = l
-	if l.TokenURL != "" {
-		d.allowTokenRequest(s, o.PositionOf("token_url"))
+	for _, t := range d.Texts(o.Fields["token_url"], "token_url") {
+		d.addTokenURL(s, t)
+	}
+	if o.Has("token_url") && len(strictyaml.Items(o.Fields["token_url"])) == 0 {
+		d.Fail(o.PositionOf("token_url"), "token_url is empty; give the provider's token endpoint")
 	}
 }
 
-// allowTokenRequest checks that the service has its login's token endpoint, and adds the rule for it.
-func (d *decoder) allowTokenRequest(s *Service, at strictyaml.Position) {
-	u, err := url.Parse(s.Login.TokenURL)
-	if err != nil {
-		return // Endpoint has reported that.
-	}
-	if u.Scheme != "https" || u.RawQuery != "" || u.Path == "" || strings.Contains(u.Path, "*") {
-		d.Fail(at, "token_url must have https and a plain path, and no query")
+// addTokenURL checks that the service has a token endpoint of its login, and adds the rule for it.
+func (d *decoder) addTokenURL(s *Service, t strictyaml.Text) {
+	at := t.At
+	u, err := url.Parse(t.Value)
+	if err != nil || u.Scheme != "https" || u.User != nil || u.Path == "" || strings.ContainsAny(t.Value, "?#*$ ") {
+		d.Fail(at, "token_url must be a URL such as https://login.example/token, with https, a plain path and no query")
 		return
+	}
+	s.Login.TokenURLs = append(s.Login.TokenURLs, t.Value)
+	if !strings.HasPrefix(s.Login.TokenURLs[0], "https://"+u.Host+"/") {
+		d.Fail(at, "the entries of token_url must have one host; give each provider a login of its own")
 	}
 	isTokenHost := func(host strictyaml.Text) bool {
 		return strings.EqualFold(strings.TrimSuffix(host.Value, ":443"), strings.TrimSuffix(u.Host, ":443"))
@@ -260,7 +264,7 @@ func (s *Service) HasLoginToggle() bool {
 func LoginNode(l credentials.Login) *yaml.Node {
 	n := yamlnode.BlockMap()
 	yamlnode.Put(n, "name", yamlnode.Text(l.Name))
-	yamlnode.Put(n, "token_url", yamlnode.Text(l.TokenURL))
+	yamlnode.Put(n, "token_url", yamlnode.TextList(l.TokenURLs))
 	yamlnode.Put(n, "hint", yamlnode.Optional(l.Hint))
 	yamlnode.Put(n, "client_id", yamlnode.Optional(l.ClientID))
 	yamlnode.Put(n, "scopes", yamlnode.TextList(l.Scopes))
