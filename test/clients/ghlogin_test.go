@@ -45,8 +45,9 @@ func (f *deviceFlow) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case !hasToken || !f.isValid.Load():
 		w.WriteHeader(http.StatusUnauthorized)
 	case r.Host == "github.com":
-		w.Header().Set("Content-Type", "text/plain")
-		fmt.Fprint(w, strings.Repeat("0a1b", 10)+"\trefs/heads/private\n")
+		w.Header().Set("Content-Type", "application/x-git-upload-pack-advertisement")
+		ref := strings.Repeat("0a1b", 10) + " refs/heads/private\n"
+		fmt.Fprintf(w, "001e# service=git-upload-pack\n0000%04x%s0000", len(ref)+4, ref)
 	default:
 		w.Header().Set("Content-Type", "application/json")
 		w.Header().Set("X-Oauth-Scopes", "gist, read:org, repo, workflow")
@@ -68,7 +69,7 @@ func TestGhAuthLogin(t *testing.T) {
 		term.await(question)
 		term.press("Enter")
 	}
-	has(t, term.approveLogin(), "log in to github, with the scopes gist read:org repo workflow")
+	term.approveLogin("log in to github, with the scopes gist read:org repo workflow")
 	term.await("Logged in as ada", "logged in to github")
 	if status := term.awaitExit(); status != 0 {
 		t.Errorf("gh exited with %d", status)
@@ -80,7 +81,6 @@ func TestGhAuthLogin(t *testing.T) {
 	term.start("(cd ../other; " + run + "sh use.sh)")
 	term.await("user: ada", "refs/heads/private", "oauth_token")
 	term.awaitExit()
-	t.Log(term.scrollback())
 	lab.Lacks(t, term.scrollback(), deviceToken)
 	nothingRefused(t, l)
 
@@ -88,7 +88,7 @@ func TestGhAuthLogin(t *testing.T) {
 	l.Seen()
 	has(t, l.Sh(4, run+"gh api user"), "gh auth login")
 	has(t, l.Sh(0, run+"curl -s https://api.github.com/user"), "export GH_TOKEN")
-	has(t, l.Sh(1, run+"gh auth login --web </dev/null"), "denied_by_rule")
+	has(t, l.Sh(0, run+"curl -s -X POST https://github.com/login/device/code"), "denied_by_rule")
 	term.start("GH_TOKEN=" + githubToken + " " + run + "gh api user")
 	term.await("401")
 	term.awaitExit()

@@ -87,7 +87,7 @@ func TestARemoteMCPServersLogin(t *testing.T) {
 		page := term.browse()
 		has(t, page, "Exeat has passed the login")
 		lab.Lacks(t, page, "<script>")
-		has(t, term.approveLogin(), "log in to tracker")
+		term.approveLogin("log in to tracker")
 		term.await(works, "logged in to tracker")
 		term.awaitExit()
 	}

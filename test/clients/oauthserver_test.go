@@ -12,6 +12,8 @@ import (
 	"strings"
 	"sync"
 	"testing"
+
+	"github.com/exeat/exeat/test/lab"
 )
 
 // An oauthServer is the authorization server of a remote MCP server, with discovery, dynamic registration,
@@ -160,17 +162,15 @@ func (term *terminal) browse() string {
 	return term.lab.Sh(0, `curl -sSL --retry 30 --retry-connrefused --retry-delay 1 "$1"`, address)
 }
 
-// approveLogin approves the login that waits in the lab's only run, and returns its description.
-func (term *terminal) approveLogin() string {
+// approveLogin approves a login at the hotkey's screen, which must show the description.
+func (term *terminal) approveLogin(description string) {
 	term.t.Helper()
-	var waiting []struct {
-		ID         string
-		Operations []string
-	}
-	term.awaitScreen("the login to wait for approval", func(string) bool {
-		listed := term.lab.Sh(0, "exeat approvals list --json")
-		return json.Unmarshal([]byte(listed), &waiting) == nil && len(waiting) > 0
+	lab.Await(term.t, "the login to wait for approval", func() bool {
+		return strings.Contains(term.lab.Sh(0, "exeat approvals list"), "log in to")
 	})
-	term.lab.Sh(0, `exeat approvals approve "$1"`, waiting[0].ID)
-	return waiting[0].Operations[0]
+	term.press("C-]")
+	term.await("y approve", description)
+	term.press("y")
+	term.await("Press Enter to")
+	term.press("Enter")
 }

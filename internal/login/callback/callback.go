@@ -16,6 +16,7 @@ import (
 	"net/netip"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -119,7 +120,9 @@ type handler struct {
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	query := r.URL.Query()
-	isCallback := r.Method == http.MethodGet && slices.Contains(h.paths, r.URL.Path) && h.isOwnHost(r.Host)
+	// Some clients add an id of their own to the path.
+	hasPath := func(path string) bool { return strings.HasPrefix(r.URL.Path+"/", strings.TrimSuffix(path, "/")+"/") }
+	isCallback := r.Method == http.MethodGet && slices.ContainsFunc(h.paths, hasPath) && h.isOwnHost(r.Host)
 	if !isCallback || (!query.Has("code") && !query.Has("error")) {
 		http.Error(w, "Exeat passes only the callback of a login through this port.", http.StatusNotFound)
 		return

@@ -25,7 +25,7 @@ func (r *runner) newLogins() *login.Logins {
 	if r.Identity.Parent != "" {
 		return nil
 	}
-	isAtTerminal := term.IsTerminal(unix.Stdin) && term.IsTerminal(unix.Stdout) && os.Getenv("CI") == ""
+	isAtTerminal := r.box.HasPrompt() && term.IsTerminal(unix.Stdin) && term.IsTerminal(unix.Stdout)
 	return &login.Logins{StateDir: r.State, Attended: isAtTerminal, HasJustStarted: r.hasJustStarted}
 }
 
