@@ -25,7 +25,7 @@ func newLogout() *cobra.Command {
 Running tasks stop using it with their next request. Without NAME, list the stored logins.`,
 		Example: "  exeat logout\n  exeat logout claude",
 		Args:    cobra.MaximumNArgs(1),
-		RunE:    func(cmd *cobra.Command, args []string) error { return logOut(cmd.Context(), o, args) },
+		RunE:    action(func(cmd *cobra.Command, args []string) error { return logOut(cmd.Context(), o, args) }),
 	}
 	addState(cmd, &o.State)
 	cmd.Flags().StringVar(&o.Audit, "audit", "",

@@ -28,7 +28,8 @@ services:
 
 const (
 	logInWithCurl   = "exeat run --policy ../login.yaml -- curl -s https://auth.test/token -d code=c"
-	refreshWithCurl = `. ~/.tokens; curl -s https://auth.test/token -d "grant_type=refresh_token&refresh_token=$refresh"`
+	refreshWithCurl = `. ~/.tokens
+		curl -s https://auth.test/token -d "grant_type=refresh_token&refresh_token=$refresh"`
 )
 
 func TestALoginOutlastsItsRunAndAClientThatHangsUp(t *testing.T) {

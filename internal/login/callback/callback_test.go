@@ -62,7 +62,8 @@ func (r *rig) update(listening ...uint16) {
 // browse returns the status, the headers and the page that a browser gets.
 func (r *rig) browse(t *testing.T, method, host, target string) string {
 	t.Helper()
-	request, err := http.NewRequestWithContext(t.Context(), method, fmt.Sprint("http://127.0.0.1:", r.port, target), nil)
+	address := fmt.Sprint("http://127.0.0.1:", r.port, target)
+	request, err := http.NewRequestWithContext(t.Context(), method, address, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
