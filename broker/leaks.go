@@ -111,7 +111,8 @@ func (b *Broker) ScreenBody(
 	isChunked := strings.Contains(strings.ToLower(strings.Join(header["Content-Encoding"], ",")), "aws-chunked")
 	switch {
 	case r.WebSocket:
-		return &screenedBody{stream: io.NopCloser(&scrub.Frames{From: body, Set: set, Refuse: true})}, nil
+		frames := &scrub.Frames{From: b.untilLogout(service, body), Set: set, Refuse: true}
+		return &screenedBody{stream: io.NopCloser(frames)}, nil
 	case len(coding) == 1 && contentcoding.IsSupported(coding[0]) && !isChunked:
 		return b.screenCompressed(body, coding[0], set, fields)
 	case !isPlain && (fields.IsDeclared() || service.RefusesKeys() || len(b.snapshot.Load().canaries) > 0):

@@ -3,6 +3,7 @@ package broker
 import (
 	"context"
 	"errors"
+	"io"
 	"net/http"
 	"net/url"
 	"strings"
@@ -108,6 +109,24 @@ func (b *Broker) noteLoginStatus(service *rules.Service, r *http.Response) {
 		return
 	}
 	b.logins.Named(c.Login).NoteStatus(r.StatusCode, func() bool { return b.carriesSecret(r.Request) })
+}
+
+// loginAt returns the login whose token endpoint r is for, or nil.
+func (b *Broker) loginAt(snap *snapshot, dest rules.Destination, r *http.Request) *login.Session {
+	if len(snap.policy.Logins()) == 0 {
+		return nil
+	}
+	return b.logins.At(dest.Host, pathOf(r))
+}
+
+// untilLogout returns a reader of a WebSocket's frames that fails once the service's login has ended.
+// Only the handshake carries the token, so the socket would otherwise outlast a logout.
+func (b *Broker) untilLogout(service *rules.Service, frames io.Reader) io.Reader {
+	c := b.snapshot.Load().credential(service)
+	if c == nil || c.Login == "" {
+		return frames
+	}
+	return b.logins.Named(c.Login).UntilEnded(frames)
 }
 
 // IsTokenRequest reports whether r is for the token endpoint of a login, and so for [Broker.AnswerTokenRequest].

@@ -20,7 +20,7 @@ func (b *Broker) Inject(service *rules.Service, dest rules.Destination, r *http.
 	if service.HasCredential() && (c == nil || !snap.policy.Brokers(dest)) {
 		return "", refuseWithdrawn(service)
 	}
-	if session := b.logins.At(dest.Host, pathOf(r)); session != nil {
+	if session := b.loginAt(snap, dest, r); session != nil {
 		return session.Name(), nil // AnswerTokenRequest makes the request anew.
 	}
 	if err := b.checkForeign(snap, service, dest, r); err != nil {

@@ -336,8 +336,14 @@ func TestALogoutEndsALoginAtOnceAndRevokesIt(t *testing.T) {
 			r := m.start()
 			wantOK(t, r.logInAs("ann"))
 
+			socket := r.UntilEnded(strings.NewReader("ab"))
+			_, err := socket.Read(make([]byte, 1))
+			must(t, err)
+
 			logout, err := Remove(t.Context(), m.state, "acme", nil)
 			must(t, err)
+			_, err = socket.Read(make([]byte, 1))
+			wantTexts(t, []string{fmt.Sprint(err)}, "you have logged out")
 			wantEqual(t, "pending", logout.IsPending, true)
 			wantEqual(t, "token", r.AccessToken(true), "")
 			wantRefusal(t, r.post(r.refreshBody()), invalidGrant, "you have logged out")

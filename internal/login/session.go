@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"net/http"
 	"net/url"
@@ -223,6 +224,29 @@ func (s *Session) AccessToken(wasAsked bool) string {
 	}
 	s.isInUse = s.isInUse || wasAsked
 	return r.Tokens[accessToken]
+}
+
+// UntilEnded returns a reader that ends with a *rules.Refusal once the login no longer works. If it
+// does not work now, the stream has no token, and from is returned as it is.
+func (s *Session) UntilEnded(from io.Reader) io.Reader {
+	if !s.works() {
+		return from
+	}
+	return &loggedInReader{from: from, session: s}
+}
+
+type loggedInReader struct {
+	from    io.Reader
+	session *Session
+}
+
+func (l *loggedInReader) Read(p []byte) (int, error) {
+	n, err := l.from.Read(p)
+	if r, loadErr := l.session.load(); n > 0 && !r.works() {
+		l.session.noteMissed()
+		return 0, &rules.Refusal{Reason: rules.CredentialUnavailable, Message: l.session.describeFailure(r, loadErr)}
+	}
+	return n, err
 }
 
 // NoteStatus takes the status with which one of the login's hosts has answered, and whether it was sent the token.

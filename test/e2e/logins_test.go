@@ -96,5 +96,6 @@ func TestALoginOutlastsItsRunAndAClientThatHangsUp(t *testing.T) {
 	c.press(logInWithCurl+"\n", "log in to acme")
 	c.press(ctrlC, "outer> ")
 	has(t, l.Sh(0, "exeat logout"), "no login is stored")
-	has(t, l.Sh(1, "exeat serve --policy ../login.yaml"), "login acme works only under exeat run")
+	has(t, l.Sh(1, "exeat serve --mode proxy --policy ../login.yaml"),
+		"login acme works only under exeat run")
 }

@@ -14,3 +14,5 @@ services:
   npm: {preset: npm@1, hosts: [npm.example]}
   openai: {preset: openai@1}
   pypi: {preset: pypi@1}
+  account: {hosts: [account.example], allow: [GET /me], credential: {login: acme}}
+  account.login: {hosts: [login.example], login: {name: acme, token_url: https://login.example/token}}
