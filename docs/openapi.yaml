@@ -390,6 +390,8 @@ components:
       properties:
         <<: *grant
         task: {type: string}
+        command: {type: string}
+        directory: {type: string}
         credential: {type: string, description: The name of the credential that the granted requests carry}
         file: {type: string, description: The policy to which the rule was saved}
         notices: {$ref: "#/components/schemas/Strings"}

@@ -4,12 +4,13 @@ import (
 	"net/http"
 
 	"github.com/exeat/exeat/proxy/internal/failure"
+	"github.com/exeat/exeat/rules"
 )
 
 // A GrantOfferer is a [Task] to which people can add rules while it runs.
 type GrantOfferer interface {
-	// OfferGrant is told of each request that gets a 403, before the response is made. It returns what to add
-	// to the refusal's hint, which may be nothing. It does not wait for anybody.
+	// OfferGrant is told of each request that gets a 403, before the response is made. It returns a hint
+	// for the refusal, which may be empty. It does not wait for anybody.
 	OfferGrant(Event) (hint string)
 }
 
@@ -23,10 +24,12 @@ func (x *exchange) offerGrant(f *failure.Failure) {
 		return
 	}
 	hint := task.OfferGrant(x.outcome())
-	if hint != "" && f.Hint != "" {
+	if hint == "" {
+		return
+	}
+	// What is allowed on the host is still worth knowing. Advice to change the policy is not, for an agent.
+	if f.Reason == rules.OperationNotAllowed && f.Hint != "" {
 		hint += "; " + f.Hint
 	}
-	if hint != "" {
-		f.Hint = hint
-	}
+	f.Hint = hint
 }

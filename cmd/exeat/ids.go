@@ -4,7 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/exeat/exeat/client"
 	"github.com/exeat/exeat/internal/admin/view"
@@ -69,6 +73,9 @@ func (c *clientFlags) chooseTask(ctx context.Context, prefix string) (string, er
 	if listErr != nil {
 		return "", errors.Join(listErr, errors.New("name the task with --task"))
 	}
+	if here := startedHere(tasks); len(here) > 0 && c.Server == nil {
+		tasks = here
+	}
 	switch len(tasks) {
 	case 0:
 		return "", errors.New("no task is running; for a new run, pass the rule to exeat run --allow")
@@ -77,4 +84,25 @@ func (c *clientFlags) chooseTask(ctx context.Context, prefix string) (string, er
 	}
 	listed := strings.TrimSuffix(view.Tasks(tasks[:min(len(tasks), maxListedIDs)]), "\n")
 	return "", fmt.Errorf("%d tasks are running; name one with --task\n%s", len(tasks), listed)
+}
+
+// startedHere returns the runs that were started in the working directory, or else in the nearest one above it.
+func startedHere(tasks []client.TaskInfo) []client.TaskInfo {
+	dir, err := syscall.Getwd() // Unlike os.Getwd, this gives a path without links.
+	for err == nil {
+		here := slices.DeleteFunc(slices.Clone(tasks), func(t client.TaskInfo) bool {
+			return !isSameDirectory(t.Directory, dir)
+		})
+		if len(here) > 0 || dir == filepath.Dir(dir) {
+			return here
+		}
+		dir = filepath.Dir(dir)
+	}
+	return nil
+}
+
+func isSameDirectory(a, b string) bool {
+	first, firstErr := os.Stat(a)
+	second, secondErr := os.Stat(b)
+	return firstErr == nil && secondErr == nil && os.SameFile(first, second)
 }

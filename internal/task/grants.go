@@ -164,6 +164,7 @@ func (t *Task) Grant(request grantinfo.Request, by string) (grantinfo.Granted, e
 			t.policyName, strconv.Quote(rule))
 	}
 	granted := grantinfo.Granted{Task: t.ID(), Grant: grantinfo.Grant{Rule: rule, By: by, Time: time.Now()}}
+	granted.Command, granted.Directory = t.command()
 	confirm, err := t.addGrant(&granted)
 	// A rule that an earlier grant or a flag has given can still be saved.
 	if err != nil && (!request.Save || !errors.Is(err, rules.ErrAllowedAlready)) {

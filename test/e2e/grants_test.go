@@ -19,6 +19,13 @@ func TestAllowGrantsAndSavesWhileTheCommandRuns(t *testing.T) {
 	p := startPaused(t, l, "--id job", "curl -sS https://docs.test/a; curl -s -X PUT https://api.test/thing"+pause+
 		"curl -sS https://docs.test/a; curl -sS https://inside.test/; curl -sS -X PUT https://api.test/thing")
 	wantNoTraffic(t, l)
+	other := l.Start("mkdir -p ../other/below; cd ../other; exec exeat run --id other -- sh -c \"$1\"", "true"+pause)
+	awaitOutput(t, other, "paused")
+	has(t, l.Sh(1, "cd ..; exeat allow new.test"), "2 tasks are running")
+	has(t, l.Sh(0, "cd ../other/below; exeat allow new.test --save; cat ../policy.yaml; touch ../resume"),
+		"Allowed for task other", "other/policy.yaml", "- new.test")
+	other.Finish()
+	lacks(t, other.Output(), "changed")
 	has(t, l.Sh(0, "exeat allow"), "look-up of docs.test", "exeat allow --task job 'PUT api.test/thing'")
 	var queue client.RefusalQueue
 	if err := json.Unmarshal([]byte(l.Sh(0, "exeat allow --json")), &queue); err != nil {
@@ -42,7 +49,7 @@ func TestAnAttendedRefusalSaysWhetherToAsk(t *testing.T) {
 	l := site.New(t, lab.Ordinary)
 	c := openConsole(t, l)
 	const fetch = "curl -s https://docs.test/a; read line; "
-	c.press("exeat run -- sh -c '"+fetch+fetch+"'\r", "ask them to press Ctrl-] in this terminal, and then retry")
+	c.press("exeat run -- sh -c '"+fetch+fetch+"'\r", "ask them to press Ctrl-] in this terminal, and then retry\",")
 	l.Sh(0, `exeat allow --decline "$(exeat allow | head -c 8)"`)
 	c.press("\r", "the user has declined")
 	c.press("\r", "outer> ")

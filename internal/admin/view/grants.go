@@ -9,6 +9,9 @@ import (
 	"github.com/exeat/exeat/internal/safetext"
 )
 
+// maxCommand is enough of a command to recognise it by.
+const maxCommand = 60
+
 // taskGrants renders a task's grants, and how many of its refusals wait for one.
 func taskGrants(t api.TaskDetail) (text string) {
 	if len(t.Grants) > 0 {
@@ -38,6 +41,9 @@ func grantState(g grantinfo.Grant) string {
 // Granted renders what a grant did.
 func Granted(g grantinfo.Granted) string {
 	lines := []string{fmt.Sprintf("Allowed for task %s: %s", g.Task, g.Rule)}
+	if g.Command != "" {
+		lines = append(lines, "That task runs in "+g.Directory+": "+safetext.Text(g.Command, maxCommand))
+	}
 	if g.Credential != "" {
 		lines = append(lines, "These requests carry your credential "+g.Credential+".")
 	}

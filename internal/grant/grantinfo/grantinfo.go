@@ -53,6 +53,9 @@ func (r Request) Check() error {
 type Granted struct {
 	Grant
 	Task string `json:"task"`
+	// Command and Directory are the task's, if it is one of exeat run.
+	Command   string `json:"command,omitempty"`
+	Directory string `json:"directory,omitempty"`
 	// Credential names the credential that the granted requests carry, if there is one.
 	Credential string `json:"credential,omitempty"`
 	// File is the policy to which the rule was saved, if it was.
