@@ -6,6 +6,7 @@ import (
 
 	"github.com/exeat/exeat/internal/source"
 	"github.com/exeat/exeat/internal/source/kinds"
+	"github.com/exeat/exeat/internal/source/preloaded"
 	"github.com/exeat/exeat/internal/source/vault/vaultprovider"
 	"github.com/exeat/exeat/rules/credentials"
 )
@@ -22,7 +23,7 @@ func newProviders(c Config) providers {
 		ReadFields:    c.ReadFields,
 		Vault:         vaultprovider.Provider{Gateway: c.Vault.gateway, Task: c.Task, User: c.User},
 	}
-	all := providers{}
+	all := providers{preloaded.Kind: preloaded.Provider{}}
 	for _, kind := range kinds.All {
 		all[kind.Name] = kind.NewProvider(environment)
 	}

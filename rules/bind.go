@@ -32,6 +32,9 @@ type Options struct {
 	// FindMirror asks a tool where it fetches from, for a preset that has no hosts
 	// of its own. If it is nil, such a preset needs hosts in the policy.
 	FindMirror func(preset string) (Mirror, error)
+	// FindSettings, if set, returns the user's own settings for the tools of a preset. It is
+	// for a sandbox that acts for the user who has those settings.
+	FindSettings func(SettingsQuery) (ToolSettings, error)
 	// IsSet reports whether the gateway has a variable, for first_of. If it is nil,
 	// none is.
 	IsSet func(variable string) bool
@@ -110,6 +113,7 @@ func (b binder) bind(f *File, t *template) *Policy {
 	p.logins = loginsOf(own)
 	slices.SortStableFunc(own, compareNames)
 	own = append(own, b.extraServices(t.with(own), extraRules, flows)...)
+	own = append(own, b.applyToolSettings(p, f.content.Services, presets, t.with(own))...)
 	slices.SortStableFunc(own, compareNames)
 
 	shared := cmp.Or(f.caches, new(caches))

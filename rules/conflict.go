@@ -73,8 +73,9 @@ func (b binder) checkProtocols(entries []hostEntry) {
 // checkRoutes makes sure that no request could be handled in two ways. It groups the services by
 // their handling, and compares each with the rules of all earlier groups at once.
 func (b binder) checkRoutes(entries []hostEntry) {
+	entries = withoutRegistries(entries)
 	groups := groupBy(entries, func(e hostEntry) handling { return e.Service.handling() })
-	if len(groups) == 1 {
+	if len(groups) <= 1 {
 		return
 	}
 	asks := func(e hostEntry) bool { return e.Service.ask.Len() > 0 }

@@ -85,6 +85,7 @@ func (r route) canonicalForm() string {
 	var text canonicalText
 	text.addOptional("protocol", string(r.protocol))
 	text.add("networks", collections.SortedStrings(r.networks, netip.Prefix.String)...)
+	text.addOptional("registry", r.registry)
 	if !r.dial.Host.IsZero() {
 		text.add("dial", r.dial.HostPort())
 	}

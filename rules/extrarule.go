@@ -248,7 +248,7 @@ func (e extraRule) checkCrossing(services []*Service) error {
 func (e extraRule) decidingServices(services []*Service) (deciding []*Service, specificity int) {
 	for _, s := range services {
 		for _, p := range s.hosts {
-			if !p.Covers(e.host.Set) || !p.SharesPort(e.host) || p.Specificity() < specificity {
+			if s.isRegistry() || !p.Covers(e.host.Set) || !p.SharesPort(e.host) || p.Specificity() < specificity {
 				continue
 			}
 			if p.Specificity() > specificity {

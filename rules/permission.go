@@ -124,12 +124,12 @@ func belongsToBoth(what string, a, b *Service) Verdict {
 func findAllow(services []*Service, path string, q pathtrie.Query) (*Service, *rule.Rule) {
 	for _, s := range services {
 		if matched := q.Search(s.allowed, path); matched != nil {
-			return s, matched
+			return preferRegistry(services, s, matched, path, q)
 		}
 	}
 	q.Loose = true
 	for _, s := range services {
-		if s.asked == nil {
+		if s.asked == nil || s.isRegistry() {
 			continue
 		}
 		if matched := q.Search(s.asked, urlpath.Loosen(path)); matched != nil {

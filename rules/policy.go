@@ -176,12 +176,14 @@ func decideAmong(r Request, services []*Service, deciding int, wildcard bool) Ve
 // for the most specific match. Only those can allow a request. The others add only their deny rules.
 func (p *Policy) servicesFor(d Destination, services []*Service) (_ []*Service, deciding int, wildcard bool) {
 	var closest hostmatch.Set
+	isTaken := false // A registry has only its own path, and leaves the rest of its host to a wildcard.
 	for entry := range p.index.matching(d.Host) {
 		if !entry.ServesPort(d.Port, d.TLS) {
 			continue
 		}
-		if deciding == 0 || entry.Set == closest {
+		if !isTaken || entry.Set == closest {
 			closest = entry.Set
+			isTaken = isTaken || !entry.Service.isRegistry()
 			deciding++
 		}
 		services = append(services, entry.Service)

@@ -28,6 +28,8 @@ type Recipe struct {
 	IsSet   map[string]bool   `json:"is_set,omitempty"`
 	// Logins are those for which [Options.UseLogin] was true.
 	Logins []string `json:"logins,omitempty"`
+	// Settings are the answers of [Options.FindSettings].
+	Settings RecordedSettings `json:"settings,omitempty"`
 }
 
 // BindWithRecipe is [File.Bind], and also returns the recipe of the policy.
@@ -53,6 +55,9 @@ func (f *File) BindWithRecipe(o Options) (*Policy, Recipe, error) {
 			}
 			return mirror, err
 		}
+	}
+	if o.FindSettings != nil {
+		recording.FindSettings = recipe.Settings.record(o.FindSettings)
 	}
 	if o.IsSet != nil {
 		recording.IsSet = func(variable string) bool {
@@ -98,6 +103,7 @@ func (r Recipe) Bind() (*Policy, error) {
 		IsSet:      func(variable string) bool { return r.IsSet[variable] },
 		UseLogin:   func(l credentials.Login) bool { return slices.Contains(r.Logins, l.Name) },
 	}
+	options.FindSettings = r.Settings.find
 	policy, err := file.Bind(options)
 	if err != nil || len(r.Grants) == 0 {
 		return policy, err

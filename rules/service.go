@@ -57,6 +57,8 @@ type route struct {
 	credential *credentials.Credential
 	networks   []netip.Prefix
 	dial       Destination
+	// registry is the base URL of one of the user's own registries, if the service is for one.
+	registry string
 }
 
 // Name is the service's key in the policy. A nil Service has no name.
@@ -119,7 +121,7 @@ func (s *Service) Dial(d Destination) Destination {
 // addr.
 func (s *Service) Reaches(host Host, addr netip.Addr) bool {
 	// The operator chose a fixed address, and no request can change it.
-	if !s.dial.Host.IsZero() || ipaddr.IsReachable(addr, s.reach) {
+	if !s.dial.Host.IsZero() || ipaddr.IsReachable(addr, s.reach) || s.reachesAsRegistry(addr) {
 		return addr.IsValid()
 	}
 	// A private range under "hosts" opens those addresses, but not names that

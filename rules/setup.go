@@ -97,7 +97,7 @@ type SetupFile struct {
 	Path    string `json:"path"`
 	InHome  bool   `json:"in_home,omitempty"`
 	Content string `json:"content"`
-	// PerTask says that it has a placeholder, so that an older copy is of no use.
+	// PerTask says that it has a placeholder or the user's present settings, so that an older copy is of no use.
 	PerTask bool `json:"per_task,omitempty"`
 }
 
@@ -118,7 +118,7 @@ func (p *Policy) Setup(placeholders map[string]string, dir string) Setup {
 			setup.Env[s.Key] = value
 		case policyfile.FileSetting:
 			path, inHome := strings.CutPrefix(s.Key, "~/")
-			perTask := strings.Contains(s.Value, placeholderMark)
+			perTask := s.IsUsers || strings.Contains(s.Value, placeholderMark)
 			setup.Files = append(setup.Files, SetupFile{Path: path, InHome: inHome, Content: value, PerTask: perTask})
 		case policyfile.GitSetting:
 			setup.Env["GIT_CONFIG_KEY_"+strconv.Itoa(gitCount)] = s.Key

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 
 	"github.com/spf13/cobra"
 
@@ -20,9 +21,11 @@ func newInit() *cobra.Command {
 		Use:   "init [FILE]",
 		Short: "Write a first policy for the project in this directory",
 		Long: `Init looks at the project's files and at which model APIs you have keys for, and writes
-a commented policy made of presets. FILE is policy.yaml by default, or - for standard
-output. Init never replaces a file. It marks the new file as trusted, so exeat run uses
-policy.yaml without a flag.`,
+a commented policy: presets, the registries that the files name, and files of keys to
+hide. It prints what it found. Whatever would send such a registry a secret, or open a
+private address or a port, is only a comment. FILE is policy.yaml by default, or - for
+standard output. Init never replaces a file. It marks the new file as trusted, so exeat
+run uses policy.yaml without a flag.`,
 		Example: "  exeat init && exeat run -- npm install",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: action(func(_ *cobra.Command, args []string) error {
@@ -43,7 +46,11 @@ func policyArgument(args []string) string {
 
 // writeFirstPolicy drafts a policy for the working directory, writes it to path and trusts it.
 func writeFirstPolicy(o core.Options, path string) error {
-	policy := survey.Policy(os.DirFS("."), mirror.Finder("."))
+	draft := survey.Survey(".", filepath.Dir(path), mirror.Finder("."))
+	for _, finding := range draft.Findings {
+		printNotice(finding)
+	}
+	policy := draft.Policy
 	if path == "-" {
 		_, err := fmt.Print(policy)
 		return err

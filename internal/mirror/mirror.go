@@ -38,7 +38,7 @@ func Finder(writable ...string) func(preset string) (rules.Mirror, error) {
 func CachingFinder(cacheDir string, writable ...string) func(preset string) (rules.Mirror, error) {
 	tools := toolRunner{writable: writable, cacheDir: cacheDir}
 	answers := map[string]func() (rules.Mirror, error){
-		"npm":   sync.OnceValues(tools.npm),
+		"npm":   sync.OnceValues(tools.npmAndYarn),
 		"go":    sync.OnceValues(tools.golang),
 		"apt":   sync.OnceValues(tools.apt),
 		"conda": sync.OnceValues(tools.conda),
@@ -132,6 +132,18 @@ func (t toolRunner) apt() (rules.Mirror, error) {
 	return rules.Mirror{URLs: webURLs(addresses)}, err
 }
 
+// APTSourceFiles returns the files that name apt's sources. It takes apt from no directory in writable.
+func APTSourceFiles(writable ...string) ([]string, error) {
+	tools := toolRunner{writable: writable}
+	out, err := tools.run("apt-get", "indextargets", "--no-release-info", "--format", "$(SOURCESENTRY)")
+	var paths []string
+	for entry := range strings.Lines(out) {
+		// Each entry ends in a colon and a line number.
+		paths = append(paths, entry[:max(0, strings.LastIndex(entry, ":"))])
+	}
+	return slices.Compact(paths), err
+}
+
 // conda returns the channels of conda, mamba or micromamba, whichever answers first, with the variables that
 // set their channel alias. An answer that cannot be parsed counts as an empty one.
 func (t toolRunner) conda() (rules.Mirror, error) {
@@ -201,11 +213,6 @@ func (t toolRunner) lookPath(dirs []string, tool string) string {
 
 // run runs a tool and returns its output. It runs in an empty directory, so that no project's settings count.
 func (t toolRunner) run(tool string, args ...string) (string, error) {
-	dirs := t.safeDirs()
-	program := t.lookPath(dirs, tool)
-	if program == "" {
-		return "", fmt.Errorf("%s is not on PATH, outside the sandbox's writable directories", tool)
-	}
 	empty, err := os.MkdirTemp("", "exeat-")
 	if err != nil {
 		return "", err
@@ -215,23 +222,41 @@ func (t toolRunner) run(tool string, args ...string) (string, error) {
 	if err := os.WriteFile(filepath.Join(empty, "package.json"), []byte("{}"), 0o600); err != nil {
 		slog.Debug("cannot write an empty package.json", "error", err)
 	}
+	return t.runIn(empty, tool, args...)
+}
+
+// runIn runs a tool in a directory, and returns its output.
+func (t toolRunner) runIn(dir, tool string, args ...string) (string, error) {
+	dirs := t.safeDirs()
+	program := t.lookPath(dirs, tool)
+	if program == "" {
+		return "", fmt.Errorf("%s is not on PATH, outside the sandbox's writable directories", tool)
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), toolTimeout)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, program, args...)
-	cmd.Dir = empty
+	cmd.Dir = dir
 	cmd.WaitDelay = time.Second
 	searchPath := strings.Join(dirs, string(filepath.ListSeparator))
-	cmd.Env = append(cmd.Environ(), "PATH="+searchPath, "GOTOOLCHAIN=local", "GOWORK=off")
-	// Under npm run, this variable comes from the project's settings.
-	if os.Getenv("npm_execpath") != "" {
-		isRegistry := func(variable string) bool { return strings.HasPrefix(variable, "npm_config_registry=") }
-		cmd.Env = slices.DeleteFunc(cmd.Env, isRegistry)
-	}
+	cmd.Env = append(UserEnviron(), "PWD="+dir, "PATH="+searchPath)
+	// No tool is to download or run another version of itself.
+	cmd.Env = append(cmd.Env, "GOTOOLCHAIN=local", "GOWORK=off", "YARN_IGNORE_PATH=1", "COREPACK_ENABLE_NETWORK=0")
 	out, err := cmd.Output()
 	if err != nil {
 		return "", fmt.Errorf("%s %s failed: %w", tool, args[0], err)
 	}
 	return string(out), nil
+}
+
+// UserEnviron returns this process's variables, without those in which a package manager that runs a
+// project's script passes on the project's settings.
+func UserEnviron() []string {
+	if os.Getenv("npm_execpath") == "" {
+		return os.Environ()
+	}
+	return slices.DeleteFunc(os.Environ(), func(variable string) bool {
+		return strings.HasPrefix(variable, "npm_config_") || strings.HasPrefix(variable, "pnpm_config_")
+	})
 }
 
 // mayBeWritten reports whether path, or any directory on the way to it, lies where a sandbox can write. It

@@ -28,7 +28,7 @@ const (
 	npmCacheTime = 24 * time.Hour
 )
 
-// An npmAnswer is what npm printed, in the form in which it is cached.
+// An npmAnswer is what npm or Yarn printed, in the form in which it is cached.
 type npmAnswer struct {
 	URLs []string `json:"urls"`
 	// Files are the user's and the global configuration, which need not exist.
@@ -51,8 +51,7 @@ func (t toolRunner) npm() (rules.Mirror, error) {
 		cached.Files = installed.usualFiles()
 	}
 	inputs := installed.digestInputs(cached.Files)
-	age := time.Since(cached.Asked)
-	if inputs == cached.Inputs && age >= 0 && age < npmCacheTime {
+	if cached.isCurrent(inputs) {
 		return rules.Mirror{URLs: cached.URLs}, nil
 	}
 
@@ -64,8 +63,9 @@ func (t toolRunner) npm() (rules.Mirror, error) {
 	if slices.Equal(answer.Files, cached.Files) {
 		answer.Inputs = inputs
 	}
-	if err := answer.store(path); err != nil {
-		slog.Debug("cannot cache npm's registry, so the next run asks again", "error", err)
+	const configFiles = 2
+	if len(answer.URLs) > 0 && len(answer.Files) == configFiles {
+		answer.store(path)
 	}
 	return rules.Mirror{URLs: answer.URLs}, nil
 }
@@ -109,12 +109,20 @@ func loadNPMAnswer(path string) npmAnswer {
 	return answer
 }
 
-// store writes the answer to the cache, if it is complete.
-func (n npmAnswer) store(path string) error {
-	const configFiles = 2
-	if len(n.URLs) == 0 || len(n.Files) != configFiles {
-		return nil
+// isCurrent reports whether the answer was given for these inputs, and recently.
+func (n npmAnswer) isCurrent(inputs string) bool {
+	age := time.Since(n.Asked)
+	return inputs == n.Inputs && age >= 0 && age < npmCacheTime
+}
+
+// store writes the answer to the cache.
+func (n npmAnswer) store(path string) {
+	if err := n.write(path); err != nil {
+		slog.Debug("cannot cache a tool's registry, so the next run asks again", "error", err)
 	}
+}
+
+func (n npmAnswer) write(path string) error {
 	data, err := json.Marshal(n)
 	if err != nil {
 		return err
@@ -148,6 +156,15 @@ func (t toolRunner) findNPM() (npmInstallation, bool) {
 	return npmInstallation{}, false
 }
 
+// NPMGlobalFile returns the file in which npm keeps its global settings unless one of them moves it, or "".
+func NPMGlobalFile(writable ...string) string {
+	installed, isPlain := toolRunner{writable: writable}.findNPM()
+	if !isPlain {
+		return ""
+	}
+	return installed.usualFiles()[1]
+}
+
 // usualFiles returns the configuration files that npm reads unless a setting moves them.
 func (n npmInstallation) usualFiles() []string {
 	return []string{filepath.Join(os.Getenv("HOME"), ".npmrc"), filepath.Join(n.node, "../../etc/npmrc")}
@@ -155,18 +172,23 @@ func (n npmInstallation) usualFiles() []string {
 
 // digestInputs digests the versions of npm and Node, the files, and each variable that npm may read.
 func (n npmInstallation) digestInputs(files []string) string {
+	return digestInputs(n.node, slices.Concat([]string{n.dir + "/package.json", n.dir + "/npmrc"}, files), isReadByNPM)
+}
+
+// digestInputs digests the version of a program, the files, and the variables that either may read.
+func digestInputs(program string, files []string, isRead func(variable string) bool) string {
 	hash := sha256.New()
-	if info, err := os.Stat(n.node); err == nil {
-		fmt.Fprintf(hash, "%q %d %d\n", n.node, info.Size(), info.ModTime().UnixNano())
+	if info, err := os.Stat(program); err == nil {
+		fmt.Fprintf(hash, "%q %d %d\n", program, info.Size(), info.ModTime().UnixNano())
 	}
 	var settings strings.Builder
-	for _, path := range slices.Concat([]string{n.dir + "/package.json", n.dir + "/npmrc"}, files) {
+	for _, path := range files {
 		data, err := os.ReadFile(path)
 		fmt.Fprintf(&settings, "%q %t %d\n%s", path, err == nil, len(data), data)
 	}
-	variables := slices.Sorted(slices.Values(os.Environ()))
+	variables := slices.Sorted(slices.Values(UserEnviron()))
 	for _, variable := range variables {
-		if name, _, _ := strings.Cut(variable, "="); isReadByNPM(name) {
+		if name, _, _ := strings.Cut(variable, "="); isRead(name) {
 			fmt.Fprintf(&settings, "%q\n", variable)
 		}
 	}

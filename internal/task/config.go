@@ -29,6 +29,8 @@ type Config struct {
 	PublicNets []netip.Prefix
 	FindMirror func(preset string) (rules.Mirror, error)
 	Learn      bool
+	// FindSettings is as in [rules.Options].
+	FindSettings func(rules.SettingsQuery) (rules.ToolSettings, error)
 
 	// Command and Directory say what the gateway runs in the sandbox, if anything. They may hold secrets.
 	Command   []string
@@ -101,6 +103,7 @@ func (c Config) Options() rules.Options {
 		Localhost:    c.Localhost,
 		PublicNets:   c.PublicNets,
 		FindMirror:   c.FindMirror,
+		FindSettings: c.FindSettings,
 		IsSet:        isSet,
 		UseLogin:     c.useLogin,
 		Learn:        c.Learn,

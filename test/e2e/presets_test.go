@@ -72,7 +72,7 @@ func TestAToolIsAskedOnlyWhereNoSandboxCanWrite(t *testing.T) {
 		test ! -e ../escaped`)
 	has(t, out, "policy.yaml: valid", "does not allow GET /other")
 	wantAll(t, "requests", l.Seen().Requests, "GET npm.test/team/pad")
-	has(t, l.Read("policy.yaml"), "preset: npm@1", `- "https://npm.test/team"`, "there is package.json")
+	has(t, l.Read("policy.yaml"), "preset: npm@1", "hosts: [https://npm.test/team]", "there is package.json")
 	lacks(t, out+l.Read("policy.yaml"), "hunter2")
 	has(t, l.Sh(1, "exeat init"), "already exists")
 	// A run would use the policy that init wrote and trusted.

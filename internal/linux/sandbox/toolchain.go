@@ -196,7 +196,7 @@ func (s *toolSearch) add(path string) {
 	if err != nil || t.info == nil || isTooBroad {
 		return
 	}
-	if s.admit(t) {
+	if s.admit(t) && !s.addInParts(t.real) {
 		s.roots = append(s.roots, t.real)
 	}
 }

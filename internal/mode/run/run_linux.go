@@ -180,10 +180,12 @@ func (r *runner) runTask(awaitRevocations func() []string) (result Result, err e
 		return result, err
 	}
 	activity := r.describeCommand(&config)
+	reportToolSettings := r.useToolSettings(&config, writable)
 	r.task, err = r.gateway.Manager.Start(config)
 	if err != nil {
 		return result, err
 	}
+	reportToolSettings()
 	outcome, err := r.runAndTrackWrites()
 	if cause := context.Cause(r.task.Context()); cause != nil {
 		outcome.Notices = append(outcome.Notices, "the task ended before the command did: "+cause.Error())

@@ -2,6 +2,7 @@ package expand
 
 import (
 	"errors"
+	"fmt"
 	"net/url"
 	"slices"
 	"strings"
@@ -38,6 +39,11 @@ func (e Expander) askTool(preset string) (Mirror, error) {
 	found, err := e.FindMirror(preset)
 	if err == nil && len(found.URLs) == 0 {
 		err = errors.New("they name none")
+	}
+	for _, address := range found.URLs {
+		if base, ok := e.parseMirror(address); ok && isLinkLocal(base) {
+			return Mirror{}, fmt.Errorf("they name %s, which is a link-local or metadata address", base.Host)
+		}
 	}
 	return found, err
 }

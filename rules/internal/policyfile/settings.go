@@ -16,6 +16,8 @@ type Setting struct {
 	Kind       SettingKind
 	Key, Value string
 	At         strictyaml.Position
+	// IsUsers says that it comes from the user's own settings for a tool, and not from a policy.
+	IsUsers bool
 }
 
 // A SettingKind says where in a sandbox a setting goes. Its value is its key in a service.

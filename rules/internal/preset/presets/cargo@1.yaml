@@ -1,4 +1,4 @@
-# Download and search for Rust crates with Cargo.
+# Download and search for Rust crates with Cargo, and toolchains with rustup.
 version: 1
 
 services:
@@ -20,6 +20,11 @@ services:
   cargo.files:
     hosts: [static.crates.io]
     allow: [GET /crates/**]
+
+  # rustup installs the toolchain that rust-toolchain.toml pins, and looks for its own next release.
+  cargo.toolchains:
+    hosts: [static.rust-lang.org]
+    allow: [GET /dist/**, GET /rustup/release-stable.toml]
 
   cargo.api:
     hosts: [crates.io]
@@ -46,3 +51,6 @@ tests:
   - {request: GET https://crates.io/api/v1/crates/serde/1.0.210/download, expect: allow}
   - {request: GET https://static.crates.io/crates/serde/serde-1.0.210.crate, expect: allow}
   - {request: GET https://crates.io/api/v1/crates/serde/owners, expect: deny}
+  - {request: GET https://static.rust-lang.org/dist/channel-rust-1.85.0.toml.sha256, expect: allow}
+  - {request: GET https://static.rust-lang.org/dist/2025-02-20/rustc-1.85.0-x86_64-unknown-linux-gnu.tar.xz, expect: allow}
+  - {request: PUT https://static.rust-lang.org/dist/channel-rust-stable.toml, expect: deny}

@@ -149,6 +149,23 @@ services:
       - GET /*/*/releases/latest/**
       # Install scripts learn the latest version from the redirect to this page.
       - GET /*/*/releases/tag/**
+      # A pull request, a commit or a comparison as a diff or a patch. A branch's name may have slashes.
+      - GET /*/*/pull/*.diff
+      - GET /*/*/pull/*.patch
+      - GET /*/*/pull/*/commits/*.diff
+      - GET /*/*/pull/*/commits/*.patch
+      - GET /*/*/commit/*.diff
+      - GET /*/*/commit/*.patch
+      - GET /*/*/compare/*.diff
+      - GET /*/*/compare/*.patch
+      - GET /*/*/compare/*/*.diff
+      - GET /*/*/compare/*/*.patch
+      - GET /*/*/compare/*/*/*.diff
+      - GET /*/*/compare/*/*/*.patch
+      - GET /*/*/compare/*/*/*/*.diff
+      - GET /*/*/compare/*/*/*/*.patch
+      # Go's tools ask which repository has a module.
+      - {rule: GET /*/*/**, query: {go-get: "1"}}
     deny:
       # OAuth and device login, and the pages that make tokens and keys.
       - {unless: login, rule: ANY /login/**}
@@ -201,7 +218,7 @@ services:
     allow: [GET /**]
     credential: *token
 
-  # Release assets, LFS files and gists. The URL is all that these need, so they get no credential.
+  # Release assets, LFS files, gists and diffs. The URL is all that these need, so they get no credential.
   github.storage:
     hosts:
       - release-assets.githubusercontent.com
@@ -209,6 +226,7 @@ services:
       - github-cloud.githubusercontent.com
       - github-cloud.s3.amazonaws.com
       - gist.githubusercontent.com
+      - patch-diff.githubusercontent.com
     allow: [GET /**]
 
   # LFS sends a file to a signed URL, and then has it checked. The URL does not name the repository,
@@ -265,3 +283,10 @@ tests:
   - {request: graphql https://api.github.com/graphql mutation createPullRequest, expect: deny}
   - {request: POST https://api.github.com/repos/acme/site/pulls, expect: deny}
   - {request: PUT https://api.github.com/repos/acme/site/pulls/7/merge, expect: operation_not_allowed}
+  - {request: GET https://github.com/acme/site/pull/7.diff, expect: allow}
+  - {request: GET https://patch-diff.githubusercontent.com/raw/acme/site/pull/7.diff, expect: allow}
+  - {request: GET https://github.com/acme/site/commit/0a1b.patch, expect: allow}
+  - {request: GET https://github.com/acme/site/compare/main...agent/fix.diff, expect: allow}
+  - {request: GET https://github.com/acme/site/pull/7, expect: deny}
+  - {request: "GET https://github.com/acme/site/sub?go-get=1", expect: allow}
+  - {request: "GET https://github.com/settings/tokens?go-get=1", expect: denied_by_rule}

@@ -34,6 +34,25 @@ services:
       - GET /*/*/*/-/jobs/*/artifacts/**
       - GET /*/*/*/*/-/jobs/*/artifacts/**
       - GET /*/*/*/*/*/-/jobs/*/artifacts/**
+      # A merge request or a commit as a diff or a patch.
+      - GET /*/*/-/merge_requests/*.diff
+      - GET /*/*/*/-/merge_requests/*.diff
+      - GET /*/*/*/*/-/merge_requests/*.diff
+      - GET /*/*/*/*/*/-/merge_requests/*.diff
+      - GET /*/*/-/merge_requests/*.patch
+      - GET /*/*/*/-/merge_requests/*.patch
+      - GET /*/*/*/*/-/merge_requests/*.patch
+      - GET /*/*/*/*/*/-/merge_requests/*.patch
+      - GET /*/*/-/commit/*.diff
+      - GET /*/*/*/-/commit/*.diff
+      - GET /*/*/*/*/-/commit/*.diff
+      - GET /*/*/*/*/*/-/commit/*.diff
+      - GET /*/*/-/commit/*.patch
+      - GET /*/*/*/-/commit/*.patch
+      - GET /*/*/*/*/-/commit/*.patch
+      - GET /*/*/*/*/*/-/commit/*.patch
+      # Go asks which project has a module, for each prefix of a package's path.
+      - {rule: GET /**, query: {go-get: "1"}}
       # The API.
       - graphql /api/graphql query
       - GET /api/v4/projects/**
@@ -150,6 +169,10 @@ services:
       - ANY /api/graphql.*
       # The API is no repository, though a path in it may end like one's.
       - git fetch /api/**
+      # No project has these paths, so GitLab would ignore Go's question and serve them as usual.
+      - {rule: GET /api/**, query: {go-get: "*"}}
+      - {rule: GET /-/**, query: {go-get: "*"}}
+      - {rule: GET /v2/**, query: {go-get: "*"}}
       # A line that starts with a slash is a quick action, such as /merge, /rebase or /approve. GitLab
       # drops carriage returns before it looks.
       - {if: repos, rule: "POST,PUT /api/v4/projects/*/merge_requests*", json: {description: &action ["/*", "*\n/*", "*\r/*"]}}
@@ -251,3 +274,8 @@ tests:
   - {request: GET https://gitlab.com/api/v4/users/7/support_pin, expect: denied_by_rule}
   - {request: POST https://gitlab.com/api/v4/projects/42/wikis/git-upload-pack, expect: deny}
   - {request: POST https://gitlab.com/api/v4/projects/acme%2Fsite/merge_requests, json: {title: Fix}, expect: deny}
+  - {request: "GET https://gitlab.com/acme/web/site/pkg/util?go-get=1", expect: allow}
+  - {request: "GET https://gitlab.com/acme?go-get=1", expect: allow}
+  - {request: "GET https://gitlab.com/acme/site?go-get=1&format=atom", expect: deny}
+  - {request: "GET https://gitlab.com/api/v4/snippets?go-get=1", expect: denied_by_rule}
+  - {request: GET https://gitlab.com/acme/web/site/-/merge_requests/7.diff, expect: allow}

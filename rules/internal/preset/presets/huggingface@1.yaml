@@ -24,6 +24,15 @@ services:
       - POST /api/datasets/*/*/paths-info/**
       - POST /api/spaces/*/*/paths-info/**
       - GET /api/whoami-v2
+      # Every command first asks how to recognise the agent that runs it.
+      - GET /api/agent-harnesses
+      # The other listings and searches of the hf command.
+      - GET /api/spaces
+      - GET /api/spaces/*
+      - GET /api/collections/**
+      - GET /api/papers/**
+      - GET /api/daily_papers
+      - GET /papers/*.md
     deny:
       # These give out tokens on a GET: one uploads to Xet, and one acts as the user.
       - ANY /api/*/*/xet-write-token/**
@@ -44,6 +53,8 @@ services:
     env:
       HF_ENDPOINT: ${mirror}
       HF_HUB_DISABLE_TELEMETRY: "1"
+      # Every command would ask PyPI for a newer version.
+      HF_HUB_DISABLE_UPDATE_CHECK: "1"
 
   # Xet says here which chunks make up a file.
   huggingface.xet:
@@ -89,3 +100,7 @@ tests:
   - {request: GET https://huggingface.co/api/spaces/acme/demo/jwt, expect: denied_by_rule}
   - {request: POST https://huggingface.co/oauth/token, expect: denied_by_rule}
   - {request: POST https://router.huggingface.co/v1/chat/completions, expect: host_not_allowed}
+  - {request: GET https://huggingface.co/api/agent-harnesses, expect: allow}
+  - {request: "GET https://huggingface.co/api/spaces?search=demo", expect: allow}
+  - {request: GET https://huggingface.co/api/collections/acme/models-0a1b, expect: allow}
+  - {request: GET https://huggingface.co/api/spaces/acme/demo/secrets, expect: deny}

@@ -3,7 +3,7 @@ version: 1
 
 services:
   npm:
-    # A sample: Exeat puts the registry that npm is set to use in its place.
+    # A sample: Exeat puts the registries that npm and Yarn 1 are set to use in its place.
     hosts: [registry.example]
     allow:
       # Any first segment can be a package, and registries differ on where they keep tarballs.
@@ -31,6 +31,8 @@ services:
     redirects: follow
     env:
       npm_config_registry: ${mirror}/
+      pnpm_config_registry: ${mirror}/
+      YARN_ENABLE_TELEMETRY: "0"
       YARN_REGISTRY: ${mirror}
       YARN_NPM_REGISTRY_SERVER: ${mirror}
       COREPACK_NPM_REGISTRY: ${mirror}
