@@ -250,3 +250,17 @@ func TestARefusalThatAGrantHasAnsweredIsLeftOut(t *testing.T) {
 		t.Error(text)
 	}
 }
+
+func TestALoggedLookUpSuggestsOnlyARuleThatOpensItsHost(t *testing.T) {
+	for _, c := range []struct{ name, queryType, want string }{
+		{"_8443._https.app.test", "HTTPS", "app.test:8443"},
+		{"_http._tcp.app.test", "SRV", "app.test"},
+		{"_ldap._tcp.app.test", "SRV", ""},
+		{"7.113.0.203.in-addr.arpa", "PTR", ""},
+	} {
+		r := audit.Record{Kind: audit.DNS, Host: c.name, Operation: c.queryType, Reason: rules.HostNotAllowed}
+		if got := summary.SuggestFromLog(new(rules.File), r); got != c.want {
+			t.Errorf("%+v: got %q", c, got)
+		}
+	}
+}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -18,6 +19,11 @@ import (
 func SuggestFromLog(file *rules.File, r audit.Record) string {
 	// The record of a redirect names the request that was answered with it, and not its target.
 	if r.Reason == rules.RedirectDenied {
+		return ""
+	}
+	r = asHostLookup(r)
+	isForRecords := r.Kind == audit.DNS && slices.Contains(listedTypes, r.Operation)
+	if isForRecords || isReverseLookup(r) {
 		return ""
 	}
 	var wanted rules.Request
