@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/exeat/exeat/internal/profile"
 	"github.com/exeat/exeat/rules"
 )
 
@@ -55,6 +56,10 @@ func TestPoliciesInTheDocsPassCheck(t *testing.T) {
 	found := 0
 	for doc, text := range docs(t) {
 		for _, block := range regexp.MustCompile("(?s)```yaml\n(version: .*?)```").FindAllStringSubmatch(text, -1) {
+			// The tests of profiles check theirs.
+			if profile.Resembles([]byte(block[1])) {
+				continue
+			}
 			found++
 			path := filepath.Join(t.TempDir(), "policy.yaml")
 			if err := os.WriteFile(path, []byte(block[1]), 0o600); err != nil {

@@ -81,16 +81,24 @@ func (c *copier) addPath(relative, source string) error {
 	target, err := c.Resolve(source)
 	if err != nil {
 		c.skip(source, err)
-		return nil
+		return c.count()
 	}
 	return c.add(relative, target)
 }
 
-// add is addPath for a source that has no links.
-func (c *copier) add(relative, source string) error {
+// count counts one more entry, and checks the bounds.
+func (c *copier) count() error {
 	c.entries++
 	if c.entries > maxCopiedEntries || c.bytes > maxCopiedBytes || len(c.mounts) > maxMounts {
 		return errTooMuch
+	}
+	return nil
+}
+
+// add is addPath for a source that has no links.
+func (c *copier) add(relative, source string) error {
+	if err := c.count(); err != nil {
+		return err
 	}
 	// A repository's remotes may have tokens, and its history anything.
 	if path.Base(relative) == ".git" || slices.Contains(c.ancestors, source) {
@@ -158,7 +166,7 @@ func (c *copier) addFile(relative string, file *os.File, info os.FileInfo) {
 		return
 	}
 	if err != nil {
-		c.NoticeOnce(fmt.Sprintf("skipping %s: %v", sandbox.ShortenHome(file.Name()), err))
+		c.skip(file.Name(), err)
 		return
 	}
 	c.bytes += len(data)
@@ -173,20 +181,27 @@ func isSettings(relative string) bool {
 	if name == ".env" || path.Base(path.Dir(relative)) == "agents" {
 		return true
 	}
-	ends := []string{"mcp.json", "hooks.json", "plugin.json", "extension.json", "marketplaces.json", "config.json",
-		"settings.json", "settings.local.json", "config.toml"}
-	return slices.ContainsFunc(ends, func(end string) bool { return strings.HasSuffix("."+name, end) }) &&
-		!strings.HasSuffix(name, "sconfig.json")
+	ends := strings.Fields(`.mcp.json .hooks.json .plugin.json -extension.json _marketplaces.json .config.json
+		.settings.json .settings.local.json .config.toml`)
+	return slices.ContainsFunc(ends, func(end string) bool { return strings.HasSuffix("."+name, end) })
 }
 
 // withoutSecrets returns what the sandbox gets of a file.
 func (c *copier) withoutSecrets(relative, source string, data []byte) ([]byte, error) {
 	if format, ok := tree.FormatOf(relative); ok && isSettings(relative) {
-		return c.withoutSettingsSecrets(format, source, data)
+		settings, err := format.Decode(data)
+		if err == nil {
+			return c.withoutSettingsSecrets(settings, format, source, data)
+		}
+		// Any program may have a file of this name, with a list or a template in it.
+		if path.Base(relative) != "config.json" || keyfile.HoldsKeys(string(data)) {
+			return nil, err
+		}
 	}
 	original := dotenv.Decode(data)
 	name := path.Base(relative)
-	if keyfile.MayHoldKeys(name) && !keyfile.IsExample(name) && keyfile.HoldsKeys(original) {
+	isKey := strings.HasPrefix(original, "-----BEGIN") && strings.Contains(original, "PRIVATE KEY")
+	if isKey || (keyfile.MayHoldKeys(name) && !keyfile.IsExample(name) && keyfile.HoldsKeys(original)) {
 		return nil, errKeyFile
 	}
 	text := c.redactBrokered(original)
@@ -200,11 +215,10 @@ func (c *copier) withoutSecrets(relative, source string, data []byte) ([]byte, e
 	return dotenv.EncodeLike(data, text), nil
 }
 
-func (c *copier) withoutSettingsSecrets(format tree.Format, source string, data []byte) ([]byte, error) {
-	t, err := format.Decode(data)
-	if err != nil {
-		return nil, err
-	}
+// withoutSettingsSecrets is withoutSecrets for a file that was parsed as t. One with no secret keeps its layout.
+func (c *copier) withoutSettingsSecrets(t tree.Tree, format tree.Format, source string, data []byte) ([]byte, error) {
+	var err error
+	c.startsPrograms = c.startsPrograms || hasKey(t, "command")
 	keys := redact.Settings(t, format == tree.Dotenv)
 	c.noteSecrets(source, keys)
 	if len(keys) > 0 {

@@ -25,7 +25,8 @@ var (
 
 // topKeys lists the keys of a profile beside its version. A policy has none of them.
 func topKeys() []string {
-	return strings.Fields("presets quiet command args headless_args env locations copy keep caches settings")
+	return strings.Fields(`presets quiet mcp_callback command args headless_args env locations copy keep caches
+		settings`)
 }
 
 type decoder struct{ strictyaml.Reader }
@@ -81,11 +82,16 @@ func (d *decoder) profile(root *yaml.Node, p *Profile) {
 	}
 	p.HeadlessArgs = d.words(o, "headless_args")
 	for _, text := range d.Texts(o.Fields["quiet"], "quiet") {
-		if !strings.HasPrefix(text.Value, "https://") && !strings.HasPrefix(text.Value, "http://") {
-			d.Fail(text.At, "quiet takes whole URLs, as in https://example.com/news")
+		if !strings.HasPrefix(text.Value, "https://") {
+			d.Fail(text.At, "quiet takes whole https URLs, as in https://example.com/news")
 		}
 		p.Quiet = append(p.Quiet, text.Value)
 	}
+	callback, ok := d.Text(o.Fields["mcp_callback"], "mcp_callback")
+	if ok && !plainPath().MatchString(callback.Value) {
+		d.Fail(callback.At, "mcp_callback takes a path, as in /callback")
+	}
+	p.MCPCallback = callback.Value
 	p.Env = d.env(o.Fields["env"])
 	p.Locations = d.locations(o.Fields["locations"])
 	for _, text := range d.Texts(o.Fields["copy"], "copy") {
@@ -175,7 +181,7 @@ func (d *decoder) settings(entry strictyaml.Entry) Settings {
 	}
 	o := d.Object(entry.Value, "a settings file",
 		"only", "omit", "omit_values", "secrets", "variables", "mcp_servers", "disabled_mcp_servers", "keep",
-		"defaults", "headless_defaults", "set")
+		"needs", "defaults", "headless_defaults", "set")
 	if o.Has("only") {
 		s.Only = d.keyPaths(o, "only")
 	}
@@ -188,6 +194,7 @@ func (d *decoder) settings(entry strictyaml.Entry) Settings {
 	s.Defaults = d.values(o, "defaults")
 	s.OmitValues = d.values(o, "omit_values")
 	s.HeadlessDefaults = d.values(o, "headless_defaults")
+	s.Needs = d.values(o, "needs")
 	s.Set = d.values(o, "set")
 	return s
 }

@@ -2,31 +2,29 @@ package profile
 
 import (
 	"cmp"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
-	"net/netip"
 	"net/url"
 	"os"
-	"path"
 	"slices"
 	"strings"
 
 	"github.com/exeat/exeat/internal/lazy"
 	"github.com/exeat/exeat/internal/profile/redact"
 	"github.com/exeat/exeat/internal/profile/tree"
-	"github.com/exeat/exeat/rules"
+	"github.com/exeat/exeat/internal/source"
 )
 
-// This file adds a service to the policy for each remote MCP server in the user's settings.
+// This file finds the remote MCP servers in the user's settings, and their tokens.
 
 // A server is a remote MCP server, with the entry that describes it in a settings file.
 type server struct {
 	name   string
 	entry  tree.Tree
 	urlKey string
-	url    *url.URL
+	// written is the URL as the entry had it, and url has its variables filled in.
+	written string
+	url     *url.URL
 	// token is nil if the server has none.
 	token *token
 }
@@ -43,6 +41,7 @@ type token struct {
 var (
 	variableUse  = lazy.Regexp(`\$\{(\w+)(?::-([^}]*))?\}|\$([A-Z_][A-Z0-9_]*)`)
 	nonWordChars = lazy.Regexp(`[^a-z0-9]+`)
+	authScheme   = lazy.Regexp(`^[A-Za-z-]+ +`)
 	plainPath    = lazy.Regexp(`^(/[\w.~@:%+-]+)*/?$`)
 )
 
@@ -68,7 +67,7 @@ func newServer(name string, entry tree.Tree) *server {
 		if err != nil || address.Host == "" || !slices.Contains([]string{"http", "https"}, address.Scheme) {
 			continue
 		}
-		s := &server{name: name, entry: entry, urlKey: key, url: address}
+		s := &server{name: name, entry: entry, urlKey: key, written: text, url: address}
 		s.token = s.findToken()
 		return s
 	}
@@ -79,11 +78,36 @@ func newServer(name string, entry tree.Tree) *server {
 func (s *server) findToken() *token {
 	tokens := slices.Concat(s.variableTokens(), s.headerTokens(true), s.urlTokens(), s.headerTokens(false))
 	for _, t := range tokens {
-		if t.secret != "" && !strings.HasPrefix(t.secret, "$") {
+		// A variable that is not set has stayed as it was written.
+		if _, err := source.NewSecret(t.secret); err == nil && !strings.HasPrefix(t.secret, "$") {
 			return &t
 		}
 	}
 	return nil
+}
+
+// isToken reports whether a header's value is surely a secret. The gateway refuses requests that contain a brokered
+// secret, so it must not take an ordinary word for one.
+func isToken(name, value string) bool {
+	return redact.IsSecret(name, value) && (redact.IsSecretName(name) || redact.Text(value) != value)
+}
+
+// secretsInURL lists the values that the URL takes from variables whose names announce a secret.
+func (s *server) secretsInURL() (values []string) {
+	for _, use := range variableUse().FindAllString(s.written, -1) {
+		if value := expandVariables(use); value != use && redact.IsSecretName(use) {
+			values = append(values, value)
+		}
+	}
+	return values
+}
+
+// setURL writes a URL whose variables are filled in, since the sandbox lacks them. No secret comes in that way.
+func (s *server) setURL(text string) {
+	for _, secret := range s.secretsInURL() {
+		text = strings.ReplaceAll(text, secret, redact.Mask)
+	}
+	s.entry[s.urlKey] = text
 }
 
 // variableTokens lists the secrets that Codex would take from variables.
@@ -100,7 +124,7 @@ func (s *server) variableTokens() (tokens []token) {
 	headers, _ := s.entry["env_http_headers"].(tree.Tree)
 	for _, header := range slices.Sorted(maps.Keys(headers)) {
 		value := os.Getenv(fmt.Sprint(headers[header]))
-		if redact.IsSecret(header, value) {
+		if isToken(header, value) {
 			replace := func(variable string) { headers[header] = variable }
 			tokens = append(tokens, token{secret: value, slot: tree.Tree{"header": header}, replace: replace})
 		}
@@ -115,10 +139,10 @@ func (s *server) headerTokens(areAnnounced bool) (tokens []token) {
 		for _, name := range slices.Sorted(maps.Keys(headers)) {
 			written, _ := headers[name].(string)
 			value := strings.TrimSpace(expandVariables(written))
-			if redact.IsSecretName(name) != areAnnounced || !redact.IsSecret(name, value) {
+			if redact.IsSecretName(name) != areAnnounced || !isToken(name, value) {
 				continue
 			}
-			scheme := value[:strings.Index(value, " ")+1]
+			scheme := authScheme().FindString(value)
 			t := token{secret: value[len(scheme):], slot: tree.Tree{"header": name}}
 			if strings.EqualFold(name+" "+scheme, "Authorization Bearer ") {
 				t.slot = "bearer"
@@ -132,172 +156,22 @@ func (s *server) headerTokens(areAnnounced bool) (tokens []token) {
 
 // urlTokens lists the secrets in the URL's password and query.
 func (s *server) urlTokens() (tokens []token) {
-	add := func(secret, written string, slot any) {
+	add := func(secret, before, written string, slot any) {
 		replace := func(variable string) {
-			s.entry[s.urlKey] = strings.Replace(s.url.String(), written, placeholderMark(variable), 1)
+			s.setURL(strings.Replace(expandVariables(s.written), before+written, before+placeholderMark(variable), 1))
 		}
 		tokens = append(tokens, token{secret: secret, slot: slot, replace: replace})
 	}
 	if password, ok := s.url.User.Password(); ok {
-		_, written, _ := strings.Cut(s.url.User.String(), ":")
-		add(password, written, "basic")
+		user, written, _ := strings.Cut(s.url.User.String(), ":")
+		add(password, "//"+user+":", written, "basic")
 	}
 	for pair := range strings.SplitSeq(s.url.RawQuery, "&") {
 		name, written, _ := strings.Cut(pair, "=")
 		value, err := url.QueryUnescape(written)
-		if err == nil && redact.Text("?"+pair) != "?"+pair {
-			add(value, written, tree.Tree{"query": name})
+		if err == nil && (redact.Text("?"+pair) != "?"+pair || slices.Contains(s.secretsInURL(), written)) {
+			add(value, name+"=", written, tree.Tree{"query": name})
 		}
 	}
 	return tokens
-}
-
-// allowRules returns the rules for the server's endpoint.
-func (s *server) allowRules() []string {
-	endpoint := strings.TrimSuffix(s.url.EscapedPath(), "/")
-	allow := []string{"GET,POST,DELETE " + cmp.Or(endpoint, "/")}
-	if endpoint != "" {
-		allow = append(allow, "GET,POST,DELETE "+endpoint+"/")
-	}
-	// With the older transport the server names a second endpoint. These are the ones that the SDKs use.
-	if s.entry["type"] == "sse" || path.Base(endpoint) == "sse" {
-		for _, dir := range []string{"/", path.Dir("/" + endpoint), "/" + endpoint} {
-			allow = append(allow, "POST "+path.Join(dir, "message*", "**"))
-		}
-	}
-	slices.Sort(allow)
-	return slices.Compact(allow)
-}
-
-// serviceText returns a policy with the server's service. The token, if variable is set, is in the gateway's
-// variable of that name with the prefix EXEAT_.
-func (s *server) serviceText(name, variable string, d rules.Destination) []byte {
-	service := tree.Tree{"hosts": d.HostPort(), "allow": s.allowRules()}
-	if d.TLS {
-		// A company's server often has a private address. Its certificate shows that it is the one that was meant.
-		service["networks"] = []string{"10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10"}
-	}
-	if variable != "" {
-		service["credential"] = tree.Tree{
-			"placeholder": variable,
-			"from":        tree.Tree{"env": "EXEAT_" + variable},
-			"as":          s.token.slot,
-		}
-	}
-	text, _ := json.Marshal(tree.Tree{"version": 1, "services": tree.Tree{name: service}}) // It has only strings.
-	return text
-}
-
-// A policyDraft is a policy to which services are being added.
-type policyDraft struct {
-	file    *rules.File
-	options rules.Options
-	policy  *rules.Policy
-}
-
-// add adds a policy's services, unless they conflict with those that the draft has.
-func (d *policyDraft) add(text []byte) error {
-	file, err := d.file.With(text)
-	if err != nil {
-		return err
-	}
-	policy, err := file.Bind(d.options)
-	if err != nil {
-		return errors.New("it conflicts with a service of the policy")
-	}
-	d.file = file
-	d.policy = policy
-	return nil
-}
-
-// unusedName returns a name for a server's service that no other service has.
-func (d *policyDraft) unusedName(s *server) string {
-	words := nonWordChars().ReplaceAllString(strings.ToLower(s.name), "-")
-	base := strings.TrimRight(fmt.Sprintf("mcp-%.40s", strings.TrimPrefix(words, "-")), "-")
-	name := base
-	isTaken := func(other *rules.Service) bool { return other.Name() == name }
-	for i := 2; slices.ContainsFunc(d.policy.Services(), isTaken); i++ {
-		name = fmt.Sprint(base, "-", i)
-	}
-	return name
-}
-
-// errSecretInPath is for a server whose URL is itself the secret.
-var errSecretInPath = errors.New("its URL's path has a secret, which Exeat cannot broker")
-
-// admit lets the sandbox reach a server, with its token brokered, as far as the policy leaves that open. It returns
-// what to tell the user.
-func (d *policyDraft) admit(s *server) (string, error) {
-	at, err := s.destination()
-	if err != nil {
-		return "", err
-	}
-	handshake, err := rules.ParseWords([]string{"mcp", at.String() + cmp.Or(s.url.EscapedPath(), "/")}, rules.Details{})
-	if err != nil {
-		return "", errors.New("its URL cannot be written as a rule")
-	}
-	verdict, err := d.policy.DecideAfter(handshake, nil)
-	isAllowed := err == nil && !verdict.Denied() && verdict.WouldRefuse == ""
-	use := d.policy.UseOf(at)
-	// A wildcard's rules on tools would not apply to an exact host.
-	isInspected := isAllowed && len(verdict.Operations) > 0
-	name := d.unusedName(s)
-	switch {
-	case isAllowed && s.token == nil:
-		return "", nil
-	case isAllowed && verdict.Service.HasCredential():
-		credential, _ := verdict.Service.Credential()
-		s.token.replace(credential.Placeholder.Env)
-		return "", nil
-	case isAllowed && use == rules.HostInServices && !verdict.Wildcard:
-		name = verdict.Service.Name()
-	case isAllowed && (use == rules.HostInServices || isInspected):
-		return "", fmt.Errorf("service %s allows it, and has no credential for it", verdict.Service.Name())
-	case use == rules.HostInServices || (use == rules.HostInExtraRules && !isAllowed && s.token != nil):
-		return "", fmt.Errorf("the policy has rules for its host that do not allow it; add: POST %s%s",
-			at.Authority(), s.url.EscapedPath())
-	}
-	return d.addService(s, name, at)
-}
-
-// destination returns where the server is, if a service can be made for it.
-func (s *server) destination() (rules.Destination, error) {
-	written, _ := s.entry[s.urlKey].(string)
-	written, _, _ = strings.Cut(written, "?")
-	namesSecret := slices.ContainsFunc(variableUse().FindAllString(written, -1), redact.IsSecretName)
-	if address := "https://host" + s.url.Path; namesSecret || redact.Text(address) != address {
-		return rules.Destination{}, errSecretInPath
-	}
-	at, err := rules.ParseDestination(s.url.Host, s.url.Scheme == "https")
-	if err != nil || !plainPath().MatchString(s.url.EscapedPath()) {
-		return at, errors.New("its URL cannot be written as a rule")
-	}
-	addr, _ := netip.ParseAddr(s.url.Hostname()) // A name gives the zero address.
-	if addr.IsLoopback() || addr.IsUnspecified() || strings.HasSuffix("."+at.Host.String(), ".localhost") {
-		return at, fmt.Errorf("it is on this machine; to let the command reach it, pass --localhost %d", at.Port)
-	}
-	if addr.IsLinkLocalUnicast() {
-		return at, errors.New("its address is link-local")
-	}
-	return at, nil
-}
-
-func (d *policyDraft) addService(s *server, name string, at rules.Destination) (string, error) {
-	if s.token != nil && !at.TLS {
-		return "", errors.New("its token would be sent without TLS")
-	}
-	variable := ""
-	if s.token != nil {
-		variable = strings.ToUpper(strings.ReplaceAll(d.unusedName(s), "-", "_")) + "_TOKEN"
-	}
-	if err := d.add(s.serviceText(name, variable, at)); err != nil {
-		return "", err
-	}
-	// The sandbox lacks the variables that the URL may name.
-	s.entry[s.urlKey] = s.url.String()
-	if s.token == nil {
-		return s.name + " (" + at.Authority() + ")", nil
-	}
-	s.token.replace(variable)
-	return s.name + " (" + at.Authority() + ", token brokered)", os.Setenv("EXEAT_"+variable, s.token.secret)
 }

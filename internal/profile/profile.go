@@ -33,6 +33,8 @@ type Profile struct {
 	Env          map[string]string
 	// Quiet has URLs whose refusal is recorded, but not brought to the user's attention.
 	Quiet []string
+	// MCPCallback is the path at which the command waits for the browser after a login to an MCP server.
+	MCPCallback string
 	// Locations has the longest path first.
 	Locations []Location
 	Copy      []string
@@ -52,12 +54,14 @@ type Settings struct {
 	Only []tree.Path
 	// Omit and Secrets are left out of those. The user is told of the second.
 	Omit, Secrets []tree.Path
-	// Variables move to the gateway's environment, where presets look for keys and mirrors.
+	// Variables move to the gateway's environment, where presets look for keys.
 	Variables []tree.Path
 	// MCPServers has objects of servers by name, and DisabledMCPServers has lists of names.
 	MCPServers, DisabledMCPServers []tree.Path
 	// Keep has the keys whose changes inside last until the project's next run.
 	Keep []tree.Path
+	// Needs has, for keys at the top of the user's file, the values without which those have no effect.
+	Needs tree.Tree
 	// OmitValues are left out where a key has that very value.
 	OmitValues tree.Tree
 	// Defaults go under the user's values, as do HeadlessDefaults if the command cannot ask. Set goes over them.
@@ -86,7 +90,7 @@ func BuiltIn(name string) (*Profile, error) {
 // cacheDirs lists where package managers and compilers keep their caches. The first serves pip, uv, Poetry,
 // Yarn 1, Deno, Composer, Go's builds and most others.
 func cacheDirs() []string {
-	return strings.Fields(`.cache/ .npm/ .local/share/pnpm/store/ .yarn/berry/ .bun/install/cache/ go/pkg/
-		.cargo/registry/ .cargo/git/ .m2/repository/ .m2/wrapper/ .gradle/caches/ .gradle/wrapper/ .nuget/packages/
-		.rustup/ .conda/pkgs/ .mamba/pkgs/`)
+	return strings.Fields(`.cache/ .npm/ .local/share/pnpm/store/ .yarn/berry/ .bun/install/cache/ go/pkg/mod/
+		go/pkg/sumdb/ .cargo/registry/ .cargo/git/ .m2/repository/ .m2/wrapper/ .gradle/caches/ .gradle/wrapper/
+		.nuget/packages/ .rustup/ .conda/pkgs/ .mamba/pkgs/`)
 }

@@ -32,6 +32,8 @@ type Options struct {
 	IsImplied bool
 	// IsHeadless says that the command cannot ask the user anything.
 	IsHeadless bool
+	// AllowsLogins says that the task's policy may have logins.
+	AllowsLogins bool
 	// ReadTrusted reads one of the user's files, and Resolve returns the real path of one. Both refuse what a
 	// sandbox could have changed.
 	ReadTrusted func(path string) ([]byte, error)
@@ -49,6 +51,14 @@ type Session struct {
 	files []*settingsFile
 	// leftOut names the secrets that stay outside.
 	leftOut []string
+	// moved are the variables that the gateway has taken from the user's settings.
+	moved []string
+	// skipped counts the files that could not be used.
+	skipped int
+	// startsPrograms says that the user's settings have hooks or local servers.
+	startsPrograms bool
+	// hasRunBefore says that an earlier sandbox had the project's kept home.
+	hasRunBefore bool
 }
 
 // Begin reads the user's settings.
@@ -89,6 +99,10 @@ func (s *Session) Extend(file *rules.File, o rules.Options) (*rules.File, []stri
 		s.NoticeOnce(fmt.Sprintf("the profile's presets (%s) do not fit the policy, and are not used",
 			strings.Join(s.profile.Presets, ", ")))
 		d = &policyDraft{file: file, options: o, policy: own}
+	}
+	d.original = d.policy
+	if s.AllowsLogins {
+		d.callback = s.profile.MCPCallback
 	}
 	var admitted []string
 	for _, f := range s.files {
@@ -132,6 +146,8 @@ func (s *Session) Fill(c *sandbox.Contents, placeholders map[string]string) erro
 		s.addSettings(c, placeholders, newRecord())
 		return nil
 	}
+	_, err := os.Lstat(s.KeptHome)
+	s.hasRunBefore = err == nil
 	if err := os.MkdirAll(s.KeptHome, 0o700); err != nil {
 		return err
 	}
@@ -149,6 +165,18 @@ func (s *Session) Fill(c *sandbox.Contents, placeholders map[string]string) erro
 		s.NoticeOnce("these secrets in your settings are left out: " + list(s.leftOut))
 	}
 	return nil
+}
+
+// MayRunKeptCode reports whether the command, by just starting, may run what an earlier sandbox left in a cache, as
+// a server that npx starts would. The session may be nil.
+func (s *Session) MayRunKeptCode() bool { return s != nil && s.hasRunBefore && s.startsPrograms }
+
+// SecretVariables lists the gateway's variables that hold keys from the user's settings. The session may be nil.
+func (s *Session) SecretVariables() []string {
+	if s == nil {
+		return nil
+	}
+	return s.moved
 }
 
 // Env returns the variables that the profile sets.
@@ -194,8 +222,14 @@ func (s *Session) addLocations(c *sandbox.Contents) {
 
 // skip tells the user that one of their files is not used, unless it does not exist.
 func (s *Session) skip(path string, cause error) {
-	if !errors.Is(cause, os.ErrNotExist) {
+	if errors.Is(cause, os.ErrNotExist) {
+		return
+	}
+	s.skipped++
+	if s.skipped <= maxListed {
 		s.Notice(fmt.Sprintf("skipping %s: %v", sandbox.ShortenHome(path), cause))
+	} else if s.skipped == maxListed+1 {
+		s.Notice("skipping more files, which are not listed")
 	}
 }
 

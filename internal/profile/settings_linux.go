@@ -14,6 +14,7 @@ import (
 	"github.com/exeat/exeat/internal/profile/redact"
 	"github.com/exeat/exeat/internal/profile/tree"
 	"github.com/exeat/exeat/internal/sandboxenv"
+	"github.com/exeat/exeat/internal/source"
 )
 
 // This file makes the sandbox's version of each settings file. From the bottom up, that has the profile's defaults,
@@ -42,10 +43,21 @@ func (s Settings) filled(names *strings.Replacer) Settings {
 		}
 		*paths = filled
 	}
-	for _, values := range []*tree.Tree{&s.OmitValues, &s.Defaults, &s.HeadlessDefaults, &s.Set} {
+	for _, values := range []*tree.Tree{&s.OmitValues, &s.Needs, &s.Defaults, &s.HeadlessDefaults, &s.Set} {
 		*values = tree.MapStrings(*values, names.Replace)
 	}
 	return s
+}
+
+// needed returns the values that the keys in the user's file need. Where that has a value of its own, it counts.
+func (f *settingsFile) needed() tree.Tree {
+	needed := tree.Tree{}
+	for _, key := range slices.Sorted(maps.Keys(f.Needs)) {
+		if values, ok := f.Needs[key].(tree.Tree); ok && f.own[key] != nil {
+			needed = tree.Overlay(needed, values, tree.Pick(f.own, tree.Leaves(values)))
+		}
+	}
+	return needed
 }
 
 func (f *settingsFile) disabledServers() (names []any) {
@@ -79,9 +91,19 @@ func (s *Session) readOwn(f *settingsFile) {
 		})
 	}
 	s.noteSecrets(path, secrets)
+	s.moveVariables(f, path)
+	s.startsPrograms = s.startsPrograms || hasKey(f.own, "command")
+}
+
+// moveVariables moves the keys in the user's file to the gateway's environment, from where a preset brokers them.
+func (s *Session) moveVariables(f *settingsFile, path string) {
 	var moved []string
 	for _, p := range f.Variables {
 		tree.Visit(f.own, p, func(parent tree.Tree, name string) {
+			// A key beside another server's address is not for the preset's host. It is left out like any secret.
+			if len(tree.Pick(parent, []tree.Path{{"*_BASE_URL"}})) > 0 {
+				return
+			}
 			if exportVariable(name, parent[name], f.Format) {
 				moved = append(moved, name)
 			}
@@ -89,9 +111,22 @@ func (s *Session) readOwn(f *settingsFile) {
 		})
 	}
 	if len(moved) > 0 {
-		s.NoticeOnce(fmt.Sprintf("the gateway takes %s from %s; a key stays outside, and is brokered",
+		s.moved = append(s.moved, moved...)
+		s.NoticeOnce(fmt.Sprintf("the gateway holds %s from %s, and the command does not see it",
 			list(moved), sandbox.ShortenHome(path)))
 	}
+}
+
+// hasKey reports whether a value has a key of that name at any depth.
+func hasKey(value any, name string) bool {
+	children, _ := value.([]any)
+	if t, ok := value.(tree.Tree); ok {
+		if _, has := t[name]; has {
+			return true
+		}
+		children = slices.Collect(maps.Values(t))
+	}
+	return slices.ContainsFunc(children, func(child any) bool { return hasKey(child, name) })
 }
 
 func (s *Session) readHostSettings(path string, format tree.Format) (tree.Tree, error) {
@@ -99,8 +134,8 @@ func (s *Session) readHostSettings(path string, format tree.Format) (tree.Tree, 
 	if err != nil {
 		return nil, err
 	}
-	if s.Layout.IsSecret(target) {
-		return nil, errors.New("it is hidden, or is a secret of the policy")
+	if s.Layout.IsHidden(target) {
+		return nil, errors.New("it is hidden")
 	}
 	data, err := s.ReadTrusted(path)
 	if err != nil {
@@ -113,7 +148,7 @@ func (s *Session) readHostSettings(path string, format tree.Format) (tree.Tree, 
 // in the environment overrides one in a dotenv file, and no other.
 func exportVariable(name string, value any, format tree.Format) bool {
 	text, _ := value.(string)
-	if text == "" || (format == tree.Dotenv && os.Getenv(name) != "") {
+	if _, err := source.NewSecret(text); err != nil || (format == tree.Dotenv && os.Getenv(name) != "") {
 		return false
 	}
 	return os.Setenv(name, text) == nil
@@ -134,6 +169,10 @@ func (s *Session) addSettings(c *sandbox.Contents, placeholders map[string]strin
 			policyFile = c.Home[i]
 		}
 		s.cleanOwn(f, c.Redact, placeholders)
+		if len(f.Set)+len(f.Defaults) > 0 && s.Layout.ShowsHostFile(f.Path) {
+			s.NoticeOnce(fmt.Sprintf("the command may not work, since ~/%s is shared and so lacks the settings "+
+				"that it needs here; use the profile without sharing that", f.Path))
+		}
 		merged, err := s.merge(f, policyFile, r)
 		var content []byte
 		if err == nil {
@@ -195,7 +234,7 @@ func (s *Session) merge(f *settingsFile, policyFile sandbox.HomeFile, r *record)
 	if err != nil {
 		return nil, fmt.Errorf("the policy's file of that name is not used: %w", err)
 	}
-	outside := tree.Overlay(f.own, fromPolicy)
+	outside := tree.Overlay(f.own, fromPolicy, f.needed())
 	if !s.KeepsHome {
 		return s.finish(f, r.applyChoices(f, outside)), nil
 	}
@@ -209,10 +248,15 @@ func (s *Session) merge(f *settingsFile, policyFile sandbox.HomeFile, r *record)
 		return nil, errUnchanged
 	case err != nil:
 		return nil, fmt.Errorf("%s is left as it is: %w", filepath.Join(s.KeptHome, f.Path), err)
-	case s.IsImplied && !policyFile.Replace:
-		outside = nil
 	}
-	merged := s.finish(f, r.applyToKeptFile(f, kept, outside))
+	merged := kept
+	if !s.IsImplied {
+		merged = r.applyToKeptFile(f, kept, outside)
+	}
+	if policyFile.Replace {
+		merged = tree.Overlay(merged, fromPolicy)
+	}
+	merged = s.finish(f, merged)
 	if reflect.DeepEqual(merged, kept) {
 		return nil, errUnchanged
 	}

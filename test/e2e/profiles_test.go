@@ -123,7 +123,8 @@ func TestKnownCredentialFilesAreLeftOutOfShares(t *testing.T) {
 	lacks(t, out, "-secret\n")
 
 	l.Sh(0, "mv ~/.local/state ../state")
-	out = l.Run("--state ../state/exeat --read ~ --read-secret ~/.ssh/deploy", show)
+	out = l.Run("--state ../state/exeat --read ~ --write ~/.local --read-secret ~/.ssh/deploy",
+		mustAllFail("touch ~/new")+"touch ~/.local/new; "+show)
 	has(t, out, "my instructions", "third-secret")
 	lacks(t, out, "second-secret", "fourth-secret", "fifth-secret", "sixth-secret")
 }

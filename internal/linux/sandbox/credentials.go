@@ -62,22 +62,38 @@ func filesBelow(top string) (files []string) {
 	return files
 }
 
+// A foundCredential is a credential with its real path, and the way there from the path that its tool uses.
+type foundCredential struct {
+	Credential
+	way resolvedPath
+}
+
+func findCredentials(list func() []Credential) (found []foundCredential) {
+	if list == nil {
+		return nil
+	}
+	known := linkCache{}
+	for _, c := range list() {
+		if t, err := known.walk(c.Path); err == nil {
+			found = append(found, foundCredential{Credential{Path: t.real, Holds: c.Holds}, t})
+		}
+	}
+	return found
+}
+
 // addCredentials leaves each credential out of the shares that have it, unless the user has shared it on purpose.
-func (l *Layout) addCredentials() error {
+func (l *Layout) addCredentials(found []foundCredential) error {
 	var exposed []string
 	for _, path := range l.spec.ReadSecrets {
 		if t, err := resolvePath(path); err == nil {
 			exposed = append(exposed, t.real)
 		}
 	}
-	known := linkCache{}
-	for _, c := range l.spec.Credentials {
-		t, err := known.walk(c.Path)
-		if err != nil || withinAny(t.real, exposed) {
+	for _, c := range found {
+		if withinAny(c.Path, exposed) {
 			continue
 		}
-		c.Path = t.real
-		l.credentials = append(l.credentials, c)
+		l.credentials = append(l.credentials, c.Credential)
 		overlaps := func(s share) bool { return within(c.Path, s.real) || within(s.real, c.Path) }
 		if !slices.ContainsFunc(l.shares, overlaps) || withinAny(c.Path, l.hidden) || !c.isSecret() {
 			continue
@@ -85,18 +101,19 @@ func (l *Layout) addCredentials() error {
 		if within(l.dir, c.Path) {
 			return fmt.Errorf("the working directory is part of %s, which holds credentials; use another", c.Path)
 		}
-		l.leaveOut(c.Path, exposed)
+		l.leaveOut(c.way, exposed)
 	}
 	return nil
 }
 
 // leaveOut keeps a path from the sandbox, apart from what the user has exposed below it.
-func (l *Layout) leaveOut(path string, exposed []string) {
+func (l *Layout) leaveOut(t resolvedPath, exposed []string) {
+	path := t.real
+	t.info, _ = os.Stat(path)
 	shares := len(l.shares)
 	l.shares = slices.DeleteFunc(l.shares, func(s share) bool {
 		return within(s.real, path) && !slices.Contains(exposed, s.real)
 	})
-	t, _ := resolvePath(path) // It has no links, and so no loop of them.
 	isShown := len(l.shares) < shares || (l.isShared(path) && t.info != nil)
 	if isShown && !slices.Contains(l.leftOut, path) {
 		l.leftOut = append(l.leftOut, path)
@@ -112,6 +129,9 @@ func (l *Layout) leaveOut(path string, exposed []string) {
 		l.hidden = append(l.hidden, filesBelow(path)...)
 	case t.isDir() || t.isRegular():
 		l.hidden = append(l.hidden, path)
+	}
+	// The links on the way to it must stay in place, or a later run would not find it.
+	if t.info != nil {
 		l.pinned = append(l.pinned, t)
 	}
 }
@@ -119,10 +139,13 @@ func (l *Layout) leaveOut(path string, exposed []string) {
 // LeftOut lists the credential files that a share would have shown.
 func (l *Layout) LeftOut() []string { return l.leftOut }
 
-// IsSecret reports whether a real path is one of [Spec.Secrets] or [Spec.Hide], or lies below one.
-func (l *Layout) IsSecret(path string) bool {
-	return withinAny(path, l.secrets) || (withinAny(path, l.hidden) && !withinAny(path, l.leftOut))
+// IsHidden reports whether a real path is one of [Spec.Hide], or lies below one.
+func (l *Layout) IsHidden(path string) bool {
+	return withinAny(path, l.hidden) && !withinAny(path, l.leftOut)
 }
+
+// IsSecret reports whether a real path is hidden, or is at or below one of [Spec.Secrets].
+func (l *Layout) IsSecret(path string) bool { return withinAny(path, l.secrets) || l.IsHidden(path) }
 
 // IsCredential reports whether a real path is one of [Spec.Credentials] that holds any, or lies below one.
 func (l *Layout) IsCredential(path string) bool {
@@ -145,13 +168,8 @@ func (l *Layout) credentialsBelow(dir string) (paths []string) {
 	return paths
 }
 
-// addWithoutCredentials adds a read-only share that has credentials below it, and reports whether s is one. The share
-// is rebuilt from its other entries, since a cover would come off whenever a tool renews its token.
-func (b *builder) addWithoutCredentials(s share) bool {
-	if s.writable || !slices.ContainsFunc(b.unshared, func(path string) bool { return below(path, s.real) }) {
-		return false
-	}
-	b.steps = append(b.steps, step{Kind: stepReadOnlyTmpfs, Path: s.real})
-	b.addViewWithout(s.real, b.unshared, true)
-	return true
+// isRebuilt reports whether s is a read-only share with credentials below it. Such a share is rebuilt from its
+// other entries, since a cover would come off whenever a tool renews its token.
+func (l *Layout) isRebuilt(s share) bool {
+	return !s.writable && slices.ContainsFunc(l.unshared, func(path string) bool { return below(path, s.real) })
 }

@@ -44,6 +44,12 @@ func (l *Layout) IsShared(path string) bool {
 	return err == nil && l.isShared(t.real)
 }
 
+// ShowsHostFile reports whether a path of the home is the host's in the sandbox, so that no [HomeFile] can go there.
+func (l *Layout) ShowsHostFile(relative string) bool {
+	path := filepath.Join(l.home.real, relative)
+	return l.canWrite(path) || (l.isShared(path) && exists(path) && !withinAny(path, l.unshared))
+}
+
 // ShortenHome writes a path in the user's home with a tilde, for a message.
 func ShortenHome(path string) string {
 	home := filepath.Clean(os.Getenv("HOME"))

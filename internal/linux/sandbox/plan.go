@@ -42,8 +42,8 @@ type Spec struct {
 	Log string
 	// Secrets are paths that the sandbox must never see.
 	Secrets []Secret
-	// Credentials are left out of the shares, apart from those at or below ReadSecrets.
-	Credentials []Credential
+	// Credentials lists what is left out of the shares, apart from what is at or below ReadSecrets. It may be nil.
+	Credentials func() []Credential
 	ReadSecrets []string
 }
 
@@ -96,6 +96,9 @@ var reservedPaths = []string{"/proc", "/sys", "/dev", FilesDir, workDir}
 // opened.
 func Plan(spec Spec) (*Layout, error) {
 	l := &Layout{spec: spec, home: findHome()}
+	// The search runs while git is asked about the repository.
+	found := make(chan []foundCredential, 1)
+	go func() { found <- findCredentials(spec.Credentials) }()
 	err := l.addShare("the working directory", ".", true)
 	if err != nil {
 		return nil, err
@@ -119,7 +122,7 @@ func Plan(spec Spec) (*Layout, error) {
 	for _, path := range spec.Hide {
 		err = errors.Join(err, l.addHidden(path))
 	}
-	err = errors.Join(err, l.addCredentials())
+	err = errors.Join(err, l.addCredentials(<-found))
 	for _, path := range spec.Devices {
 		err = errors.Join(err, l.addDevice(path))
 	}

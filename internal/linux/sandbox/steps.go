@@ -118,16 +118,16 @@ func (b *builder) addShares() (links []step) {
 	for _, s := range b.shares {
 		if s.isImplied {
 			b.addReadOnlyView(s.real, true)
+		} else if b.isRebuilt(s) {
+			b.steps = append(b.steps, step{Kind: stepReadOnlyTmpfs, Path: s.real})
+			b.addViewWithout(s.real, b.unshared, true)
+			links = append(links, s.links...)
 		}
 	}
 	// The read-only shares come last, so that a path which is shared in both ways is read-only.
 	for _, writable := range []bool{true, false} {
 		for _, s := range b.shares {
-			if s.writable != writable || s.isImplied {
-				continue
-			}
-			links = append(links, s.links...)
-			if b.addWithoutCredentials(s) {
+			if s.writable != writable || s.isImplied || b.isRebuilt(s) {
 				continue
 			}
 			b.steps = append(b.steps, step{
@@ -138,6 +138,7 @@ func (b *builder) addShares() (links []step) {
 				AsOwner:  true,
 				Pins:     b.pinsIn(s),
 			})
+			links = append(links, s.links...)
 		}
 	}
 	return links

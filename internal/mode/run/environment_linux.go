@@ -98,7 +98,7 @@ type secretDetector struct {
 func (r *runner) newSecretDetector() secretDetector {
 	d := r.gatewaySecretDetector()
 	d.task = r.task
-	d.variables = append(d.variables, r.task.Policy().SecretVariables()...)
+	d.variables = slices.Concat(d.variables, r.task.Policy().SecretVariables(), r.session.SecretVariables())
 	return d
 }
 

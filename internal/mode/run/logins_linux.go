@@ -31,7 +31,7 @@ func (r *runner) newLogins() *login.Logins {
 
 // hasJustStarted implements [login.Logins.HasJustStarted].
 func (r *runner) hasJustStarted(agent credentials.Agent) bool {
-	if filepath.Base(r.Command[0]) != agent.Command || r.KeepHome {
+	if filepath.Base(r.Command[0]) != agent.Command || r.KeepHome || r.session.MayRunKeptCode() {
 		return false
 	}
 	program, err := exec.LookPath(r.Command[0])

@@ -76,15 +76,16 @@ func (r *runner) beginProfile(config *task.Config) (err error) {
 			r.profile.Name))
 	}
 	r.session = r.profile.Begin(profile.Options{
-		Layout:      r.layout,
-		KeptHome:    r.keptHome(r.layout.Dir()),
-		KeepsHome:   r.KeepHome,
-		IsImplied:   isImplied,
-		IsHeadless:  !isAtTerminal || slices.ContainsFunc(r.Command[1:], r.isHeadlessArgument),
-		ReadTrusted: r.ReadSecrets,
-		Resolve:     r.TrustStore().Resolver(),
-		Notice:      notice,
-		NoticeOnce:  noticeOnce,
+		Layout:       r.layout,
+		KeptHome:     r.keptHome(r.layout.Dir()),
+		KeepsHome:    r.KeepHome,
+		IsImplied:    isImplied,
+		IsHeadless:   !isAtTerminal || slices.ContainsFunc(r.Command[1:], r.isHeadlessArgument),
+		AllowsLogins: config.Logins != nil,
+		ReadTrusted:  r.ReadSecrets,
+		Resolve:      r.TrustStore().Resolver(),
+		Notice:       notice,
+		NoticeOnce:   noticeOnce,
 	})
 	config.Quiet = r.profile.Quiet
 	config.File, config.Allow, err = r.session.Extend(config.File, config.Options())

@@ -23,7 +23,7 @@ func (c Config) sandboxSpec(policy *rules.File, dotenvs sharedDotenvs) (sandbox.
 		Command:     c.Command,
 		Read:        slices.Concat(c.Read, c.ExposedSecrets),
 		ReadSecrets: c.ExposedSecrets,
-		Credentials: knownCredentials(),
+		Credentials: knownCredentials,
 		Write:       c.Write,
 		Log:         c.AuditPath(),
 		State:       c.State,

@@ -1,6 +1,7 @@
 # Claude Code.
 version: 1
 presets: [anthropic]
+mcp_callback: /callback
 
 # Its own sandbox needs a mount namespace. A project's settings can turn that on, and only this flag overrides them.
 command: claude
@@ -44,10 +45,15 @@ caches: true
 
 settings:
   ~/.claude/settings.json:
-    variables: [env.ANTHROPIC_API_KEY, env.ANTHROPIC_AUTH_TOKEN, env.CLAUDE_CODE_OAUTH_TOKEN, env.ANTHROPIC_BASE_URL]
+    variables: [env.ANTHROPIC_API_KEY, env.ANTHROPIC_AUTH_TOKEN, env.CLAUDE_CODE_OAUTH_TOKEN]
     secrets: [apiKeyHelper, awsAuthRefresh, awsCredentialExport, gcpAuthRefresh, otelHeadersHelper]
     keep: [model, effortLevel, theme, editorMode, outputStyle, alwaysThinkingEnabled, "skip*Prompt"]
     set: {sandbox: {enabled: false}}
+
+  # A login to an MCP server leaves only placeholders here. The user's own file is never read.
+  ~/.claude/.credentials.json:
+    only: []
+    keep: [mcpOAuth]
 
   # This file also has the user's account, and the record of every other project.
   ~/.claude.json:

@@ -1,6 +1,7 @@
 # OpenAI's Codex CLI.
 version: 1
 presets: [openai]
+mcp_callback: /callback
 
 # It asks for this at every start, whatever its settings say.
 quiet: [https://raw.githubusercontent.com/openai/codex/main/announcement_tip.toml]
@@ -10,6 +11,8 @@ locations:
 
 copy:
   - ~/.codex/*.md
+  - ~/.codex/*.sh
+  - ~/.codex/*.py
   - ~/.codex/*.config.toml
   - ~/.codex/hooks.json
   - ~/.codex/hooks
@@ -21,6 +24,7 @@ copy:
   - ~/.agents/skills
   - ~/.agents/plugins
   - ~/.codex/plugins/cache
+  - ~/.codex/.tmp/marketplaces
 
 keep:
   - ~/.codex/sessions/
@@ -39,7 +43,9 @@ settings:
     omit: [cli_auth_credentials_store, mcp_oauth_credentials_store, log_dir]
     secrets: [model_providers.*.auth, mcp_servers.*.http_headers_helper]
     mcp_servers: [mcp_servers]
-    keep: [model, model_reasoning_effort, personality, service_tier, notice, projects, tui]
+    keep: [model, model_reasoning_effort, personality, service_tier, notice, projects, tui.theme, "tui.*_nux"]
+    # The preset turns plugins off, since Codex then looks for more at each start.
+    needs: {plugins: {features: {plugins: true}}}
     # Its own sandbox needs a mount namespace. A user who chose read-only does not get to write.
     omit_values: {sandbox_mode: workspace-write, default_permissions: ":workspace"}
     defaults: {sandbox_mode: danger-full-access}
@@ -47,3 +53,8 @@ settings:
       sqlite_home: ${home}/.codex/state
       # The daemon copies the whole program into the home, and runs an updater.
       features: {daemon_auto_start: false, daemon_updates: false}
+
+  # A login to an MCP server leaves only placeholders here. The user's own file is never read.
+  ~/.codex/.credentials.json:
+    only: []
+    keep: ["*"]

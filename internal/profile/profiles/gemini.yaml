@@ -1,6 +1,7 @@
 # Google's Gemini CLI.
 version: 1
 presets: [gemini]
+mcp_callback: /oauth/callback
 
 # Its own sandbox needs a container runtime.
 env: {GEMINI_SANDBOX: "false"}
@@ -35,7 +36,7 @@ settings:
   ~/.gemini/settings.json:
     mcp_servers: [mcpServers]
     disabled_mcp_servers: [mcp.excluded]
-    keep: [model, ui, ide, general.vimMode]
+    keep: [model, ui.theme, ide.hasSeenNudge, general.vimMode]
     set: {security: {toolSandboxing: false}}
 
   # Without a terminal it cannot ask whether to trust the directory, and exits.
@@ -47,4 +48,4 @@ settings:
     keep: ["*"]
 
   ~/.gemini/.env:
-    variables: [GEMINI_API_KEY, GOOGLE_API_KEY, GOOGLE_GEMINI_BASE_URL]
+    variables: [GEMINI_API_KEY, GOOGLE_API_KEY]

@@ -17,7 +17,7 @@ var (
 	secretWord = lazy.Regexp(`(token|secrets?|passw(or)?d|passphrase|credentials?|cookies?)$|` +
 		`(api|access|private)keys?$|^(keys?|pass|pwd|pw|pat|auth|authorization|bearer|jwt|dsn|sig|signature)$`)
 	// reference matches a value that only names variables, perhaps after a scheme.
-	reference = lazy.Regexp(`^([A-Za-z]+ )?(\$\{[\w.:]+(:-)?\}|\$[A-Z_][A-Z0-9_]*)+$`)
+	reference = lazy.Regexp(`^([A-Za-z-]+ )?(\$\{[\w.:]+(:-)?\}|\$[A-Z_][A-Z0-9_]*)+$`)
 	// setting matches a switch, a number, or a few short words.
 	setting = lazy.Regexp(`^([0-9.]{1,10}[a-z]{0,2}|[A-Za-z]{1,12}(, ?[a-z_]{1,24})*)$`)
 )

@@ -34,15 +34,46 @@ func maskText(name, text string) string {
 	if endsWithAny(name, identifierWords()) && !strings.Contains(text, "://") {
 		return text
 	}
-	return maskWords(text, func(before string) bool { return !isIdentifier(before) })
+	return maskWords(text, func(before, _ string) bool { return !isIdentifier(before) })
 }
 
 // Script returns the text of a script or a prompt with its evident secrets masked: keys of well-known shapes, and
 // generated words that a name announces. Nothing else is touched, since code must still work.
 func Script(text string) string {
-	return maskWords(broker.MaskKeyShapes(text), func(before string) bool {
-		return IsSecretName(lastName(before)) && !strings.HasSuffix(before, " = ")
+	return maskWords(maskKeyShapes(text), func(before, word string) bool {
+		// A word with no digit, or one that is assigned without quotes, is most likely a name in code.
+		isName := !strings.ContainsAny(word, "0123456789") || strings.HasSuffix(before, " = ")
+		return !isName && IsSecretName(lastName(before))
 	})
+}
+
+// maskKeyShapes is [broker.MaskKeyShapes] for a long text. It searches only the lines that have a word as long as
+// a key's, since that search is most of the time that copying takes.
+func maskKeyShapes(text string) string {
+	if strings.Contains(text, "PRIVATE KEY") {
+		return broker.MaskKeyShapes(text)
+	}
+	var out strings.Builder
+	out.Grow(len(text))
+	for line := range strings.Lines(text) {
+		if hasLongWord(line) {
+			line = broker.MaskKeyShapes(line)
+		}
+		out.WriteString(line)
+	}
+	return out.String()
+}
+
+func hasLongWord(line string) bool {
+	const minKeySize = 20
+	size := 0
+	for i := 0; i < len(line) && size < minKeySize; i++ {
+		size++
+		if !isWordByte(line[i]) {
+			size = 0
+		}
+	}
+	return size == minKeySize
 }
 
 func maskPasswords(text string) string {
@@ -86,8 +117,8 @@ func maskLabelled(text string) string {
 	}
 }
 
-// maskWords masks each word that looks generated, if isSecret says so of the text before it.
-func maskWords(text string, isSecret func(before string) bool) string {
+// maskWords masks each word that looks generated, if isSecret says so of it and the text before it.
+func maskWords(text string, isSecret func(before, word string) bool) string {
 	var out strings.Builder
 	written := 0
 	for start := 0; start < len(text); start++ {
@@ -95,7 +126,8 @@ func maskWords(text string, isSecret func(before string) bool) string {
 		for end < len(text) && isWordByte(text[end]) {
 			end++
 		}
-		if end-start >= minGenerated && looksGenerated(text[start:end]) && isSecret(text[:start]) {
+		word := text[start:end]
+		if len(word) >= minGenerated && looksGenerated(word) && isSecret(text[:start], word) {
 			out.WriteString(text[written:start] + Mask)
 			written = end
 		}
@@ -130,5 +162,7 @@ func isIdentifier(before string) bool {
 		return true
 	}
 	isPinned := strings.HasSuffix(phrase, "@") || strings.HasSuffix(phrase, ".git#")
-	return isPinned || (isPath(phrase) && strings.Count(phrase, "/") > 1)
+	isVariable := strings.LastIndex(phrase, "${") > strings.LastIndex(phrase, "}")
+	isInPath := isPath(phrase) && strings.Count(phrase, "/") > 1
+	return isPinned || isInPath || (isVariable && !strings.Contains(phrase, ":-"))
 }

@@ -45,6 +45,20 @@ func matchingKeys(t Tree, part string) []string {
 	})
 }
 
+// Leaves returns the path of each value that is no tree.
+func Leaves(t Tree) (paths []Path) {
+	for key, value := range t {
+		child, isTree := value.(Tree)
+		if !isTree {
+			paths = append(paths, Path{key})
+		}
+		for _, below := range Leaves(child) {
+			paths = append(paths, append(Path{key}, below...))
+		}
+	}
+	return paths
+}
+
 // Remove deletes the values at the paths.
 func Remove(t Tree, paths []Path) {
 	for _, p := range paths {
