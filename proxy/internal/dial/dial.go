@@ -87,14 +87,16 @@ func (d *Dialer) Dial(ctx context.Context, service *rules.Service, dest rules.De
 		return nil, err
 	}
 	var permitted []netip.AddrPort
+	var firstErr error
 	for _, addr := range addrs {
-		err = d.check(service, dest.Host, addr, route.Port)
+		err := d.check(service, dest.Host, addr, route.Port)
 		if err == nil {
 			permitted = append(permitted, netip.AddrPortFrom(addr, route.Port))
 		}
+		firstErr = cmp.Or(firstErr, err)
 	}
 	if len(permitted) == 0 {
-		return nil, err
+		return nil, firstErr
 	}
 	return d.race(ctx, interleave(permitted))
 }
