@@ -84,10 +84,11 @@ func TestARemoteMCPServersLogin(t *testing.T) {
 	logIn := func() {
 		t.Helper()
 		term.start(command)
-		page := term.browse()
-		has(t, page, "Exeat has passed the login")
-		lab.Lacks(t, page, "<script>")
+		browser := term.startBrowser()
 		term.approveLogin("log in to tracker")
+		browser.Finish()
+		has(t, browser.Output(), "Exeat has passed the login")
+		lab.Lacks(t, browser.Output(), "<script>")
 		term.await(works, "logged in to tracker")
 		term.awaitExit()
 	}
@@ -97,7 +98,7 @@ func TestARemoteMCPServersLogin(t *testing.T) {
 
 	t.Log("Another project registers a client of its own, and gets the stored login.")
 	term.start("(cd ../other; " + command + ")")
-	term.browse()
+	term.startBrowser()
 	term.await(works, "got the stored login to tracker")
 	term.awaitExit()
 	provider.check(t, 1)
@@ -127,5 +128,27 @@ func TestARemoteMCPServersLogin(t *testing.T) {
 		}
 	})
 	has(t, l.Sh(3, command), "you are not logged in to tracker")
+	l.Sh(1, `grep -r "$1" "$2"`, realToken, l.Base)
+}
+
+// The profile adds the services for a server in the user's settings, so there is no policy.
+func TestClaudeCodeLogsInToAnMCPServerOfTheUsers(t *testing.T) {
+	l, provider := trackerLab(t, "node-runtime/bin", "agents/node_modules/.bin")
+	l.Env = append(l.Env, "ANTHROPIC_API_KEY="+madeUpModelKey)
+	l.Write(l.Home+"/.claude.json", `{"mcpServers": {"tracker": {"type": "http", "url": "`+oauthOrigin+`/mcp"}}}`)
+	term := openTerminal(t, l)
+	term.start("exeat claude -- mcp login tracker")
+	browser := term.startBrowser()
+	term.approveLogin("log in to tracker.example.com")
+	browser.Finish()
+	has(t, browser.Output(), "Exeat has passed the login")
+	term.await("logged in to tracker.example.com")
+	term.awaitExit()
+
+	has(t, l.Sh(0, "exeat claude -- mcp list"), "Connected")
+	provider.check(t, 1)
+	provider.update(func() { provider.access = "" })
+	has(t, l.Sh(0, "exeat claude -- mcp list"), "Connected")
+	provider.check(t, 2)
 	l.Sh(1, `grep -r "$1" "$2"`, realToken, l.Base)
 }

@@ -154,12 +154,12 @@ func (s *oauthServer) check(t *testing.T, issued int) {
 	}
 }
 
-// browse opens the authorization URL that is on the screen, as the user's browser on the host would.
-func (term *terminal) browse() string {
+// startBrowser opens the authorization URL that is on the screen, as the user's browser on the host would.
+func (term *terminal) startBrowser() *lab.Process {
 	term.t.Helper()
 	_, rest, _ := strings.Cut(term.await(oauthOrigin+"/authorize?", "redirect_uri="), oauthOrigin+"/authorize?")
 	address := oauthOrigin + "/authorize?" + strings.Fields(rest)[0]
-	return term.lab.Sh(0, `curl -sSL --retry 30 --retry-connrefused --retry-delay 1 "$1"`, address)
+	return term.lab.Start(`curl -sSL --retry 30 --retry-connrefused --retry-delay 1 "$1"`, address)
 }
 
 // approveLogin approves a login at the hotkey's screen, which must show the description.
