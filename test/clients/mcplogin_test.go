@@ -147,8 +147,13 @@ func TestClaudeCodeLogsInToAnMCPServerOfTheUsers(t *testing.T) {
 
 	has(t, l.Sh(0, "exeat claude -- mcp list"), "Connected")
 	provider.check(t, 1)
+	// Only a refresh makes a token valid again. Claude Code makes one or more.
 	provider.update(func() { provider.access = "" })
 	has(t, l.Sh(0, "exeat claude -- mcp list"), "Connected")
-	provider.check(t, 2)
+	provider.update(func() {
+		if provider.reused {
+			t.Error("a refresh token was spent twice")
+		}
+	})
 	l.Sh(1, `grep -r "$1" "$2"`, realToken, l.Base)
 }
