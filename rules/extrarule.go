@@ -211,12 +211,19 @@ func (e extraRule) service(services []*Service, flows []policyfile.Flow) (*Servi
 			return nil, fmt.Errorf("services %s and %s both have this host and differ in credential, networks, "+
 				"dial, meter or flows; add the rule to one of them in the policy", owners[0].name, owner.name)
 		}
-		if specificity < e.host.Specificity() {
+		takesHost := specificity < e.host.Specificity()
+		// The copy has one budget, and would get requests that belong to the other.
+		if !owner.sameBudget(owners[0]) && (takesHost || owner.ask.Len() > 0) {
+			return nil, fmt.Errorf("services %s and %s both have this host, and count its requests against "+
+				"different limits; add the rule to one of them in the policy", owners[0].name, owner.name)
+		}
+		if takesHost {
 			allow = append(allow, owner.allow.Slice()...)
 			ask = append(ask, owner.ask.Slice()...)
 		}
 	}
 	s := &Service{name: e.host.String(), hosts: []hostmatch.Pattern{e.host}, rulebook: newRulebook(allow, ask, nil)}
+	s.isExtra = true
 	if len(owners) > 0 {
 		owner := owners[0]
 		s.name = owner.name
@@ -227,7 +234,28 @@ func (e extraRule) service(services []*Service, flows []policyfile.Flow) (*Servi
 		s.guards = owner.guards
 		s.budget = owner.budget
 	}
+	for _, owner := range owners {
+		s.inheritGuards(owner)
+	}
 	return s, nil
+}
+
+// inheritGuards makes s guard secrets at least as well as another service of its host does. Any path of that
+// host may give out the other's keys, or the tokens of its login.
+func (s *Service) inheritGuards(owner *Service) {
+	s.login = cmp.Or(s.login, owner.login)
+	ours := &s.guards
+	theirs := owner.guards
+	ours.AllowsForeign = ours.AllowsForeign && theirs.AllowsForeign
+	ours.RefusesKeys = ours.RefusesKeys || theirs.RefusesKeys
+	ours.SecretFields = policyfile.JoinNames(ours.SecretFields, theirs.SecretFields)
+	isHidden := func(name string) bool { return !slices.Contains(theirs.RevealedFields, name) }
+	ours.RevealedFields = slices.DeleteFunc(slices.Clone(ours.RevealedFields), isHidden)
+	for _, path := range theirs.TokenPaths {
+		if !slices.Contains(ours.TokenPaths, path) {
+			ours.TokenPaths = append(slices.Clip(ours.TokenPaths), path)
+		}
+	}
 }
 
 // checkCrossing refuses a wildcard that would take only some of its hosts from a service. The service's

@@ -60,7 +60,6 @@ func (p *Policy) WithGrants(grants []string, o Options) (_ *Policy, refused map[
 	next := *enforced
 	digested := append([]byte(enforced.digest), checksumsOf(added, (*Service).canonicalForm)...)
 	next.digest = fmt.Sprintf("sha256:%x", sha256.Sum256(digested))
-	// In the index the grants come last, so that a request which a service allows stays with that service.
 	next.index = new(hostIndex).extend(g.services)
 	slices.SortStableFunc(g.services, compareNames)
 	next.services = collections.SharedListOf(g.services...)
@@ -133,8 +132,6 @@ func (g *granter) ruleServices(line string) ([]*Service, error) {
 	owners, _ := e.decidingServices(g.services)
 	for _, owner := range owners {
 		s.grant.hasNewHost = s.grant.hasNewHost && owner.HasOnlyGrants()
-		// Another path of a login's server may give out its tokens too.
-		s.login = cmp.Or(s.login, owner.login)
 	}
 	return []*Service{s}, nil
 }
@@ -166,6 +163,7 @@ func (g *granter) presetServices(b binder, preset serviceSpec, line string) ([]*
 			lacksCredential: s.credential != nil || len(s.unsetSlots) > 0,
 			lacksSettings:   len(s.settings) > 0,
 		}
+		s.isExtra = true
 		s.route = route{protocol: s.protocol}
 		s.settings = nil
 		s.missingCredential.Hint = "a grant brings no credential, so the task must start with the preset " + name

@@ -2,6 +2,7 @@ package rules
 
 import (
 	"iter"
+	"slices"
 
 	"github.com/exeat/exeat/rules/internal/hostmatch"
 )
@@ -18,6 +19,9 @@ type hostIndex struct {
 
 // extend returns an index with the services of x and these, which must be in the order of their
 // names. x is empty or a template's, and does not change.
+//
+// The first of a host's services that allows a request gets it. Those of extra rules come last, so that they
+// take no request from a service that has limits or guards for it.
 func (x *hostIndex) extend(services []*Service) hostIndex {
 	var entries []hostEntry
 	for _, s := range services {
@@ -25,9 +29,26 @@ func (x *hostIndex) extend(services []*Service) hostIndex {
 			entries = append(entries, hostEntry{Pattern: pattern, Service: s})
 		}
 	}
-	index := hostIndex{Index: x.Extend(entries, compareNames)}
+	slices.SortStableFunc(entries, func(a, b hostEntry) int { return extrasLast(a.Service, b.Service) })
+	compare := func(a, b *Service) int {
+		if a.isExtra != b.isExtra {
+			return extrasLast(a, b)
+		}
+		return compareNames(a, b)
+	}
+	index := hostIndex{Index: x.Extend(entries, compare)}
 	index.byPathPrefix = newPrefixIndexes(index.Extended(), x.byPathPrefix)
 	return index
+}
+
+func extrasLast(a, b *Service) int {
+	switch {
+	case a.isExtra == b.isExtra:
+		return 0
+	case a.isExtra:
+		return 1
+	}
+	return -1
 }
 
 // matching yields every entry for h, whatever its port, the most specific first.

@@ -40,6 +40,9 @@ type Service struct {
 	isKeyWithheld bool
 	settings      []policyfile.Setting // its part of the policy's
 
+	// isExtra says that an extra rule or a grant made the service. It gets only requests that no other allows.
+	isExtra bool
+
 	narrowing narrowing    // zero unless the service's policy has bounds
 	grant     *grantOrigin // nil unless a grant made the service
 
@@ -140,6 +143,7 @@ func (s *Service) compiled(public []netip.Prefix, shared *caches) *Service {
 	// Whatever a parameter or the machine can change in a service must be in here.
 	var key canonicalText
 	key.add("service", withoutRules.canonicalForm(), rules, s.budget.name, s.flowRoles, fmt.Sprint(s.at, public))
+	key.add("extra", strconv.FormatBool(s.isExtra))
 	key.add("absence", s.missingCredential.Hint, strconv.FormatBool(s.missingCredential.Needed))
 	for _, one := range s.settings {
 		key.add(string(one.Kind), one.Key, one.Value, fmt.Sprint(one.At))
@@ -188,9 +192,14 @@ func (s *Service) sameHandling(other *Service) bool { return s.handling() == oth
 
 // sameAccounting reports whether two services have the same handling, and it makes no difference which is charged.
 func (s *Service) sameAccounting(other *Service) bool {
+	return s.sameHandling(other) && s.sameBudget(other)
+}
+
+// sameBudget reports whether it makes no difference which of two services is charged.
+func (s *Service) sameBudget(other *Service) bool {
 	a := s.budget
 	b := other.budget
-	return s.sameHandling(other) && (a.name == b.name || (a.limits == Limits{} && b.limits == Limits{}))
+	return a.name == b.name || (a.limits == Limits{} && b.limits == Limits{})
 }
 
 // refuse returns a verdict by which s denies.

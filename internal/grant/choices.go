@@ -27,6 +27,8 @@ type Refused struct {
 	Wanted rules.Request
 	// ToolPreset, if set, is a preset to try that takes its hosts from a tool's settings.
 	ToolPreset string
+	// Branch, if set, is the one to offer for a request of which [IsUnreadPush] is true.
+	Branch string
 }
 
 // ToolPreset returns the preset of the package manager that a request says it is from, if that preset takes
@@ -108,6 +110,10 @@ func presetsToTry(r Refused, host rules.Host) []string {
 	var names []string
 	if r.ToolPreset != "" {
 		names = append(names, r.ToolPreset)
+	}
+	// A single label is in the text of most presets, and the sandbox could have each of them bound for every refusal.
+	if !strings.Contains(host.String(), ".") {
+		return names
 	}
 	for _, preset := range rules.Presets() {
 		if !preset.AsksTool() && strings.Contains(preset.Text, host.String()) {

@@ -95,6 +95,10 @@ func describe(r Refused, wanted rules.Request) string {
 	if len(wanted.Operations) > 0 {
 		text += ", " + wanted.Operations[0].String()
 	}
+	if r.Branch != "" {
+		repository := wanted.String() + strings.TrimSuffix(wanted.Path(), pushEndpoint)
+		text = "git push to " + repository + ", before it named a branch; the project is on " + r.Branch
+	}
 	if r.Record.Reason == rules.RedirectDenied {
 		text += " (a redirect from " + r.Record.Host + ")"
 	}
@@ -109,6 +113,10 @@ func describe(r Refused, wanted rules.Request) string {
 
 // Add merges a refusal into the queue.
 func (q *Queue) Add(state TaskState, r Refused) Outcome {
+	r, ok := r.asPushOfBranch()
+	if !ok {
+		return NotQueued
+	}
 	e := newEntry(r)
 	q.mu.Lock()
 	defer q.mu.Unlock()

@@ -29,6 +29,8 @@ type fixture struct {
 	grant.Queue
 	t     testing.TB
 	state grant.TaskState
+	// branch is the one that the project is on.
+	branch string
 }
 
 func newFixture(t testing.TB) *fixture {
@@ -56,7 +58,8 @@ func (f *fixture) refuse(line string) grant.Outcome {
 func (f *fixture) refuseRequest(r rules.Request) grant.Outcome {
 	record := audit.Record{Kind: audit.HTTP, Protocol: r.Scheme(), Host: r.Host.String()}
 	record.SetVerdict(f.state.Policy.Decide(r))
-	return f.Add(f.state, grant.Refused{Record: record, Wanted: r, ToolPreset: grant.ToolPreset(r)})
+	refused := grant.Refused{Record: record, Wanted: r, ToolPreset: grant.ToolPreset(r), Branch: f.branch}
+	return f.Add(f.state, refused)
 }
 
 func (f *fixture) lookUp(name string) {
@@ -247,5 +250,27 @@ func TestALookUpOffersItsHostAndNotItsSearchList(t *testing.T) {
 	}
 	if got := f.offered(); got != "docs.test" {
 		t.Error(got)
+	}
+}
+
+func TestAPushOffersOnlyTheProjectsBranch(t *testing.T) {
+	const listing = "GET forge.test/a/b.git/info/refs?service=git-receive-pack"
+	const push = "POST forge.test/a/b/git-receive-pack"
+	const rule = "git push forge.test/a/b refs/heads/fix/login"
+	for _, earlier := range []string{"other.test", "git fetch forge.test/a/b", "git push forge.test/a/c"} {
+		for branch, want := range map[string]string{
+			"fix/login": rule,
+
+			"": "", "*": "", "a,refs/heads/main": "", "a refs/heads/main": "", "a\nb": "", "../a": "",
+		} {
+			f := newFixture(t)
+			f.grant(earlier)
+			f.branch = branch
+			f.refuse(listing)
+			f.refuse(push)
+			if got := f.offered(); got != want {
+				t.Errorf("on branch %q, after %q: got %q, want %q", branch, earlier, got, want)
+			}
+		}
 	}
 }

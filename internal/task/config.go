@@ -83,6 +83,8 @@ type Config struct {
 	// Quiet has URLs, with no port or query, that the command fetches unasked and can do without. A refusal of one
 	// is recorded, but goes neither to the queue nor to OnNotable.
 	Quiet []string
+	// Branch, if set, returns the git branch that the sandbox's project is on, or nothing. The sandbox chooses it.
+	Branch func() string
 	// SaveRule, if set, adds a granted rule to the policy's file, and returns the file's path.
 	SaveRule func(rule string) (path string, err error)
 	// Observer, if set, is told of each record and each change to an approval.

@@ -234,9 +234,16 @@ func (t *Task) recordAndStoreGrant(g state.Grant) (confirm func() error, err err
 
 // saveGrant writes a granted rule to the policy file, and notes that in granted.
 func (t *Task) saveGrant(granted *grantinfo.Granted) error {
+	notice, err := t.Policy().CheckSave(granted.Rule)
+	if err != nil {
+		return fmt.Errorf("%w: %w", grantinfo.ErrNotSaved, err)
+	}
 	path, err := t.config.SaveRule(granted.Rule)
 	if err != nil {
 		return fmt.Errorf("%w: %w", grantinfo.ErrNotSaved, err)
+	}
+	if notice != "" {
+		granted.Notices = append(granted.Notices, notice)
 	}
 	granted.Saved = true
 	granted.File = path

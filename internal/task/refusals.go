@@ -60,6 +60,12 @@ func (t proxyTask) OfferGrant(e proxy.Event) (hint string) {
 	if t.recorder.isQuiet(&refused.Record) {
 		return ""
 	}
+	if grant.IsUnreadPush(refused.Wanted) && t.config.Branch != nil {
+		refused.Branch = t.config.Branch()
+		if t.HoldsSecret(refused.Branch) {
+			return ""
+		}
+	}
 	isAttended := t.Attended()
 	// Only where a person waits may a refusal make the gateway run a package manager. Its answer is kept, so
 	// the queue does not wait for it under its lock.

@@ -45,6 +45,30 @@ func TestAllowGrantsAndSavesWhileTheCommandRuns(t *testing.T) {
 	has(t, l.Sh(1, "exeat allow docs.test"), "no task is running")
 }
 
+func TestARefusedPushOffersItsBranch(t *testing.T) {
+	s, _ := newCILab(t)
+	s.Write("policy.yaml", `version: 1
+services:
+  code:
+    hosts: [git.example.com]
+    allow: [git fetch /*/*]
+    credential: {from: {env: GIT_TOKEN}, as: basic, always: true}
+`)
+	s.Sh(0, "git init -qb main; git pull -q ../seed; git remote add origin https://git.example.com/acme/app")
+	p := startPaused(t, s.Lab, "--policy policy.yaml",
+		"git switch -qc fix; git commit -q --allow-empty -m second; git push origin fix"+pause+
+			"git push origin fix; git push origin fix:main")
+	const rule = "git push git.example.com/acme/app refs/heads/fix"
+	has(t, s.Sh(0, "exeat allow"), "the project is on fix", "with your credential", "'"+rule+"'")
+	s.wantRefs("main=first", "v1=first")
+	has(t, s.Sh(0, `exeat allow "$1" --save`, rule), "Saved to ")
+	has(t, s.Sh(1, "exeat allow github --save"), "not saved: in a policy the preset github brings your credential")
+	lacks(t, s.Read("policy.yaml"), "github")
+	has(t, s.Sh(0, "exeat allow pypi --save"), "Saved to ", "Note: once saved")
+	has(t, resume(s.Lab, p), "[remote rejected] fix -> main")
+	s.wantRefs("fix=second", "main=first", "v1=first")
+}
+
 func TestAnAttendedRefusalSaysWhetherToAsk(t *testing.T) {
 	l := site.New(t, lab.Ordinary)
 	c := openConsole(t, l)

@@ -51,6 +51,8 @@ func (f Finder) Rule(r audit.Record, wanted rules.Request) string {
 		candidates := []string{v.ExtraRule(host, wanted.Path())}
 		if isPlain {
 			candidates = plainRules(host, wanted, isWholeHost)
+		} else if v.Operations == nil {
+			candidates = pushRules(host, wanted)
 		}
 		for _, rule := range candidates {
 			// A name that cannot be looked up has no allow rule to lift.
@@ -110,6 +112,20 @@ func plainRules(host string, wanted rules.Request, isWholeHost bool) []string {
 		return []string{wanted.RuleMethod() + " " + location, "ANY " + location}
 	}
 	return []string{wanted.RuleMethod() + " " + location}
+}
+
+// pushRules returns the rule for a push of one ref, at a host where the policy has no rule on pushes.
+func pushRules(host string, wanted rules.Request) []string {
+	if len(wanted.Operations) != 1 || wanted.Operations[0].Verb != rules.GitPush {
+		return nil
+	}
+	repository := strings.TrimSuffix(strings.TrimSuffix(wanted.Path(), "/git-receive-pack"), ".git")
+	ref := wanted.Operations[0].Name
+	// A rule would read either character as the start of another ref.
+	if strings.ContainsAny(ref, ", ") {
+		return nil
+	}
+	return []string{"git push " + host + repository + " " + ref}
 }
 
 // isLiteral reports whether a rule means only what a person takes it to: it has no wildcard or parameter, and

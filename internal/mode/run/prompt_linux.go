@@ -89,6 +89,14 @@ func (r *runner) refusalEntry(refusal grantinfo.Refusal, index, dropped int) pro
 			{Key: 'n', Label: "no", Refuses: true, Apply: decline},
 		},
 	}
+	// The user learns before the answer what saving would add, and is not offered what would fail.
+	notice, err := r.task.Policy().CheckSave(choice.Rule)
+	if err != nil {
+		entry.Answers = slices.DeleteFunc(entry.Answers, func(a prompt.Answer) bool { return a.Key == 's' })
+		details = append(details, "", "It cannot be saved from here: "+err.Error()+".")
+	} else if notice != "" {
+		entry.Subject = append(entry.Subject, "Note: "+notice+".")
+	}
 	if len(refusal.Choices) > 1 {
 		next := (index + 1) % len(refusal.Choices)
 		details = append(details, "", "Press w to see the rule for "+refusal.Choices[next].Describe()+".")
