@@ -18,6 +18,7 @@ var names = []string{
 	"auth.json", "credentials", "*credentials.json", "credentials.toml", "credentials.y*ml", "client_secret*.json",
 	"secret*.json", "secret*.toml", "secret*.y*ml", "*service[_-]account*.json", "serviceaccount*.json",
 	"*.tfvars", "*.tfstate", "kubeconfig", "*.pem", "*.key", "id_rsa", "id_dsa", "id_ecdsa", "id_ed25519",
+	"token.json",
 }
 
 var (
@@ -48,7 +49,7 @@ func MayHoldKeys(name string) bool {
 }
 
 // nameParts has a part of each of names that does not start with a dot.
-var nameParts = strings.Fields(".env netrc auth cred secret account .tf kube .pem .key id_")
+var nameParts = strings.Fields(".env netrc auth cred secret account .tf kube .pem .key id_ token")
 
 var sourceExtensions = []string{".js", ".ts", ".tsx", ".go", ".py", ".java", ".c", ".h", ".rs", ".md", ".txt", ".png"}
 

@@ -141,7 +141,8 @@ func matches(path string) (paths []string) {
 }
 
 func hasCredentialSetting(data []byte) bool {
-	text := strings.ReplaceAll(dotenv.Decode(data), "always-auth", "")
+	// These only look like one. The second is in the helper that gh and glab put into git's configuration.
+	text := strings.NewReplacer("always-auth", "", "auth git-credential", "").Replace(dotenv.Decode(data))
 	return credentialSetting().MatchString(text) || HoldsKeys(text)
 }
 
@@ -150,8 +151,12 @@ func isPrivateKey(data []byte) bool {
 	return strings.Contains(text, "PRIVATE KEY") || strings.HasPrefix(text, "PuTTY-User-Key-File")
 }
 
-// hasSecrets reports whether an agent's settings have a secret. Those that cannot be parsed may.
+// hasSecrets reports whether an agent's settings have a secret, even in a comment. Those that cannot be parsed may.
 func hasSecrets(format tree.Format, data []byte) bool {
 	settings, err := format.Decode(data)
-	return err != nil || len(redact.Settings(settings, format == tree.Dotenv)) > 0
+	if err != nil || len(redact.Settings(settings, format == tree.Dotenv)) > 0 {
+		return true
+	}
+	text := dotenv.Decode(data)
+	return redact.Script(text) != text
 }

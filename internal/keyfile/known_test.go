@@ -3,6 +3,8 @@ package keyfile
 import (
 	"slices"
 	"testing"
+
+	"github.com/exeat/exeat/internal/profile/tree"
 )
 
 func TestKnownFilesFollowTheirVariables(t *testing.T) {
@@ -25,6 +27,7 @@ func TestAFileWithOtherSettingsCountsOnlyWithACredential(t *testing.T) {
 		"[url \"ssh://git@git.test/\"]\n\tinsteadOf = gh:":                false,
 		`{"auths": {"r.test": {}}, "credsStore": "pass"}`:                 false,
 		"[default]\nregion = eu-west-1\nsso_session = corp":               false,
+		"[credential]\n\thelper = !/usr/bin/gh auth git-credential":       false,
 
 		"//r.test/:_authToken=a":                      true,
 		"_auth = YTpi":                                true,
@@ -40,5 +43,14 @@ func TestAFileWithOtherSettingsCountsOnlyWithACredential(t *testing.T) {
 		if got := hasCredentialSetting([]byte(text)); got != want {
 			t.Errorf("%q: got %t", text, got)
 		}
+	}
+}
+
+func TestAKeyInACommentCounts(t *testing.T) {
+	if hasSecrets(tree.Dotenv, []byte("# Put GEMINI_API_KEY here.\nDEBUG=1\n")) {
+		t.Error("a comment with no key counts")
+	}
+	if !hasSecrets(tree.Dotenv, []byte("# GEMINI_API_KEY=9f86d081884c7d65\nDEBUG=1\n")) {
+		t.Error("a key in a comment does not count")
 	}
 }

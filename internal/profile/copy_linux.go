@@ -2,6 +2,7 @@ package profile
 
 import (
 	"crypto/sha256"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -175,20 +176,28 @@ func (c *copier) addFile(relative string, file *os.File, info os.FileInfo) {
 
 var errKeyFile = errors.New("it holds keys")
 
-// isSettings reports whether a copied file is one in which agents find servers, hooks and variables.
-func isSettings(relative string) bool {
+// settingsFormat returns the format of a copied file, if it is one in which agents find servers, hooks or variables.
+func settingsFormat(relative string) (tree.Format, bool) {
 	name := path.Base(relative)
-	if name == ".env" || path.Base(path.Dir(relative)) == "agents" {
-		return true
+	if slices.Contains([]string{".env.local", ".env.development", ".env.production"}, name) {
+		return tree.Dotenv, true
+	}
+	format, ok := tree.FormatOf(name)
+	if !ok {
+		return "", false
+	}
+	if format == tree.Dotenv {
+		return format, !keyfile.IsExample(name)
 	}
 	ends := strings.Fields(`.mcp.json .hooks.json .plugin.json -extension.json _marketplaces.json .config.json
 		.settings.json .settings.local.json .config.toml`)
-	return slices.ContainsFunc(ends, func(end string) bool { return strings.HasSuffix("."+name, end) })
+	hasEnd := slices.ContainsFunc(ends, func(end string) bool { return strings.HasSuffix("."+name, end) })
+	return format, hasEnd || path.Base(path.Dir(relative)) == "agents"
 }
 
 // withoutSecrets returns what the sandbox gets of a file.
 func (c *copier) withoutSecrets(relative, source string, data []byte) ([]byte, error) {
-	if format, ok := tree.FormatOf(relative); ok && isSettings(relative) {
+	if format, ok := settingsFormat(relative); ok {
 		settings, err := format.Decode(data)
 		if err == nil {
 			return c.withoutSettingsSecrets(settings, format, source, data)
@@ -215,13 +224,14 @@ func (c *copier) withoutSecrets(relative, source string, data []byte) ([]byte, e
 	return dotenv.EncodeLike(data, text), nil
 }
 
-// withoutSettingsSecrets is withoutSecrets for a file that was parsed as t. One with no secret keeps its layout.
+// withoutSettingsSecrets is withoutSecrets for a file that was parsed as t. Only plain JSON with no secret
+// keeps its layout, since a comment often has an earlier key.
 func (c *copier) withoutSettingsSecrets(t tree.Tree, format tree.Format, source string, data []byte) ([]byte, error) {
 	var err error
 	c.startsPrograms = c.startsPrograms || hasKey(t, "command")
 	keys := redact.Settings(t, format == tree.Dotenv)
 	c.noteSecrets(source, keys)
-	if len(keys) > 0 {
+	if len(keys) > 0 || !json.Valid(data) {
 		data, err = format.Encode(t)
 	}
 	return []byte(c.redactBrokered(string(data))), err
@@ -245,12 +255,12 @@ func (s *Session) addCopies(contents *sandbox.Contents, c *copier, r *record) {
 		}
 		taken[file.Path] = true
 		file.Replace = true
-		if s.profile.isKept(file.Path) {
+		if s.KeepsHome || s.profile.isKept(file.Path) {
 			// What the command has added to a kept file stays until the user's own changes.
-			current[file.Path] = fmt.Sprintf("%x", sha256.Sum256(file.Content))
+			current[file.Path] = digestOf(file)
 			file.Replace = current[file.Path] != previous[file.Path]
-		} else if _, wasCopied := previous[file.Path]; wasCopied || s.KeepsHome {
-			current[file.Path] = ""
+		} else if digest, wasCopied := previous[file.Path]; wasCopied {
+			current[file.Path] = digest
 		}
 		contents.Home = append(contents.Home, file)
 	}
@@ -261,4 +271,13 @@ func (s *Session) addCopies(contents *sandbox.Contents, c *copier, r *record) {
 	}
 	r.Copies[s.profile.Name] = current
 	contents.Mounts = c.mounts
+}
+
+// digestOf returns a text that changes with a file's content or mode.
+func digestOf(file sandbox.HomeFile) string {
+	digest := fmt.Sprintf("%x", sha256.Sum256(file.Content))
+	if file.IsProgram {
+		digest += "+x"
+	}
+	return digest
 }

@@ -181,7 +181,12 @@ func (d *decoder) settings(entry strictyaml.Entry) Settings {
 	}
 	o := d.Object(entry.Value, "a settings file",
 		"only", "omit", "omit_values", "secrets", "variables", "mcp_servers", "disabled_mcp_servers", "keep",
-		"needs", "defaults", "headless_defaults", "set")
+		"needs", "defaults", "headless_defaults", "set", "list_by")
+	listBy, isList := d.Text(o.Fields["list_by"], "list_by")
+	if isList && format != tree.JSON {
+		d.Fail(listBy.At, "list_by is only for a JSON file")
+	}
+	s.ListBy = listBy.Value
 	if o.Has("only") {
 		s.Only = d.keyPaths(o, "only")
 	}

@@ -77,6 +77,10 @@ type policyDraft struct {
 	original *rules.Policy
 	// callback is as [Profile.MCPCallback], or empty if no login is to be added.
 	callback string
+	// serverNames has the servers that have been looked at, and tokens has the secrets of the added credentials by
+	// the names of their services.
+	serverNames []string
+	tokens      map[string]string
 }
 
 // add adds services by their names, unless they conflict with those that the draft has.
@@ -110,6 +114,9 @@ func (d *policyDraft) unusedName(s *server) string {
 // errSecretInPath is for a server whose URL is itself the secret.
 var errSecretInPath = errors.New("its URL's path has a secret, which Exeat cannot broker")
 
+// errOtherToken is for a second account at one server.
+var errOtherToken = errors.New("another of your servers has the same URL, and Exeat brokers only that one's token")
+
 // admit lets the sandbox reach a server, with its token brokered, as far as the policy leaves that open. It returns
 // what to tell the user.
 func (d *policyDraft) admit(s *server) (string, error) {
@@ -132,10 +139,7 @@ func (d *policyDraft) admit(s *server) (string, error) {
 	case isAllowed && s.token == nil:
 		return "", nil
 	case isAllowed && verdict.Service.HasCredential():
-		if credential, _ := verdict.Service.Credential(); credential.Placeholder.Env != "" {
-			s.token.replace(credential.Placeholder.Env)
-		}
-		return "", nil
+		return "", d.shareCredential(s, verdict.Service)
 	case isAllowed && use == rules.HostInServices && !verdict.Wildcard:
 		name = verdict.Service.Name()
 	case isAllowed && (use == rules.HostInServices || isInspected):
@@ -145,6 +149,18 @@ func (d *policyDraft) admit(s *server) (string, error) {
 			at.Authority(), s.url.EscapedPath())
 	}
 	return d.addService(s, name, at)
+}
+
+// shareCredential has a server use the credential of the service that allows it.
+func (d *policyDraft) shareCredential(s *server, service *rules.Service) error {
+	// The server's tools would act as the other account.
+	if secret, isAdded := d.tokens[service.Name()]; isAdded && secret != s.token.secret {
+		return errOtherToken
+	}
+	if credential, _ := service.Credential(); credential.Placeholder.Env != "" {
+		s.token.replace(credential.Placeholder.Env)
+	}
+	return nil
 }
 
 // destination returns where the server is, if a service can be made for it.
@@ -190,6 +206,10 @@ func (d *policyDraft) addService(s *server, name string, at rules.Destination) (
 	if err := d.add(tree.Tree{name: service}); err != nil {
 		return "", err
 	}
+	if d.tokens == nil {
+		d.tokens = map[string]string{}
+	}
+	d.tokens[name] = s.token.secret
 	s.token.replace(variable)
 	return s.name + " (" + at.Authority() + ", token brokered)", os.Setenv(from, s.token.secret)
 }

@@ -50,6 +50,8 @@ type Location struct{ Path, Variable, Suffix string }
 type Settings struct {
 	Path   string
 	Format tree.Format
+	// ListBy, if set, says that the file is a JSON list of objects, and is the key that has the name of each.
+	ListBy string
 	// Only has the keys that are taken from the user's file.
 	Only []tree.Path
 	// Omit and Secrets are left out of those. The user is told of the second.

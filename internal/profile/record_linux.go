@@ -105,6 +105,10 @@ func (r *record) changeAndSave(path string, change func(*record)) error {
 func (r *record) applyChoices(f *settingsFile, outside tree.Tree) tree.Tree {
 	stored := r.Choices[f.Path]
 	current := tree.Pick(outside, f.Keep)
+	if f.isSkipped {
+		// The user has not removed the values of a file that cannot be read.
+		current = tree.Overlay(f.decode(stored.Outside), current)
+	}
 	inside := tree.ApplyChanges(f.decode(stored.Inside), f.decode(stored.Outside), current)
 	// The profile may keep fewer keys than it did.
 	inside = tree.Pick(inside, f.Keep)

@@ -57,8 +57,6 @@ type Session struct {
 	skipped int
 	// startsPrograms says that the user's settings have hooks or local servers.
 	startsPrograms bool
-	// hasRunBefore says that an earlier sandbox had the project's kept home.
-	hasRunBefore bool
 }
 
 // Begin reads the user's settings.
@@ -123,17 +121,21 @@ func (s *Session) Extend(file *rules.File, o rules.Options) (*rules.File, []stri
 func (s *Session) admitServers(d *policyDraft, servers tree.Tree, disabled []any) (admitted []string) {
 	for _, name := range slices.Sorted(maps.Keys(servers)) {
 		entry, _ := servers[name].(tree.Tree)
+		// A project's server replaces the user's general one of that name.
+		isReplaced := slices.Contains(d.serverNames, name)
+		d.serverNames = append(d.serverNames, name)
 		remote := newServer(name, entry)
-		if remote == nil || slices.Contains(disabled, any(name)) {
+		if remote == nil || isReplaced || slices.Contains(disabled, any(name)) {
 			continue
 		}
 		description, err := d.admit(remote)
-		if errors.Is(err, errSecretInPath) {
+		switch {
+		case errors.Is(err, errSecretInPath) || errors.Is(err, errOtherToken):
 			delete(servers, name)
-		}
-		if err != nil {
+			s.NoticeOnce(fmt.Sprintf("the MCP server %s is left out: %v", name, err))
+		case err != nil:
 			s.NoticeOnce(fmt.Sprintf("the MCP server %s may not work: %v", name, err))
-		} else if description != "" {
+		case description != "":
 			admitted = append(admitted, description)
 		}
 	}
@@ -146,8 +148,6 @@ func (s *Session) Fill(c *sandbox.Contents, placeholders map[string]string) erro
 		s.addSettings(c, placeholders, newRecord())
 		return nil
 	}
-	_, err := os.Lstat(s.KeptHome)
-	s.hasRunBefore = err == nil
 	if err := os.MkdirAll(s.KeptHome, 0o700); err != nil {
 		return err
 	}
@@ -167,9 +167,9 @@ func (s *Session) Fill(c *sandbox.Contents, placeholders map[string]string) erro
 	return nil
 }
 
-// MayRunKeptCode reports whether the command, by just starting, may run what an earlier sandbox left in a cache, as
-// a server that npx starts would. The session may be nil.
-func (s *Session) MayRunKeptCode() bool { return s != nil && s.hasRunBefore && s.startsPrograms }
+// MayRunKeptCode reports whether the command, by just starting, may run what an earlier sandbox left in a cache or
+// in the project, as a hook or a server that npx starts would. The session may be nil.
+func (s *Session) MayRunKeptCode() bool { return s != nil && s.startsPrograms }
 
 // SecretVariables lists the gateway's variables that hold keys from the user's settings. The session may be nil.
 func (s *Session) SecretVariables() []string {

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/exeat/exeat/internal/linux/sandbox"
+	"github.com/exeat/exeat/rules"
 )
 
 // A rig applies a profile as runs in one project would, without starting a sandbox.
@@ -81,6 +82,9 @@ func (r *rig) start() sandbox.Contents {
 		Notice:      notice,
 		NoticeOnce:  notice,
 	})
+	if _, _, err := r.session.Extend(new(rules.File), rules.Options{}); err != nil {
+		r.t.Fatal(err)
+	}
 	c := sandbox.Contents{Env: map[string]string{}, Redact: func(text string) string { return text }}
 	c.Home = append(c.Home, r.policyFiles...)
 	if err := r.session.Fill(&c, nil); err != nil {
@@ -171,13 +175,12 @@ func TestCodexHasPluginsOnlyIfTheUserHas(t *testing.T) {
 	}
 }
 
-func TestALocalServerMayRunCodeFromAKeptCache(t *testing.T) {
+func TestALocalServerMayRunASandboxsCode(t *testing.T) {
 	r := newRig(t, "codex")
-	const server = "mcp_servers.a.command = 'npx'"
 	for i, c := range []struct {
 		own  string
 		want bool
-	}{{server, false}, {server, true}, {"", false}} {
+	}{{"mcp_servers.a.command = 'npx'", true}, {"", false}} {
 		r.write(r.home+"/"+codexConfig, c.own)
 		r.start()
 		if got := r.session.MayRunKeptCode(); got != c.want {
@@ -195,6 +198,10 @@ func TestAKeptHomeFollowsTheUsersFilesAndKeepsItsOwn(t *testing.T) {
 	r.write(r.home+"/.codex/prompts/old.md", "old")
 	r.start()
 	check(t, r.readKept(codexConfig)+r.readKept(".codex/prompts/old.md"), "'own'", "first", "old")
+
+	r.write(r.kept+"/.codex/prompts/old.md", "old, and edited inside")
+	r.start()
+	check(t, r.readKept(".codex/prompts/old.md"), "edited inside")
 
 	r.write(r.home+"/"+codexConfig, "model = 'second'\n")
 	if err := os.Remove(r.home + "/.codex/prompts/old.md"); err != nil {
@@ -236,6 +243,48 @@ func TestDamagedFilesAreNamedAndLeftAlone(t *testing.T) {
 	}
 }
 
+func TestADamagedFileOfTheUsersLosesNothingThatIsKept(t *testing.T) {
+	const own = "projects.a.trust_level = 'trusted'\n"
+	r := newRig(t, "codex")
+	r.write(r.home+"/"+codexConfig, own)
+	r.exit(r.start(), codexConfig, "[projects.a]", "[projects.inside]\ntrust_level = 'trusted'\n[projects.a]")
+	r.keepsHome = true
+	r.write(r.kept+"/"+codexConfig, "projects.inside.trust_level = 'trusted'\n")
+	r.start()
+
+	for _, text := range []string{own + "damaged", own} {
+		r.write(r.home+"/"+codexConfig, text)
+		r.keepsHome = false
+		check(t, given(r.start(), codexConfig), "projects.inside")
+		r.keepsHome = true
+		r.start()
+		check(t, r.readKept(codexConfig), "projects.inside")
+	}
+}
+
+func TestGeminiKeepsItsOwnListOfMCPLogins(t *testing.T) {
+	const path = ".gemini/mcp-oauth-tokens.json"
+	r := newRig(t, "gemini")
+	r.write(r.home+"/"+path, `[{"serverName": "outside", "token": {"accessToken": "sesame"}}]`)
+	r.exit(r.start(), path, "", `[{"serverName": "notes", "token": {"accessToken": "placeholder"}}]`)
+	got := strings.Join(strings.Fields(given(r.start(), path)), "")
+	if got != `[{"serverName":"notes","token":{"accessToken":"placeholder"}}]` {
+		t.Errorf("got %s", got)
+	}
+}
+
+func TestAServerNeverGetsAnothersToken(t *testing.T) {
+	r := newRig(t, "claude")
+	t.Setenv("EXEAT_MCP_NOTES_TOKEN", "")
+	other := strings.Replace(withToken, "sesame", "another", 1)
+	replaced := strings.Replace(withToken, "mcp.test", "replaced.test", 1)
+	const format = `{"projects": {%q: {"mcpServers": {"notes": %s}}},
+		"mcpServers": {"alias": %[2]s, "work": %s, "notes": %s}}`
+	r.write(r.home+"/.claude.json", fmt.Sprintf(format, r.layout.Repository(), withToken, other, replaced))
+	check(t, given(r.start(), ".claude.json"), `"alias"`, `!"work"`, "!sesame", "!another")
+	check(t, r.notices, "work is left out", "notes (mcp.test, token brokered)", "!alias", "!replaced.test")
+}
+
 func TestTheStoredRecordOpens(t *testing.T) {
 	sample, err := os.ReadFile("../../testdata/formats/profile-record-v1.json")
 	if err != nil {
@@ -274,6 +323,11 @@ func TestCopiesHaveNoSecrets(t *testing.T) {
 	plugin := r.home + "/.claude/plugins/cache/p"
 	r.write(plugin+"/.mcp.json", `{"s": {"command": "serve", "env": {"TOKEN": "sesame"}}}`)
 	r.write(plugin+"/.env", "TOKEN=sesame\nDEBUG=1\n")
+	r.write(plugin+"/commented/.env", "# TOKEN=sesame\nVERBOSE=1\n")
+	r.write(plugin+"/.env.local", "PASSWORD=sesame\n")
+	r.write(plugin+"/token.json", `{"refresh_token": "1//0sesame-and-more"}`)
+	r.write(r.home+"/../log", "sesame")
+	r.link(r.home+"/../log", plugin+"/log")
 	r.write(plugin+"/.git/config", "url = https://me:sesame@git.test")
 	r.write(plugin+"/deploy", "-----BEGIN PRIVATE KEY-----\nsesame")
 	r.write(plugin+"/hook.sh", "curl -H 'Authorization: Bearer sesame1a2b3c4d'")
@@ -286,7 +340,7 @@ func TestCopiesHaveNoSecrets(t *testing.T) {
 	for _, file := range c.Home {
 		all += file.Path + "\n" + string(file.Content)
 	}
-	check(t, all, "serve", "DEBUG", "curl -H", "!sesame", "!loop")
+	check(t, all, "serve", "DEBUG", "VERBOSE", "curl -H", "!sesame", "!loop")
 	check(t, fmt.Sprint(c.Mounts), plugin+"/large")
 	check(t, r.notices, "s.env.TOKEN in", "p/.env", "p/deploy", "p/hook.sh", "~/.netrc", "!dangling")
 }

@@ -25,6 +25,8 @@ type settingsFile struct {
 	Settings
 	// own has what is taken from the user's file.
 	own tree.Tree
+	// isSkipped says that the user has such a file, which could not be used.
+	isSkipped bool
 	// given is what the sandbox started with. It is nil if it got no such file from the profile.
 	given tree.Tree
 }
@@ -47,6 +49,22 @@ func (s Settings) filled(names *strings.Replacer) Settings {
 		*values = tree.MapStrings(*values, names.Replace)
 	}
 	return s
+}
+
+// decodeFile parses a version of the file.
+func (s Settings) decodeFile(data []byte) (tree.Tree, error) {
+	if s.ListBy != "" {
+		return tree.DecodeList(data, s.ListBy)
+	}
+	return s.Format.Decode(data)
+}
+
+// encodeFile returns the content of the file that has those values.
+func (s Settings) encodeFile(t tree.Tree) ([]byte, error) {
+	if s.ListBy != "" {
+		return tree.EncodeList(t)
+	}
+	return s.Format.Encode(t)
 }
 
 // needed returns the values that the keys in the user's file need. Where that has a value of its own, it counts.
@@ -76,8 +94,9 @@ func (s *Session) readOwn(f *settingsFile) {
 	if len(f.Only) == 0 || path == "" {
 		return
 	}
-	whole, err := s.readHostSettings(path, f.Format)
+	whole, err := s.readHostSettings(path, f)
 	if err != nil {
+		f.isSkipped = !errors.Is(err, os.ErrNotExist)
 		s.skip(path, err)
 		return
 	}
@@ -129,7 +148,7 @@ func hasKey(value any, name string) bool {
 	return slices.ContainsFunc(children, func(child any) bool { return hasKey(child, name) })
 }
 
-func (s *Session) readHostSettings(path string, format tree.Format) (tree.Tree, error) {
+func (s *Session) readHostSettings(path string, f *settingsFile) (tree.Tree, error) {
 	target, err := filepath.EvalSymlinks(path)
 	if err != nil {
 		return nil, err
@@ -141,7 +160,7 @@ func (s *Session) readHostSettings(path string, format tree.Format) (tree.Tree, 
 	if err != nil {
 		return nil, err
 	}
-	return format.Decode(data)
+	return f.decodeFile(data)
 }
 
 // exportVariable sets a variable of the gateway's, and reports whether it did. As in the agents themselves, a value
@@ -177,7 +196,7 @@ func (s *Session) addSettings(c *sandbox.Contents, placeholders map[string]strin
 		var content []byte
 		if err == nil {
 			f.given = merged
-			content, err = f.Format.Encode(merged)
+			content, err = f.encodeFile(merged)
 		}
 		file := sandbox.HomeFile{Path: f.Path, Content: content, Replace: true}
 		switch {
@@ -230,7 +249,7 @@ var errUnchanged = errors.New("the file needs no change")
 
 // merge returns what the sandbox's file is to have, and notes in the record what it was made from.
 func (s *Session) merge(f *settingsFile, policyFile sandbox.HomeFile, r *record) (tree.Tree, error) {
-	fromPolicy, err := f.Format.Decode(policyFile.Content)
+	fromPolicy, err := f.decodeFile(policyFile.Content)
 	if err != nil {
 		return nil, fmt.Errorf("the policy's file of that name is not used: %w", err)
 	}
@@ -250,7 +269,7 @@ func (s *Session) merge(f *settingsFile, policyFile sandbox.HomeFile, r *record)
 		return nil, fmt.Errorf("%s is left as it is: %w", filepath.Join(s.KeptHome, f.Path), err)
 	}
 	merged := kept
-	if !s.IsImplied {
+	if !s.IsImplied && !f.isSkipped {
 		merged = r.applyToKeptFile(f, kept, outside)
 	}
 	if policyFile.Replace {
@@ -283,7 +302,7 @@ func (s *Session) readKeptSettings(f *settingsFile) (tree.Tree, error) {
 
 // readLeftSettings reads the file that a sandbox has left in a home.
 func readLeftSettings(home *os.File, f *settingsFile) (tree.Tree, error) {
-	const maxSize = 8 << 20
+	const maxSize = 2 << 20
 	file, err := openWithoutLinks(int(home.Fd()), f.Path)
 	if err != nil {
 		return nil, err
@@ -293,7 +312,7 @@ func readLeftSettings(home *os.File, f *settingsFile) (tree.Tree, error) {
 	if err != nil {
 		return nil, err
 	}
-	return f.Format.Decode(data)
+	return f.decodeFile(data)
 }
 
 // saveChoices records what the command has changed in the keys that are kept. Those of a run beside this one remain.

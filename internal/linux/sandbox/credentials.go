@@ -144,8 +144,10 @@ func (l *Layout) IsHidden(path string) bool {
 	return withinAny(path, l.hidden) && !withinAny(path, l.leftOut)
 }
 
-// IsSecret reports whether a real path is hidden, or is at or below one of [Spec.Secrets].
-func (l *Layout) IsSecret(path string) bool { return withinAny(path, l.secrets) || l.IsHidden(path) }
+// IsSecret reports whether a real path is hidden, is the audit log, or is at or below one of [Spec.Secrets].
+func (l *Layout) IsSecret(path string) bool {
+	return withinAny(path, l.secrets) || l.IsHidden(path) || path == l.log.real
+}
 
 // IsCredential reports whether a real path is one of [Spec.Credentials] that holds any, or lies below one.
 func (l *Layout) IsCredential(path string) bool {

@@ -229,10 +229,12 @@ func (s *Sandbox) finishGuard() []string {
 	}
 	s.mayHaveRun = false
 	defer closeAll(slices.Collect(maps.Values(s.saved)))
+	// The check comes first, since AtExit may wait for another run.
+	notices := s.guard.Finish(s.privateFileSystems())
 	if home := s.saved[s.layout.home.real]; home != nil && s.extras.AtExit != nil {
 		s.extras.AtExit(home)
 	}
-	return s.guard.Finish(s.privateFileSystems())
+	return notices
 }
 
 // closeLaunchFiles closes the descriptors that only another launch of PID 1 would need.

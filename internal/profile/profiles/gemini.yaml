@@ -47,5 +47,11 @@ settings:
   ~/.gemini/state.json:
     keep: ["*"]
 
+  # A login to an MCP server leaves only placeholders here. The user's own file is never read.
+  ~/.gemini/mcp-oauth-tokens.json:
+    list_by: serverName
+    only: []
+    keep: ["*"]
+
   ~/.gemini/.env:
     variables: [GEMINI_API_KEY, GOOGLE_API_KEY]

@@ -77,7 +77,8 @@ func Pick(t Tree, paths []Path) Tree {
 			}
 			child, _ := t[key].(Tree)
 			if below := Pick(child, []Path{p[1:]}); len(below) > 0 {
-				picked = Overlay(picked, Tree{key: below})
+				earlier, _ := picked[key].(Tree)
+				picked[key] = Overlay(earlier, below)
 			}
 		}
 	}

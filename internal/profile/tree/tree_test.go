@@ -2,6 +2,7 @@ package tree
 
 import (
 	"reflect"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -86,11 +87,30 @@ func TestPickTakesADirectoryAsItIs(t *testing.T) {
 	}
 }
 
+// A sandbox chooses how many keys there are, and Exeat picks from them before it exits.
+func TestPickDoesNotCopyItsResultForEachKey(t *testing.T) {
+	const size = 500
+	projects := Tree{}
+	for i := range size {
+		projects[strconv.Itoa(i)] = Tree{"a": 1, "b": 2}
+	}
+	var got Tree
+	allocations := testing.AllocsPerRun(1, func() { got = Pick(projects, []Path{{"*", "a"}, {"*", "b"}}) })
+	if !reflect.DeepEqual(got, projects) || allocations > 100*size {
+		t.Errorf("got %d keys with %v allocations", len(got), allocations)
+	}
+}
+
 func FuzzDecode(f *testing.F) {
-	for _, seed := range []string{`{"a": [1, {"b": null}]} // c`, "[a.b]\nc = [1, 'd']", "A=b\n"} {
+	for _, seed := range []string{`{"a": [1, {"b": null}]} // c`, "[a.b]\nc = [1, 'd']", "A=b\n", `[{"a": "b"}]`} {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
+		if list, err := DecodeList(data, "a"); err == nil {
+			if _, err := EncodeList(list); err != nil {
+				t.Errorf("a list that was read cannot be written: %v", err)
+			}
+		}
 		for _, format := range []Format{JSON, TOML, Dotenv} {
 			decoded, err := format.Decode(data)
 			if err != nil {
