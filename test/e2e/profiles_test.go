@@ -31,8 +31,7 @@ func TestAnAgentHasTheUsersSettingsAndItsOwnHistory(t *testing.T) {
 		l.Write("agent.sh", mustAllFail("test -e ~/.npm/host", "touch ~/.claude/skills/review/node_modules/b")+`
 			cd ~; .claude/skills/review/run.sh; find .claude .claude.json -type f | xargs cat
 			token=$(sed -n 's/.*"\(Bearer .*\)"/\1/p' .claude.json)
-			curl -sS -d '{}' -H "Authorization: $token" https://api.test/mcp
-			curl -sS -H "Authorization: $token" https://api.test/other
+			curl -sS -d '{}' -H "Authorization: $token" https://api.test/mcp https://api.test/other
 			echo yesterday >.claude/projects/talk; echo asked >>.claude/history.jsonl; echo cached >.npm/a
 			echo '{"model": "haiku", "hooks": "planted"}' >new; mv new .claude/settings.json`)
 		out := l.Sh(0, "exeat claude --ttl 1h --continue")

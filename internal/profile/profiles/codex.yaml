@@ -3,8 +3,12 @@ version: 1
 presets: [openai]
 mcp_callback: /callback
 
-# It asks for this at every start, whatever its settings say.
-quiet: [https://raw.githubusercontent.com/openai/codex/main/announcement_tip.toml]
+# It asks for the first at every start, whatever its settings say, and for the others if the user has plugins.
+quiet:
+  - https://raw.githubusercontent.com/openai/codex/main/announcement_tip.toml
+  - https://github.com/openai/plugins.git/info/refs
+  - https://api.github.com/repos/openai/plugins
+  - https://chatgpt.com/backend-api/plugins/export/curated
 
 locations:
   ~/.codex: $CODEX_HOME

@@ -144,13 +144,19 @@ func (f Format) Encode(t Tree) ([]byte, error) {
 	case TOML:
 		err = toml.NewEncoder(&out).SetMarshalJSONNumbers(true).Encode(t)
 	default:
-		variables := map[string]string{}
-		for name, value := range t {
-			variables[name] = fmt.Sprint(value)
+		for _, name := range slices.Sorted(maps.Keys(t)) {
+			out.WriteString(dotenvLine(name, fmt.Sprint(t[name])) + "\n")
 		}
-		var text string
-		text, err = godotenv.Marshal(variables)
-		out.WriteString(text + "\n")
 	}
 	return out.Bytes(), err
+}
+
+// dotenvLine writes one variable, in single quotes if it can, since all readers take those alike. The library would
+// drop a number's leading zeros, and add escapes that Node's reader does not remove.
+func dotenvLine(name, value string) string {
+	if !strings.ContainsAny(value, "'\r\n") && !strings.HasSuffix(value, `\`) {
+		return name + "='" + value + "'"
+	}
+	line, _ := godotenv.Marshal(map[string]string{name: value}) // It never fails.
+	return line
 }

@@ -69,6 +69,17 @@ func TestValuesKeepTheirTypes(t *testing.T) {
 	}
 }
 
+func TestVariablesKeepTheirText(t *testing.T) {
+	const text = "ACCOUNT='0123'\nGREETING='hi! $name'\nOWNER=\"it's me\"\n"
+	own, err := Dotenv.Decode([]byte(text))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if data, err := Dotenv.Encode(own); err != nil || string(data) != text {
+		t.Errorf("got %q, %v", data, err)
+	}
+}
+
 func TestApplyChangesKeepsWhatOthersChanged(t *testing.T) {
 	before := parse(t, `{"a": 1, "b": 1, "gone": 1, "deep": {"x": 1, "y": 1}}`)
 	after := parse(t, `{"a": 2, "b": 1, "new": 2, "deep": {"x": 2, "y": 1}}`)
