@@ -50,7 +50,8 @@ func TestAPresetWithoutItsLoginMeansWhatItsFirstVersionDoes(t *testing.T) {
 			t.Run(preset+"/"+name, func(t *testing.T) {
 				first := bindAllowed(t, preset+"@1", o)
 				latest := bindAllowed(t, preset, o)
-				if first.Digest() != latest.Digest() || !reflect.DeepEqual(first.Setup(nil, ""), latest.Setup(nil, "")) {
+				hasSameSetup := reflect.DeepEqual(first.Setup(nil, ""), latest.Setup(nil, ""))
+				if first.Digest() != latest.Digest() || !hasSameSetup {
 					t.Errorf("got\n%s\nwant\n%s", latest.YAML(), first.YAML())
 				}
 			})

@@ -90,7 +90,10 @@ func newSession(l *Logins, spec credentials.Login, hooks Hooks) (*Session, error
 	}
 	if r, _ := s.load(); r.works() && len(spec.Files) > 0 {
 		s.files = s.renderFiles(r)
-		s.noteGiven(r)
+		s.isInUse = true
+		if filesShowExpiry(spec) {
+			s.noteGiven(r)
+		}
 	}
 	return s, nil
 }

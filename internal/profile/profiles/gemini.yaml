@@ -7,6 +7,9 @@ mcp_callback: /oauth/callback
 env: {GEMINI_SANDBOX: "false"}
 headless_args: [-p, --prompt]
 
+# It asks for the account's address when it logs in, and can do without.
+quiet: [https://www.googleapis.com/oauth2/v2/userinfo]
+
 locations:
   ~/.gemini: $GEMINI_CLI_HOME/.gemini
   ~/.agents: $GEMINI_CLI_HOME/.agents

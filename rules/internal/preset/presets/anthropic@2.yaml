@@ -40,7 +40,7 @@ services:
     login:
       name: claude
       unless_set: [ANTHROPIC_API_KEY, CLAUDE_CODE_OAUTH_TOKEN, ANTHROPIC_AUTH_TOKEN]
-      hint: 'start "exeat claude" again at a terminal'
+      hint: 'start "exeat claude" at a terminal, and enter /login unless it asks by itself'
       agent: {command: claude, unless_files: [.claude/settings.json, .claude/settings.local.json, .mcp.json]}
       client_id: 9d1c250a-e61b-44d9-88ed-5944d1962f5e
       token_url: https://platform.claude.com/v1/oauth/token
@@ -53,9 +53,11 @@ services:
       files:
         ~/.claude.json: |
           {"hasCompletedOnboarding": true}
+        # Claude Code picks its default model by the account's plan, which it looks up only after a login or a
+        # refresh. So the token is marked as expired. The gateway answers that refresh itself while it can.
         ~/.claude/.credentials.json: |
           {"claudeAiOauth": {"accessToken": "${access_token}", "refreshToken": "${refresh_token}",
-            "expiresAt": ${expires_at_ms}, "scopes": ${scopes},
+            "expiresAt": 1, "scopes": ${scopes},
             "accountUuid": "${account.uuid}", "organizationUuid": "${organization.uuid}"}}
 
 tests:

@@ -82,7 +82,7 @@ services:
     login:
       name: gemini
       unless_set: [GEMINI_API_KEY, GOOGLE_API_KEY]
-      hint: 'start "exeat gemini" again at a terminal'
+      hint: 'start "exeat gemini" at a terminal'
       agent: {command: gemini, unless_files: [.gemini, .env]}
       client_id: 681255809395-oo8ft2oprdrnp9e3aqf6av3hmdib135j.apps.googleusercontent.com
       token_url: https://oauth2.googleapis.com/token

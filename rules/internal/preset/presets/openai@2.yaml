@@ -67,7 +67,7 @@ services:
     login:
       name: codex
       unless_set: [OPENAI_API_KEY, CODEX_API_KEY]
-      hint: 'start "exeat codex" again at a terminal'
+      hint: 'start "exeat codex" at a terminal'
       agent: {command: codex, unless_files: [.codex]}
       client_id: app_EMoamEEZ73f0CkXaXp7hrann
       token_url: https://auth.openai.com/oauth/token
