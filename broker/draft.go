@@ -52,7 +52,7 @@ func (d *draft) addCredential(service *rules.Service, spec credentials.Credentia
 		c.name = spec.Placeholder.Env
 		c.placeholder = d.addPlaceholder(spec.Placeholder)
 	}
-	if spec.Slots[0].Kind == credentials.AsSigV4 {
+	if len(spec.Slots) > 0 && spec.Slots[0].Kind == credentials.AsSigV4 {
 		d.addPlaceholder(credentials.Placeholder{Env: spec.Placeholder.SecretKeyEnv()})
 		c.signer = new(sigv4.Signer)
 	}

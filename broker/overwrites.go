@@ -10,6 +10,7 @@ import (
 // An Overwrite says that a response was changed to keep a secret from the sandbox.
 type Overwrite struct {
 	Destination  rules.Destination
+	Protocol     rules.Protocol // empty for HTTP
 	Service      string
 	Method, Path string
 	// Field is set if the secret was known by the name of its field, and is no credential's.
@@ -24,7 +25,7 @@ type overwriteLog struct {
 	broker  *Broker
 	service *rules.Service
 	dest    rules.Destination
-	request *http.Request
+	request *http.Request // nil on a connection that is not HTTP
 
 	mu      sync.Mutex
 	further map[overwritten]uint64
@@ -66,14 +67,15 @@ func (l *overwriteLog) flush() {
 }
 
 func (l *overwriteLog) report(what overwritten, count uint64) {
-	l.broker.record(Event{Operation: Scrub, Credential: what.credential, Overwrite: Overwrite{
-		Destination: l.answeredBy(),
-		Service:     l.service.Name(),
-		Method:      l.request.Method,
-		Path:        pathOf(l.request),
-		Field:       what.field,
-		Count:       count,
-	}})
+	o := Overwrite{Destination: l.dest, Service: l.service.Name(), Field: what.field, Count: count}
+	if l.request == nil {
+		o.Protocol = l.service.Protocol()
+	} else {
+		o.Destination = l.answeredBy()
+		o.Method = l.request.Method
+		o.Path = pathOf(l.request)
+	}
+	l.broker.record(Event{Operation: Scrub, Credential: what.credential, Overwrite: o})
 }
 
 // answeredBy returns where the response came from. After a followed redirect, that is not dest.

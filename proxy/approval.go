@@ -43,10 +43,8 @@ func (x *exchange) holdForApproval() error {
 	return limitExceeded("a request that needs approval may have a body of at most %d MiB", content.Limit>>20)
 }
 
-// ask waits for approval, and then judges the request again: the policy may have
-// changed in the meantime.
-func (x *exchange) ask() (err error) {
-	task := x.session.task
+// ask is the ask stage of a request.
+func (x *exchange) ask() error {
 	x.body.fillTrailer()
 	q := Question{
 		Event:   x.event,
@@ -60,23 +58,33 @@ func (x *exchange) ask() (err error) {
 		q.Body = x.head.Summary(x.body.whole)
 		q.Partial = true
 	}
-	x.event.Approval, err = task.Ask(x.stream.ctx, q)
+	if err := x.awaitApproval(q); err != nil {
+		return err
+	}
+	if err := x.checkBodySize(); err != nil {
+		return err
+	}
+	return x.session.task.Screen(x.event.Verdict.Service, x.event.Request, x.r.Header)
+}
+
+// awaitApproval waits for approval, and then judges the request again: the policy may have
+// changed in the meantime.
+func (a *attempt) awaitApproval(q Question) (err error) {
+	task := a.session.task
+	a.event.Approval, err = task.Ask(a.stream.ctx, q)
 	if err != nil {
 		return err
 	}
-	v := x.stream.rejudge(task.Policy())
-	if err := x.stream.refusal(); err != nil {
+	v := a.stream.rejudge(task.Policy())
+	if err := a.stream.refusal(); err != nil {
 		return err
 	}
-	if asked := x.event.Verdict; asked.Marks != nil {
+	if asked := a.event.Verdict; asked.Marks != nil {
 		v.Rule = asked.Rule
 		v.Approvers = asked.Approvers
 		v.Marks = asked.Marks
 	}
 	v.Action = rules.Allow
-	x.event.Verdict = v
-	if err := x.checkBodySize(); err != nil {
-		return err
-	}
-	return task.Screen(v.Service, x.event.Request, x.r.Header)
+	a.event.Verdict = v
+	return nil
 }

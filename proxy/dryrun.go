@@ -10,6 +10,9 @@ import (
 // ReadBody is the [rules.BodyReader] with which exeat explain and a policy's tests read a request
 // by the proxy's own code. It sends nothing.
 func ReadBody(r *rules.Request, wants rules.Format, body []byte) error {
+	if r.Protocol != "" {
+		return readText(r, string(body))
+	}
 	x := &exchange{r: &http.Request{Method: r.Method, Header: r.Header}}
 	x.event.Request = *r
 	var err error

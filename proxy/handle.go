@@ -117,6 +117,10 @@ func (x *exchange) tunnel() error {
 	if x.event.Verdict.Service.Protocol() == rules.TCP {
 		return x.relayTunnel()
 	}
+	if x.event.Verdict.Service.Protocol().HasOperations() {
+		x.interceptTunnel()
+		return nil
+	}
 	inside, err := x.acceptTunnel()
 	if err != nil {
 		x.noteFailure(context.Canceled)

@@ -83,8 +83,10 @@ type Proxy struct {
 	dialer *dial.Dialer
 	// dialOrigin is dialer.Dial, except in tests.
 	dialOrigin func(context.Context, *rules.Service, rules.Destination) (net.Conn, error)
-	forwarder  *forward.Forwarder
-	splices    chan struct{} // has a slot for each splice under way
+	// serveProtocol is the method of that name, except in tests.
+	serveProtocol func(*interceptedConn) error
+	forwarder     *forward.Forwarder
+	splices       chan struct{} // has a slot for each splice under way
 
 	pools pools
 	// unauthenticated has the large heads of connections that have shown no token.
@@ -108,6 +110,7 @@ func New(config Config) *Proxy {
 		pools:     newPools(config.Limits, config.SingleTask),
 	}
 	p.dialOrigin = p.dialer.Dial
+	p.serveProtocol = (*interceptedConn).serveProtocol
 	p.draining, p.startDraining = context.WithCancel(context.Background())
 	p.unauthenticated = p.pools.refusals.Open()
 	if config.Upstream != nil {

@@ -96,12 +96,17 @@ func (r relayAttempt) dial() (_ net.Conn, err error) {
 	if err != nil {
 		return nil, err
 	}
-	origin, err := r.session.dial(r.stream.ctx, r.event.Verdict.Service, r.event.Request.Destination)
+	return r.dialOrigin()
+}
+
+// dialOrigin makes a connection that has been admitted. The origin has answered once it accepts.
+func (a *attempt) dialOrigin() (net.Conn, error) {
+	origin, err := a.session.dial(a.stream.ctx, a.event.Verdict.Service, a.event.Request.Destination)
 	if err != nil {
-		return nil, r.stream.refusalOr(err)
+		return nil, a.stream.refusalOr(err)
 	}
-	r.event.Address = sockets.AddrPort(origin.RemoteAddr()).Addr()
-	if err := r.stream.meter.Answered(); err != nil {
+	a.event.Address = sockets.AddrPort(origin.RemoteAddr()).Addr()
+	if err := a.stream.meter.Answered(); err != nil {
 		sockets.Abort(origin)
 		return nil, responseStageError("charging", err)
 	}
@@ -144,8 +149,8 @@ func (x *exchange) relayTunnel() error {
 	return nil
 }
 
-// serveTransparent serves a connection that the firewall has redirected. It decides for protocol tcp
-// before reading, since the origin may have to speak first.
+// serveTransparent serves a connection that the firewall has redirected. It decides for protocols tcp,
+// postgres and ssh before reading, since the origin may have to speak first.
 func (c *client) serveTransparent() {
 	defer c.close()
 	defer c.recoverConnection(nil)
@@ -157,11 +162,13 @@ func (c *client) serveTransparent() {
 	v := task.Policy().Connect(named, c.port)
 	// The gateway's addresses stand for every other name.
 	isGateway := c.address == sockets.AddrPort(c.socket.LocalAddr()).Addr() || c.address == rules.EnclosedGateway()
-	opaque := v.Allowed() && v.Service.Protocol() == rules.TCP && (isStandIn || !isGateway)
+	opaque := v.Allowed() && v.Service.Protocol().NeedsAddress() && (isStandIn || !isGateway)
 	if isStandIn || opaque {
 		c.host = named
 	}
 	switch {
+	case opaque && v.Service.Protocol().HasOperations():
+		c.intercept(c.bounded(), v.Service, c.destination())
 	case opaque:
 		c.relay(c.bounded(), rules.TCP)
 	case isStandIn && !v.Allowed() && c.port != 80 && c.port != 443:

@@ -43,6 +43,8 @@ type Session struct {
 	largeWindows atomic.Int32
 	// recent caches what origins have sent to the task: answers to look-ups of ids, and upload URLs.
 	recent recent.Cache
+	// handlerState has, by protocol, a function that returns what the task's intercepted connections share.
+	handlerState sync.Map
 	// qualifier is set by QualifyNames.
 	qualifier func(rules.Host) rules.Host
 

@@ -40,6 +40,9 @@ type stream struct {
 	verdict rules.Verdict
 	// hop is where the gateway has followed a redirect to.
 	hop atomic.Pointer[rules.Request]
+	// connection is set once an operation has been admitted on an intercepted connection. What has been sent of
+	// it cannot be taken back, so that connection is cut off with it.
+	connection atomic.Pointer[stream]
 
 	// ctx ends when it is cut off, with its session, and with a request's own context.
 	ctx    context.Context
@@ -109,6 +112,9 @@ func (st *stream) refusal() error {
 	if ctx := st.session.ctx; ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
+	if connection := st.connection.Load(); connection != nil {
+		return connection.refusal()
+	}
 	return nil
 }
 
@@ -125,13 +131,16 @@ func (st *stream) cut(why *rules.Refusal) {
 	st.cutReason.CompareAndSwap(nil, why)
 	st.cancel(why)
 	st.endOriginRequest(why)
+	if connection := st.connection.Load(); connection != nil && !st.closed.Load() {
+		connection.cut(why)
+	}
 }
 
 // rejudge cuts the stream unless policy lets it pass on no harder terms and by the
 // same route, and returns the new verdict.
 func (st *stream) rejudge(policy *rules.Policy) rules.Verdict {
 	v := policy.Connect(st.request.Host, st.request.Port)
-	if st.request.Method != "" {
+	if st.request.Method != "" || st.request.Protocol != "" {
 		v = policy.Decide(st.request)
 	}
 	st.maxBody.Store(v.MaxBody)

@@ -59,8 +59,12 @@ type Event struct {
 	// Verdict is the policy's answer. If the request was allowed and then failed in transit, it allows and also has
 	// a reason.
 	Verdict rules.Verdict
-	// Relayed marks a connection with protocol "tls" or "tcp" for which Begin was called.
+	// Relayed marks a connection that is not HTTP, or a request on one, for which Begin was called.
 	Relayed bool
+	// InConnection marks a request on a connection with protocol "postgres" or "ssh", which has an event of its own.
+	InConnection bool
+	// Count, if not zero, is the number of equal reads that the event stands for.
+	Count uint64
 	// Approval has no approver if the request was held and did not pass.
 	Approval   Approval
 	Credential string

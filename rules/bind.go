@@ -205,9 +205,7 @@ func (b binder) bindService(spec serviceSpec) *Service {
 			b.Failf(t.At, "host %q: %v", errtext.Clip(errtext.HideUserinfo(t.Value)), err)
 			continue
 		}
-		if s.protocol == TLS && pattern.Port == 0 {
-			pattern.Port = hostmatch.DefaultPort(true)
-		}
+		pattern.Port = cmp.Or(pattern.Port, s.protocol.DefaultPort())
 		b.checkHost(spec, pattern, t.At)
 		s.hosts = append(s.hosts, pattern)
 	}
@@ -258,7 +256,7 @@ func (b binder) checkHost(spec serviceSpec, p hostmatch.Pattern, at strictyaml.P
 	if len(spec.DNSTypes) > 0 && p.Name == "" {
 		b.Fail(at, "dns_types needs exact names, or the sandbox could put data into a look-up; list them")
 	}
-	letsOut := len(spec.Allow)+len(spec.Ask) > 0 || spec.Protocol != ""
+	letsOut := len(spec.Allow)+len(spec.Ask) > 0 || spec.IsRelayed()
 	if p.IsWildcard() && letsOut && !spec.FromPreset {
 		b.warnOfWildcard(at, p)
 	}

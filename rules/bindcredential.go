@@ -8,6 +8,7 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"github.com/exeat/exeat/internal/errtext"
+	"github.com/exeat/exeat/internal/param"
 	"github.com/exeat/exeat/internal/source/kinds"
 	"github.com/exeat/exeat/internal/yamlnode"
 	"github.com/exeat/exeat/rules/credentials"
@@ -25,6 +26,11 @@ func (b binder) bindCredential(written *policyfile.Credential) *credentials.Cred
 		b.Fail(written.At, `the preset has no placeholder here; `+
 			`add, say, "placeholder: API_TOKEN", or "always: true" if the client sends none`)
 	}
+	user, err := param.Substitute(c.User, b.Params, param.CheckLiteral)
+	if err != nil {
+		b.Failf(written.At, "user: %v", err)
+	}
+	c.User = user
 	var errs []error
 	c.Source, errs = kinds.All.Bind(c.Source, b.Params)
 	for _, err := range errs {

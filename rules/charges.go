@@ -47,6 +47,10 @@ func (s *Service) isAccounted() bool {
 
 // addPossibleTerms adds the terms of each rule that might match r.
 func (v *Verdict) addPossibleTerms(r Request, services []*Service) {
+	if r.Protocol != "" {
+		v.addTermsOfEach(inspectOperations(r, services))
+		return
+	}
 	methods, paths, err := r.readings(nil, nil)
 	if err != nil {
 		// No rule matches a request that cannot be read.
@@ -57,9 +61,14 @@ func (v *Verdict) addPossibleTerms(r Request, services []*Service) {
 		eachRuleWithTerms(services, methods, paths, nil, v.addTerms)
 		return
 	}
+	v.addTermsOfEach(in)
+}
+
+// addTermsOfEach adds the terms of the rules that might match each operation of a request.
+func (v *Verdict) addTermsOfEach(in *inspection) {
 	for _, about := range in.subjects() {
 		var one Verdict
-		eachRuleWithTerms(services, methods, paths, &about, one.addTerms)
+		eachRuleWithTerms(in.services, in.methods, in.paths, &about, one.addTerms)
 		v.join(one)
 	}
 }

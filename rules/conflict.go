@@ -20,8 +20,12 @@ func (b binder) checkConflicts(index *hostIndex) {
 			continue
 		}
 		for _, onPort := range groupBy(entries, portClass) {
-			b.checkProtocols(onPort)
-			b.checkRoutes(onPort)
+			b.checkSoleService(onPort)
+			others := slices.DeleteFunc(onPort, hasOperations)
+			if len(others) > 1 {
+				b.checkProtocols(others)
+				b.checkRoutes(others)
+			}
 		}
 	}
 }
@@ -47,6 +51,26 @@ func groupBy[K comparable](entries []hostEntry, key func(hostEntry) K) (groups [
 		groups[i] = append(groups[i], e)
 	}
 	return groups
+}
+
+func hasOperations(e hostEntry) bool { return e.Service.protocol.HasOperations() }
+
+// checkSoleService makes sure that no other service shares a port with one of protocol postgres or ssh. A connection
+// gets its credential, limits and flows before its first operation.
+func (b binder) checkSoleService(entries []hostEntry) {
+	for _, e := range entries {
+		if !hasOperations(e) {
+			continue
+		}
+		for _, other := range entries {
+			if other.Service.name != e.Service.name && e.SharesPort(other.Pattern) {
+				b.Failf(e.Service.at, "services %s and %s both have %s, but a connection with protocol %s belongs "+
+					"to one service; merge them, or use another name of the server in one",
+					other.Service.name, e.Service.name, e.Pattern, e.Service.protocol)
+				return
+			}
+		}
+	}
 }
 
 // checkProtocols makes sure that a connection has one protocol before its first byte.

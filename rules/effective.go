@@ -109,7 +109,7 @@ func (s *Service) node() *yaml.Node {
 		yamlnode.Put(n, "networks", yamlnode.TextList(collections.SortedStrings(s.networks, netip.Prefix.String)))
 	}
 	yamlnode.Put(n, "dns_types", yamlnode.TextList(s.dnsTypes))
-	if s.Protocol() == HTTP {
+	if !s.protocol.IsRelayed() {
 		yamlnode.Put(n, "allow", rulesNode(s.allow.Slice()))
 		yamlnode.Put(n, "ask", rulesNode(s.ask.Slice()))
 		yamlnode.Put(n, "deny", rulesNode(s.deny.Slice()))

@@ -33,6 +33,9 @@ func parseExtraRule(written string) (extraRule, error) {
 	}
 	at := len(words) - 1 // the word with the host
 	namesOperation := len(words) > 1 && table.StartsPhrase(words)
+	if carrier := table.CarrierOf(words[0]); carrier != "" {
+		return extraRule{}, errOnlyInPolicy(Protocol(carrier))
+	}
 	if namesOperation {
 		phrase, err := table.Parse(words)
 		if err != nil {
@@ -60,6 +63,9 @@ func parseExtraRule(written string) (extraRule, error) {
 
 // parseHostAndPath reads a word such as api.example.com/v1/**, with or without a scheme.
 func parseHostAndPath(word string) (hostmatch.Pattern, string, error) {
+	if p, isConnection := protocolOfURL(word); isConnection {
+		return hostmatch.Pattern{}, "", errOnlyInPolicy(p)
+	}
 	word, err := hostmatch.TrimScheme(word)
 	if err != nil {
 		return hostmatch.Pattern{}, "", err
@@ -203,6 +209,9 @@ func (e extraRule) service(services []*Service, flows []policyfile.Flow) (*Servi
 		return nil, errLocalhostRule
 	}
 	for _, owner := range owners {
+		if owner.protocol.HasOperations() {
+			return nil, fmt.Errorf("service %s has this host: %w", owner.name, errOnlyInPolicy(owner.protocol))
+		}
 		if owner.Protocol() != HTTP {
 			return nil, fmt.Errorf("service %s has this host with protocol %s, in which there are no requests to allow",
 				owner.name, owner.protocol)

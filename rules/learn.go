@@ -110,7 +110,8 @@ func (l *learner) decide(r Request) Verdict {
 	refused := l.enforced.Decide(r)
 	lacksRule := refused.Reason == HostNotAllowed || refused.Reason == OperationNotAllowed
 	// An unmet condition is a refusal that the policy's author intended, so learning must not override it.
-	if !lacksRule || refused.Wants != 0 || refused.Unmet {
+	// Operations on a connection always go out with a credential, which learning never gives.
+	if !lacksRule || refused.Wants != 0 || refused.Unmet || r.Protocol != "" {
 		return refused
 	}
 	services, deciding := l.servicesFor(r.Destination)

@@ -31,8 +31,13 @@ type Details struct {
 }
 
 // ParseWords reads a request that is written like a rule, with a URL for the path, such as
-// "GET URL", "git push URL REF", "graphql URL mutation FIELD" or "mcp URL TOOL".
-func ParseWords(words []string, details Details) (r Request, err error) {
+// "GET URL", "git push URL REF", "graphql URL mutation FIELD" or "mcp URL TOOL". It also reads
+// "postgres://HOST/DATABASE STATEMENT" and "ssh://HOST COMMAND".
+func ParseWords(words []string, details Details) (Request, error) {
+	r, isConnection, err := parseConnectionWords(words, details)
+	if isConnection {
+		return r, err
+	}
 	switch {
 	case table.StartsPhrase(words):
 		r, err = parseOperations(words)
@@ -57,7 +62,8 @@ func parseOperations(words []string) (Request, error) {
 	}
 	p, isHTTP := table.Of(phrase.Verb).(protocol.HTTP)
 	if !isHTTP {
-		return Request{}, fmt.Errorf("%s is not an HTTP request", phrase.Verb)
+		return Request{}, errors.New(`write a URL and what the client sends, as in ` +
+			`"postgres://db.example/app SELECT 1" or "ssh://host.example uptime"`)
 	}
 	sample, err := p.Request(phrase)
 	if err != nil {
@@ -69,13 +75,19 @@ func parseOperations(words []string) (Request, error) {
 	}
 	r.HasBody = true
 	r.Read = sample.Format
-	for _, name := range phrase.Names {
-		r.Operations = append(r.Operations, Operation{Verb: sample.Verb, Name: name})
-	}
-	if r.Operations == nil {
-		r.Operations = []Operation{{Verb: sample.Verb}}
-	}
+	r.Operations = operationsOf(sample.Verb, phrase.Names)
 	return r, nil
+}
+
+// operationsOf returns an operation for each name, or one with no name if there are none.
+func operationsOf(verb Verb, names []string) (operations []Operation) {
+	for _, name := range names {
+		operations = append(operations, Operation{Verb: verb, Name: name})
+	}
+	if operations == nil {
+		return []Operation{{Verb: verb}}
+	}
+	return operations
 }
 
 // add gives the request its headers, arguments and body.

@@ -181,6 +181,9 @@ func (r Request) describe(method, path string, about *subject) string {
 	if about == nil || about.operation.Verb == "" {
 		return r.readAs(method, path)
 	}
+	if r.Protocol != "" {
+		return "the sandbox to " + protocols.Describe(about.operation.Verb, about.operation.Name, about.repository)
+	}
 	repository, isGit := about.RepositoryAt(path, false)
 	what := "the sandbox to " + protocols.Describe(about.operation.Verb, about.operation.Name, repository)
 	if !isGit && (method != "POST" || len(about.paths) > 1) {

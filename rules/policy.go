@@ -67,7 +67,7 @@ func (p *Policy) Resolve(host Host) Verdict {
 }
 
 // Connect judges a connection or a tunnel, before it is known whether the client will
-// speak TLS. For protocol tls or tcp that is all; for http, each request inside is then
+// speak TLS. For protocol tls or tcp that is all; for any other, each request inside is then
 // judged by [Policy.Decide].
 func (p *Policy) Connect(host Host, port uint16) Verdict {
 	if p.bounded != nil {
@@ -121,7 +121,7 @@ func (p *Policy) Decide(r Request) Verdict {
 	}
 	// The buffer holds the usual case, so that an allowed request allocates nothing.
 	var buffer [fewServices]*Service
-	if p.index.byPathPrefix != nil {
+	if p.index.byPathPrefix != nil && r.Protocol == "" {
 		if services, deciding, wildcard := p.index.servicesByPath(r, buffer[:0]); deciding > 0 {
 			// A refusal speaks of all the host's services, and so is left to the full search below.
 			if v := decideAmong(r, services, deciding, wildcard); !v.Denied() {
@@ -131,16 +131,24 @@ func (p *Policy) Decide(r Request) Verdict {
 	}
 	services, deciding, wildcard := p.servicesFor(r.Destination, buffer[:0])
 	if deciding == 0 {
-		return p.refuseHost(r.Destination)
+		v := p.refuseHost(r.Destination)
+		v.Message = "no service allows " + r.Scheme() + "://" + r.Authority()
+		return v
 	}
 	return decideAmong(r, services, deciding, wildcard)
 }
 
 // decideAmong judges a request by the services that have its host, as [Policy.servicesFor] lists them.
 func decideAmong(r Request, services []*Service, deciding int, wildcard bool) Verdict {
-	if s := services[0]; s.protocol != "" {
-		message := fmt.Sprintf("service %s takes only protocol %s on %s", s.name, s.protocol, r.HostPort())
+	if s := services[0]; s.protocol != r.Protocol {
+		message := fmt.Sprintf("service %s takes only protocol %s on %s", s.name, s.Protocol(), r.HostPort())
 		return s.refuse(ProtocolNotAllowed, message, "")
+	}
+	if r.Protocol != "" {
+		v := decideOperationRequest(r, services, deciding)
+		v.Wildcard = wildcard
+		v.refusePrivateLiteral(r.Host)
+		return v
 	}
 	var methodBuffer, pathBuffer [1]string
 	methods, paths, err := r.readings(methodBuffer[:0], pathBuffer[:0])
@@ -160,8 +168,14 @@ func decideAmong(r Request, services []*Service, deciding int, wildcard bool) Ve
 		v = v.refuseReplacement(r, services, deciding, paths)
 	}
 	v.Wildcard = wildcard
-	addr, isLiteral := r.Host.Addr()
-	if isLiteral && !v.Denied() && !v.Service.Reaches(r.Host, addr) {
+	v.refusePrivateLiteral(r.Host)
+	return v
+}
+
+// refusePrivateLiteral denies v if the host is an address that its service may not reach.
+func (v *Verdict) refusePrivateLiteral(host Host) {
+	addr, isLiteral := host.Addr()
+	if isLiteral && !v.Denied() && !v.Service.Reaches(host, addr) {
 		v.Action = Deny
 		v.Refusal = Refusal{
 			Reason:  PrivateAddress,
@@ -169,7 +183,6 @@ func decideAmong(r Request, services []*Service, deciding int, wildcard bool) Ve
 			Hint:    fmt.Sprintf("service %s would need it under networks", v.Service.name),
 		}
 	}
-	return v
 }
 
 // servicesFor appends the services that have d, the most specific first, and also returns how many of them are tied

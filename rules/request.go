@@ -10,9 +10,11 @@ import (
 	"github.com/exeat/exeat/rules/internal/urlpath"
 )
 
-// A Request is what a policy needs to know of an HTTP request.
+// A Request is what a policy needs to know of an HTTP request, or of operations on a connection.
 type Request struct {
 	Destination
+	// Protocol is empty for HTTP. [NewOperationRequest] sets it, with only Target and Operations.
+	Protocol Protocol
 	// Method is in upper case.
 	Method string
 	// Target is the path and query, byte for byte as they will be sent.
@@ -52,8 +54,12 @@ func (r Request) RuleMethod() string {
 }
 
 // ParseRequest builds the request that a client would send for a URL. A URL
-// with no scheme is taken as https, and the method WS as a GET that opens a WebSocket.
+// with no scheme is taken as https, and the method WS as a GET that opens a WebSocket. With no method,
+// the URL may be that of a connection with protocol postgres or ssh.
 func ParseRequest(method, url string) (Request, error) {
+	if p, isConnection := protocolOfURL(url); isConnection && method == "" {
+		return parseConnectionURL(p, url)
+	}
 	scheme, rest, ok := strings.Cut(url, "://")
 	if !ok || strings.ContainsAny(scheme, "/?#") {
 		scheme = "https"

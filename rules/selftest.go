@@ -122,6 +122,11 @@ func parseTest(t policyfile.Test, o Options) (Request, error) {
 		}
 	}
 	words := strings.Fields(line)
+	if _, isConnection := protocolOfURL(strings.TrimSpace(line)); isConnection {
+		// The spaces and line breaks of a statement can matter.
+		text := strings.TrimPrefix(strings.TrimSpace(line), words[0])
+		return ParseWords([]string{words[0], strings.TrimSpace(text)}, details)
+	}
 	if len(words) == 2 && !table.StartsPhrase(words) {
 		if _, err := rule.ParseMethods(words[0]); err != nil {
 			return Request{}, err

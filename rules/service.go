@@ -104,7 +104,7 @@ func (s *Service) Anonymous() *Service { return s.anonymous }
 
 // allowsAnything reports whether the service lets anything through.
 func (s *Service) allowsAnything() bool {
-	return s.allow.Len()+s.ask.Len()+len(s.dnsTypes) > 0 || s.protocol != ""
+	return s.allow.Len()+s.ask.Len()+len(s.dnsTypes) > 0 || s.protocol.IsRelayed()
 }
 
 // HasDial reports whether the service has a fixed address.

@@ -61,6 +61,9 @@ func (p *Policy) simulate(r Request) (Verdict, error) {
 	if r.simulated == nil {
 		return p.Decide(r), nil
 	}
+	if r.Protocol != "" {
+		return p.simulateOperations(r)
+	}
 	if r.Method == http.MethodConnect {
 		return p.Connect(r.Host, r.Port), nil
 	}
@@ -161,5 +164,6 @@ func (r Request) checkHostHeader() error {
 }
 
 // A BodyReader reads a whole body in the formats that a verdict wants, as the gateway does,
-// and sets the operations and the JSON of the request. Its error is a *[Refusal].
+// and sets the operations and the JSON of the request. For a request with a Protocol, the body
+// is a statement or a command. Its error is a *[Refusal].
 type BodyReader func(r *Request, wants Format, body []byte) error

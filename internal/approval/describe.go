@@ -25,6 +25,11 @@ func digestOf(q proxy.Question) string {
 	fmt.Fprintf(h, "%q %q %q %q %d\n", r.Method, r.Scheme(), r.HostPort(), r.Target, len(q.Body))
 	v := q.Verdict
 	fmt.Fprintf(h, "%q %q %d %q %t\n", v.Service.Name(), v.Service.Route(), v.Approvers, v.Marks, q.Partial)
+	if r.Protocol != "" {
+		for _, o := range r.Operations {
+			fmt.Fprintf(h, "%q %q\n", o.Verb, o.Name)
+		}
+	}
 	for _, header := range []http.Header{q.Header, q.Trailer} {
 		for _, name := range slices.Sorted(maps.Keys(header)) {
 			fmt.Fprintf(h, "%q %q ", name, header[name])

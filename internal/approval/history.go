@@ -22,6 +22,7 @@ type HistoryItem struct {
 	Read
 	id          string
 	destination rules.Destination
+	protocol    rules.Protocol
 	path        string
 }
 
@@ -31,6 +32,7 @@ func NewHistoryItem(e *proxy.Event) HistoryItem {
 		Read:        Read{Method: e.Request.Method, Status: e.Status, Bytes: e.Received},
 		id:          e.ID,
 		destination: e.Request.Destination,
+		protocol:    e.Request.Protocol,
 		path:        e.Request.Path(),
 	}
 	// A substring of a long target would keep all of it in memory.
@@ -75,8 +77,9 @@ func (h *responseHistory) list(mask func(string) string) []Read {
 	list := []Read{}
 	for _, r := range latest {
 		url := r.destination.HostPort()
-		if r.Method != "" {
-			url = r.destination.Scheme() + "://" + r.destination.Authority() + r.path
+		if r.Method != "" || r.protocol != "" {
+			request := rules.Request{Destination: r.destination, Protocol: r.protocol}
+			url = request.Scheme() + "://" + request.Authority() + r.path
 		}
 		r.URL = mask(url)
 		list = append(list, r.Read)

@@ -116,6 +116,8 @@ type Charge struct {
 	Unmetered string `json:"unmetered,omitempty"`
 	// Collects says that the request only fetches or cancels a response that has been charged for.
 	Collects bool `json:"collects,omitempty"`
+	// InConnection says that the request is an operation on a connection, whose slot it shares.
+	InConnection bool `json:"in_connection,omitempty"`
 
 	// Each ledger on the way up adds to these. Metered says that one of them has a meter for the request.
 	Flows   []rules.Flow `json:"flows,omitempty"`
@@ -136,6 +138,14 @@ func (c Charge) isFinal() bool {
 }
 
 func (c Charge) endsRequest() bool { return c.Operation == Release || c.Operation == Refund }
+
+// slots returns how much the request counts against a limit on concurrent requests.
+func (c Charge) slots() int64 {
+	if c.InConnection {
+		return 0
+	}
+	return 1
+}
 
 func (c Charge) endsReservation() bool { return c.Operation == Unreserve || c.Operation == Forfeit }
 

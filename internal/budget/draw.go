@@ -184,14 +184,14 @@ func (l *Ledger) book(c Charge, now time.Time) {
 		l.addReservation(c)
 	}
 	for _, scope := range c.scopes() {
-		switch c.Operation {
-		case Admit:
-			l.inFlight[scope]++
+		switch {
+		case c.Operation == Admit:
+			l.inFlight[scope] += c.slots()
 			if limiter := l.rates[scope]; limiter != nil {
 				limiter.ReserveN(now, 1)
 			}
-		case Release, Refund:
-			l.inFlight[scope]--
+		case c.endsRequest():
+			l.inFlight[scope] -= c.slots()
 			wake(l.requestEnded)
 		}
 	}

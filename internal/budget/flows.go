@@ -142,7 +142,7 @@ func errorOf(result Result, service *rules.Service, cleared ApprovalScope) error
 		Message: fmt.Sprintf(format, mark, service.Name()),
 		Hint:    "send a new request, which will wait for that",
 	}
-	if service != nil && service.Protocol() != rules.HTTP {
+	if service != nil && service.Protocol().IsRelayed() {
 		refusal.Hint = "only HTTP requests can be approved"
 	}
 	return refusal

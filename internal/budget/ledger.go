@@ -42,8 +42,9 @@ type Ledger struct {
 
 	// These have a chan struct{} for each service. The request that has put a value into it may try to be
 	// admitted, or to reserve, and the others wait in order.
-	admitQueues   sync.Map
-	reserveQueues sync.Map
+	admitQueues     sync.Map
+	operationQueues sync.Map
+	reserveQueues   sync.Map
 	// These wake a waiting request when another has ended, or has ended its reservation.
 	requestEnded     chan struct{}
 	reservationEnded chan struct{}

@@ -17,7 +17,7 @@ func (l *Ledger) checkAdmission(c Charge, now time.Time) Result {
 	}
 	for _, scope := range c.scopes() {
 		limits := l.limits[scope]
-		if l.isAtConcurrencyLimit(scope) {
+		if !c.InConnection && l.isAtConcurrencyLimit(scope) {
 			return Result{Busy: true, Refusal: &rules.Refusal{
 				Reason:     rules.LimitExceeded,
 				Message:    fmt.Sprintf("%s may have %d requests under way", scopeName(scope), limits.Concurrent),

@@ -64,8 +64,23 @@ func (l *Ledger) Admit(
 	ctx context.Context, r rules.Request, v rules.Verdict, bytes int64, maxWait time.Duration,
 ) (*Meter, error) {
 	c := l.newCharge(Admit, r, v, bytes)
+	return l.admit(ctx, c, v.Service, queueFor(&l.admitQueues, c.Service), maxWait)
+}
+
+// AdmitInConnection is Admit for an operation on a connection that has been admitted. It needs no slot of its own,
+// or a client that pipelines would wait for itself. Nor does it queue behind connections that wait for a slot.
+func (l *Ledger) AdmitInConnection(
+	ctx context.Context, r rules.Request, v rules.Verdict, bytes int64, maxWait time.Duration,
+) (*Meter, error) {
+	c := l.newCharge(Admit, r, v, bytes)
+	c.InConnection = true
+	return l.admit(ctx, c, v.Service, queueFor(&l.operationQueues, c.Service), maxWait)
+}
+
+func (l *Ledger) admit(
+	ctx context.Context, c Charge, service *rules.Service, queue chan struct{}, maxWait time.Duration,
+) (*Meter, error) {
 	deadline := time.Now().Add(maxWait)
-	queue := queueFor(&l.admitQueues, c.Service)
 	isFirst, err := enqueue(ctx, queue, maxWait)
 	if err != nil {
 		return nil, err
@@ -77,7 +92,7 @@ func (l *Ledger) Admit(
 	for {
 		result := l.draw(c)
 		if result.Refusal == nil {
-			return l.newMeter(c, result, v.Service), nil
+			return l.newMeter(c, result, service), nil
 		}
 		wait := result.Refusal.RetryAfter
 		var requestEnded chan struct{}
@@ -86,7 +101,7 @@ func (l *Ledger) Admit(
 			requestEnded = l.requestEnded
 		}
 		if wait == 0 || time.Until(deadline) < wait {
-			return nil, errorOf(result, v.Service, c.ApprovedFor)
+			return nil, errorOf(result, service, c.ApprovedFor)
 		}
 		select {
 		case <-time.After(wait):
@@ -192,6 +207,9 @@ func (m *Meter) Resume() (limited bool, err error) {
 
 // Close ends the request, and takes its charge back if nothing was sent.
 func (m *Meter) Close(sent bool) {
+	if m.admitted.InConnection && sent {
+		return // It has no slot to free.
+	}
 	m.Unreserve()
 	c := m.admitted
 	c.Operation = Refund

@@ -36,11 +36,12 @@ func (r *RemoteChild) Draw(c Charge) Result {
 	defer r.mu.Unlock()
 	open := r.requests[scopeKey(c.Scope, c.Above)]
 	hasNoneOpen := open == nil || open.count == 0
-	if r.requests == nil || (c.endsRequest() && hasNoneOpen) {
+	if r.requests == nil || (c.endsRequest() && hasNoneOpen && !c.InConnection) {
 		return Result{Refusal: &rules.Refusal{Reason: rules.TaskEnded, Message: "the task has ended"}}
 	}
 	result := r.ledger.Draw(c)
 	switch {
+	case c.InConnection:
 	case c.endsRequest():
 		open.count--
 	case c.endsReservation():

@@ -112,7 +112,7 @@ func (c Charge) appendNeeds(to []increment) []increment {
 		return c.appendAdmission(to)
 	case Admit:
 		for _, scope := range c.scopes() {
-			to = append(to, increment{Counter{Service: scope, Kind: slots}, 1})
+			to = append(to, increment{Counter{Service: scope, Kind: slots}, c.slots()})
 			to = append(to, increment{Counter{Service: scope, Kind: permits}, 1})
 		}
 		return c.appendAdmission(to)
@@ -287,12 +287,12 @@ func (l *Ledger) bookLeases(c Charge, now time.Time) (mustReport bool) {
 		permit := Counter{Service: scope, Kind: permits}
 		switch c.Operation {
 		case Admit:
-			l.useLease(slot, 1, now)
+			l.useLease(slot, c.slots(), now)
 			if l.limitOf(permit) > 0 {
 				l.useLease(permit, 1, now)
 			}
 		case Release, Refund:
-			lease := l.useLease(slot, -1, now)
+			lease := l.useLease(slot, -c.slots(), now)
 			if lease.isRecalled {
 				lease.isRecalled = false
 				lease.leased = min(lease.leased, lease.used)

@@ -62,7 +62,18 @@ func (s *Subject) scopeIn(policy *rules.Policy) Scope {
 	r.HasBody = s.HasBody
 	r.Read = s.Read
 	r.Operations = s.Operations
-	scope := scopeOf(policy.Charges(r))
+	v := policy.Charges(r)
+	if r.Protocol != "" && s.Unlisted > 0 {
+		// With no operations, the request is judged as its connection, which no rule counts.
+		service, _ := v.Service.Budget()
+		for _, call := range policy.CallLimits() {
+			if call.Service == service {
+				call.Times = 1
+				v.Calls = append(v.Calls, call)
+			}
+		}
+	}
+	scope := scopeOf(v)
 	for i := range scope.Calls {
 		scope.Calls[i].Times = max(scope.Calls[i].Times, min(s.Unlisted, math.MaxInt32))
 	}

@@ -1,6 +1,7 @@
 package task
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"time"
@@ -32,13 +33,14 @@ func RecordOf(e proxy.Event) audit.Record {
 		Sent:        e.Sent,
 		Received:    e.Received,
 		MS:          milliseconds(e.Duration),
+		Count:       e.Count,
 		Model:       e.Usage.Model,
 		ModelTokens: e.Usage.Tokens(),
 	}
 	if r.Method == "" {
 		r.Kind = audit.TCP
 		r.Phase = ""
-		r.Protocol = "tcp"
+		r.Protocol = cmp.Or(string(e.Request.Protocol), "tcp")
 		if e.Request.TLS {
 			r.Protocol = "tls"
 		}
@@ -137,7 +139,7 @@ func (rec *recorder) recordBrokerEvent(e broker.Event) {
 		return
 	}
 	o := e.Overwrite
-	r.Protocol = o.Destination.Scheme()
+	r.Protocol = rules.Request{Destination: o.Destination, Protocol: o.Protocol}.Scheme()
 	r.Host = o.Destination.Host.String()
 	r.Port = o.Destination.Port
 	r.Method = o.Method

@@ -60,7 +60,11 @@ func (t proxyTask) Admit(ctx context.Context, e proxy.Event, first int64) (proxy
 	if e.Approval.Approver != "" {
 		maxWait = approvedMaxWait
 	}
-	m, err := t.ledger.Admit(ctx, e.Request, e.Verdict, first, maxWait)
+	admit := t.ledger.Admit
+	if e.InConnection {
+		admit = t.ledger.AdmitInConnection
+	}
+	m, err := admit(ctx, e.Request, e.Verdict, first, maxWait)
 	if err != nil {
 		return nil, err
 	}
@@ -92,11 +96,15 @@ func (t proxyTask) Begin(e proxy.Event) error {
 	}
 	r := RecordOf(e)
 	r.Phase = audit.Done
-	return t.recorder.begin(r, !onlyReads(e.Request))
+	return t.recorder.begin(r, !onlyReads(&e))
 }
 
 // onlyReads reports whether a request can change nothing at its origin.
-func onlyReads(r rules.Request) bool {
+func onlyReads(e *proxy.Event) bool {
+	r := &e.Request
+	if e.InConnection {
+		return !slices.ContainsFunc(r.Operations, func(o rules.Operation) bool { return !o.OnlyReads() })
+	}
 	isSafeMethod := r.Method == http.MethodGet || r.Method == http.MethodHead
 	isNotQuery := func(o rules.Operation) bool { return o.Verb != rules.GraphQLQuery }
 	return isSafeMethod && len(r.OtherMethods()) == 0 && !r.WebSocket && !slices.ContainsFunc(r.Operations, isNotQuery)

@@ -11,6 +11,9 @@ type Credential struct {
 	Source      Source
 	// Login, if set, names the [Login] whose access token is the secret. There is then no Placeholder or Source.
 	Login string
+	// User is the account for protocols postgres and ssh. If it is empty, the source gives it with the secret.
+	User string
+	// Slots is empty for those protocols.
 	Slots []Slot
 	// Always puts the secret into the first slot of a request that carries no
 	// placeholder.

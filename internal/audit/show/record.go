@@ -15,6 +15,7 @@ import (
 
 	"github.com/exeat/exeat/internal/audit"
 	"github.com/exeat/exeat/internal/safetext"
+	"github.com/exeat/exeat/rules"
 )
 
 // maxField is more than the log keeps of any text.
@@ -91,7 +92,8 @@ func colourOf(r audit.Record) string {
 // one. It is the log's own text, and not yet safe to show.
 func HostPort(r audit.Record) string {
 	host := cmp.Or(r.Host, r.Address)
-	isUsualPort := (r.Protocol == "https" && r.Port == 443) || (r.Protocol == "http" && r.Port == 80)
+	isUsualPort := (r.Protocol == "https" && r.Port == 443) || (r.Protocol == "http" && r.Port == 80) ||
+		(rules.Protocol(r.Protocol).HasOperations() && r.Port == rules.Protocol(r.Protocol).DefaultPort())
 	if r.Port == 0 || isUsualPort {
 		return host
 	}

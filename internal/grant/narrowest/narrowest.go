@@ -37,7 +37,8 @@ func (f Finder) Rule(r audit.Record, wanted rules.Request) string {
 	isWholeHost := NamesOnlyHost(wanted)
 	wanted = Sample(r, wanted)
 	// No rule opens another protocol, and a request's method must not be mistaken for a word of the rule language.
-	if wanted.Host.IsZero() || r.Protocol == "tcp" || wanted.Method == "ANY" || f.isPrivate(wanted.Host) {
+	isOtherProtocol := rules.Protocol(r.Protocol).NeedsAddress()
+	if wanted.Host.IsZero() || isOtherProtocol || wanted.Method == "ANY" || f.isPrivate(wanted.Host) {
 		return ""
 	}
 	v := f.Policy.Decide(wanted)

@@ -12,7 +12,7 @@ import (
 func (l linter) checkWideHosts(s *Service) {
 	written := &s.Written
 	wildcard := slices.IndexFunc(s.Hosts, hostmatch.Pattern.IsWildcard)
-	if wildcard >= 0 && written.Protocol != "" {
+	if wildcard >= 0 && written.IsRelayed() {
 		l.Warnf(written.Hosts[wildcard].At,
 			"protocol %s carries any data, uninspected, to every name under %q; list exact hosts", written.Protocol,
 			s.Hosts[wildcard])
@@ -79,7 +79,11 @@ func (l linter) checkCredential(s *Service) {
 			"list exact hosts unless all of them are yours", s.name(), s.Hosts[wide])
 	}
 	dial := s.Written.Dial.Host
-	if c.AllowPlaintext && !dial.Addr.IsLoopback() && dial.Name != "localhost" {
+	isExposed := c.AllowPlaintext && !dial.Addr.IsLoopback() && dial.Name != "localhost"
+	if isExposed && s.Written.Protocol != "" {
+		l.Warnf(c.At, "allow_plaintext lets the gateway log in to service %s without verifying the server; "+
+			"remove it if the server has TLS", s.name())
+	} else if isExposed {
 		l.Warnf(c.At, "allow_plaintext shows the secret of service %s to the network whenever the sandbox asks for "+
 			"http; remove it if the host has TLS", s.name())
 	}

@@ -135,6 +135,11 @@ func coversOperations(wide, narrow *rule.Rule) bool {
 	if wide.Operation.Verb == "" || verb == "" {
 		return wide.Operation.Verb == verb
 	}
+	if narrow.Methods[0] == rule.OnConnection {
+		// Only the protocol knows what the names of such a rule mean.
+		sameText := func(a, b glob.Pattern) bool { return a.Text == b.Text }
+		return wide.Operation.Verb == verb && slices.EqualFunc(wide.Operation.Names, narrow.Operation.Names, sameText)
+	}
 	covers := func(name string) bool { return wide.CoversOperation(verb, name, wide.Under != rule.Allow) }
 	if narrow.Operation.Names == nil {
 		names := wide.Operation.Names

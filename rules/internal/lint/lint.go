@@ -24,7 +24,7 @@ func (s *Service) name() string { return s.Written.Name.Value }
 
 // allowsAnything reports whether the service lets a request, a connection or a DNS record through.
 func (s *Service) allowsAnything() bool {
-	return len(s.Allow)+len(s.Ask)+len(s.Written.DNSTypes) > 0 || s.Written.Protocol != ""
+	return len(s.Allow)+len(s.Ask)+len(s.Written.DNSTypes) > 0 || s.Written.IsRelayed()
 }
 
 // Review adds warnings about a file that has no errors. The services are those that the file's stand for.

@@ -78,7 +78,7 @@ func publicWriters(flows []policyfile.Flow, services []*Service) []string {
 	for _, s := range services {
 		roles := policyfile.FlowRoles(flows, s.Written.BudgetName)
 		isPublic := len(s.Written.Networks) == 0 && s.Written.Dial.Host.IsZero()
-		writes := s.Written.Protocol != "" || slices.ContainsFunc(s.Allow, (*rule.Rule).Writes)
+		writes := s.Written.IsRelayed() || slices.ContainsFunc(s.Allow, (*rule.Rule).Writes)
 		if isPublic && writes && !seenRoles[roles] {
 			names = append(names, s.Written.BudgetName)
 			seenRoles[roles] = true

@@ -59,7 +59,10 @@ func (d *decoder) credential(n *yaml.Node, what string, besidePreset bool) *Cred
 		}
 	}
 	o := d.Object(n, what, "placeholder", "from", "as", "always", "allow_wildcard", "allow_plaintext", "path_style",
-		"first_of", "login")
+		"first_of", "login", "user")
+	if o.Has("user") {
+		d.Fail(o.PositionOf("user"), `user is for protocols postgres and ssh; for HTTP, write "as: {basic: NAME}"`)
+	}
 	if o.Has("first_of") {
 		d.Fail(o.PositionOf("first_of"), "first_of cannot come by a merge key; write it out")
 	}

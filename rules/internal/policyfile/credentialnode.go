@@ -20,6 +20,7 @@ func CredentialNode(c credentials.Credential, onWildcard bool) *yaml.Node {
 		slots = slots.Content[0]
 	}
 	yamlnode.Put(n, "placeholder", placeholderNode(c.Placeholder))
+	yamlnode.Put(n, "user", yamlnode.Optional(c.User))
 	yamlnode.Put(n, "from", kinds.All.Encode(c.Source))
 	yamlnode.Put(n, "login", yamlnode.Optional(c.Login))
 	yamlnode.Put(n, "as", slots)

@@ -85,6 +85,7 @@ func (d *decoder) service(entry strictyaml.Entry) Service {
 	if o.Has("hosts") && len(strictyaml.Items(o.Fields["hosts"])) == 0 {
 		d.Fail(o.PositionOf("hosts"), what+" has an empty list of hosts; name one, or remove the service")
 	}
+	protocol := d.protocol(o)
 	s := Service{
 		Name:       name,
 		Preset:     d.preset(o),
@@ -96,16 +97,17 @@ func (d *decoder) service(entry strictyaml.Entry) Service {
 		Limits:     d.limits(o.Fields["limits"], what),
 		Networks:   d.networks(o.Fields["networks"]),
 		Dial:       d.dial(o.Fields["dial"]),
-		Credential: d.credential(o.Fields["credential"], "the credential of "+what, o.Has("preset")),
+		Credential: d.serviceCredential(o, protocol, what),
 		Redirects:  d.Choice(o.Fields["redirects"], "redirects", "check", "pass", FollowRedirects),
 		Settings:   d.settings(o),
 		Guards:     d.guards(o),
 		Options:    d.options(o),
 		Meter:      d.Choice(o.Fields["meter"], "meter", "anthropic", "openai", "gemini"),
 		DNSTypes:   d.dnsTypes(o.Fields["dns_types"]),
-		Protocol:   d.protocol(o),
+		Protocol:   protocol,
 	}
 	d.addLogin(&s, o)
+	d.checkCarriedRules(&s)
 	if s.Protocol == "" && !o.Has("preset") && s.RuleCount()+len(s.DNSTypes) == 0 {
 		d.Warn(name.At, what+` has no rules, so it allows nothing; add, say, "allow: [GET /**]"`)
 	}
@@ -129,11 +131,15 @@ var httpOnlyKeys = []string{
 	"secret_fields", "reveal_fields", "redirect_hosts", "uploads", "upload_urls", "login",
 }
 
-// protocol returns "tls", "tcp", or "" for HTTP.
+// protocol returns the value of the key, or "" for HTTP.
 func (d *decoder) protocol(o strictyaml.Object) string {
-	protocol := d.Choice(o.Fields["protocol"], "protocol", protocolHTTP, "tls", "tcp")
+	protocol := d.Choice(o.Fields["protocol"], "protocol", protocolHTTP, "tls", "tcp", "postgres", "ssh")
 	if protocol == "" || protocol == protocolHTTP {
 		return ""
+	}
+	if hasOperations(protocol) {
+		d.checkInterceptedKeys(o, protocol)
+		return protocol
 	}
 	for _, key := range httpOnlyKeys {
 		if o.Has(key) {

@@ -1,6 +1,7 @@
 package rule
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -21,6 +22,9 @@ const (
 	AnyMethod = "ANY"
 	WebSocket = "WS"
 )
+
+// OnConnection is the method of the rules and the requests of a [protocol.Connection]. No HTTP request can have it.
+const OnConnection = "(connection)"
 
 // knownMethods is closed, so that a misspelt deny rule is an error and not a
 // rule that never matches.
@@ -74,7 +78,9 @@ func Bind(line string, under List, c Conditions, terms Terms, params map[string]
 
 // Parse reads a rule's line, such as "GET /v1/**" or "git fetch /acme/*", as a rule under "allow".
 func Parse(line string, params map[string]string) (*Rule, error) {
-	if methods, _, _ := strings.Cut(line, "/"); strings.Contains(methods, "${") {
+	first, _, _ := strings.Cut(strings.TrimSpace(line), " ")
+	hasPath := table.CarrierOf(first) == ""
+	if methods, _, _ := strings.Cut(line, "/"); hasPath && strings.Contains(methods, "${") {
 		return nil, errors.New(`a parameter can stand only in the path, after a /, as in "GET /${repo}"`)
 	}
 	if words := strings.Fields(line); table.StartsPhrase(words) {
@@ -146,6 +152,11 @@ func ParseOperation(words []string, params map[string]string) (*Rule, error) {
 		phrase.Location = git.RepositoryPattern(phrase.Location)
 	}
 	r.Text = table.Text(phrase)
+	if _, onConnection := p.(protocol.Connection); onConnection {
+		r.Methods = []string{OnConnection}
+		r.names = phrase.Names
+		return r, r.compilePath("/" + cmp.Or(phrase.Location, "**"))
+	}
 	if err := r.compilePath(phrase.Location); err != nil {
 		return nil, err
 	}

@@ -44,6 +44,9 @@ type Rule struct {
 	Terms      Terms
 	// ServerTool is the entry of server_tools that turns the rule off, if one does.
 	ServerTool string
+
+	// names are the texts of Operation.Names, for a [protocol.Connection], which matches them itself.
+	names []string
 }
 
 // Terms are the limits that a rule's long form adds. They apply to every request that the rule
@@ -89,19 +92,25 @@ func (r *Rule) CoversOperation(verb protocol.Verb, name string, restricting bool
 	if p == nil || r.Operation.Verb.Protocol() != p.Name() {
 		return false
 	}
-	match := p.Covers(protocol.Rule{
+	matched := protocol.Rule{
 		Verb:        r.Operation.Verb,
 		HasNames:    r.Operation.Names != nil,
 		Allows:      r.Under == Allow,
 		Denies:      r.Under == Deny,
 		Restricting: restricting,
-	}, verb)
+	}
+	if c, onConnection := p.(protocol.Connection); onConnection {
+		return c.Matches(matched, r.names, verb, name)
+	}
 	loose := restricting || r.Under != Allow
-	return r.Operation.HasName(name, match, loose)
+	return r.Operation.HasName(name, p.Covers(matched, verb), loose)
 }
 
 // Writes reports whether the rule lets a body or a change out.
 func (r *Rule) Writes() bool {
+	if c, onConnection := table.Of(r.Operation.Verb).(protocol.Connection); onConnection {
+		return c.Writes(r.Operation.Verb, r.names)
+	}
 	if verb := r.Operation.Verb; verb != "" {
 		return !table.Traits(verb).OnlyReads
 	}
