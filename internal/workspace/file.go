@@ -6,7 +6,6 @@ import (
 	"bytes"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -302,7 +301,7 @@ func moveUp(path, root string) (string, error) {
 	defer to.close()
 	// Moving a directory rewrites its ".." entry, so it must be writable. If this fails, so does the rename.
 	if self, err := openNoSymlinks(path, unix.O_PATH|unix.O_DIRECTORY); err == nil {
-		_ = unix.Chmod(fmt.Sprint("/proc/self/fd/", self), 0o700)
+		_ = unix.Chmod(descriptorPath(self), 0o700)
 		_ = unix.Close(self)
 	}
 	name := to.freeName()

@@ -21,8 +21,8 @@ import (
 	"github.com/exeat/exeat/internal/gitconfig"
 )
 
-// This file has the Guard, which takes one run through its stages: Begin, MakeCopies, Watch, Finish and
-// Close.
+// This file has the Guard, which takes one run through its stages: Begin, MakeCopies,
+// SeparateHardLinks, Watch, Finish and Close.
 
 // Options say what a guard watches.
 type Options struct {
@@ -108,10 +108,11 @@ func Begin(o Options) (*Guard, error) {
 func (g *Guard) firstScan() {
 	cache := treeCachePath(g.options.State, g.Roots)
 	g.tree.load(cache)
+	g.tree.findsHardLinks = true
 	g.tree.scan()
 	reads := g.tree.reads.Load()
 	slog.Debug("scanned the writable shares", "directories_read", reads)
-	if reads < minCachedReads {
+	if reads+g.tree.stats.Load()/statsPerRead < minCachedReads {
 		return
 	}
 	snapshot := g.tree.snapshot()

@@ -7,7 +7,6 @@ import (
 	"cmp"
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"runtime"
 	"slices"
 	"strings"
@@ -36,6 +35,8 @@ type directory struct {
 	// notable has the entries for which the tree's test holds, and links the names of symbolic links.
 	notable []entry
 	links   []string
+	// hardLinks has the files that have several names, if the tree looks for those.
+	hardLinks []hardLink
 	// err says why the directory could not be read.
 	err error
 	// watch is the directory's inotify descriptor, or zero.
@@ -65,9 +66,12 @@ type tree struct {
 	mayOpen func(path string, now stamp) bool
 	// skips says which directories are not read. It may be nil.
 	skips func(d *directory) bool
+	// findsHardLinks says that reading a directory includes asking for each file's number of links.
+	findsHardLinks bool
 
-	// reads counts the directories that have been read.
-	reads   atomic.Int64
+	// reads counts the directories that have been read, and stats the files whose links have been counted.
+	reads, stats atomic.Int64
+
 	workers chan struct{}
 	buffers sync.Pool
 }
@@ -151,6 +155,7 @@ func (t *tree) refresh(d *directory) {
 		d.children = nil
 		d.notable = nil
 		d.links = nil
+		d.hardLinks = nil
 		d.isStable = false
 	}
 }
@@ -170,7 +175,7 @@ func (t *tree) makeReadable(d *directory) bool {
 	if !t.mayOpen(d.path, d.stamp) {
 		return false
 	}
-	err = unix.Chmod(fmt.Sprint("/proc/self/fd/", fd), info.Mode|0o500)
+	err = unix.Chmod(descriptorPath(fd), info.Mode|0o500)
 	return err == nil
 }
 
@@ -210,11 +215,17 @@ func (t *tree) read(d *directory) error {
 	d.children = nil
 	d.notable = nil
 	d.links = nil
+	d.hardLinks = nil
 	return t.eachEntry(fd, func(name []byte, kind uint8) {
 		if t.isNotable(name) {
 			d.notable = append(d.notable, entry{string(name), kind})
 		}
 		switch kind {
+		case unix.DT_REG:
+			if t.findsHardLinks {
+				t.stats.Add(1)
+				d.noteHardLink(fd, string(name))
+			}
 		case unix.DT_LNK:
 			d.links = append(d.links, string(name))
 		case unix.DT_DIR:

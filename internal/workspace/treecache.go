@@ -18,11 +18,14 @@ import (
 
 // This file caches a tree between runs. Reading every directory of a large share takes five times as long as
 // looking at their stamps, so the next run reads only what has changed. Each stamp is still compared, so a
-// stale or missing cache costs time and nothing else.
+// stale or missing cache costs time and nothing else. The one change that no directory's stamp shows is a new
+// hard link from elsewhere to a file in it. Git makes those, so its objects are never cached.
 
 const (
 	// minCachedReads is how many directories a first scan must have read for its tree to be worth storing.
 	minCachedReads = 1000
+	// statsPerRead is how many files can be examined in the time that it takes to read a directory.
+	statsPerRead   = 5
 	maxCachedTrees = 16
 )
 
@@ -78,9 +81,13 @@ func (t *tree) load(path string) {
 // snapshot returns the tree in the form that is stored.
 func (t *tree) snapshot() []cachedDirectory {
 	var list []cachedDirectory
+	isObjects := map[string]bool{}
 	t.walk(func(d *directory) bool {
+		if isGitDir(d) {
+			isObjects[d.path+"/objects"] = true
+		}
 		cached := cachedDirectory{Name: d.name(), Children: len(d.children), Notable: d.notable, Links: d.links}
-		if d.isStable {
+		if d.isStable && !isObjects[filepath.Dir(d.path)] {
 			cached.Stamp = d.stamp
 		}
 		list = append(list, cached)

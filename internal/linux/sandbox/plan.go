@@ -36,6 +36,8 @@ type Spec struct {
 	Clipboard bool
 	// MayHoldKeys picks the names for [Sandbox.KeyFiles]. It may be nil.
 	MayHoldKeys func(name string) bool
+	// Notice tells the user of slow work before the command starts. It may be nil.
+	Notice func(text string)
 	// State is the state directory.
 	State string
 	// Log is the audit log. If the sandbox sees it, it looks empty and is pinned.

@@ -151,6 +151,9 @@ func (s *Sandbox) start(contents Contents) error {
 	if err != nil {
 		return err
 	}
+	if err := l.separateHardLinks(s.guard, covers); err != nil {
+		return err
+	}
 	for path, data := range contents.Files {
 		if t, err := resolvePath(path); err == nil {
 			files[t.real] = data

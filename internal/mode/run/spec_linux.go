@@ -31,6 +31,7 @@ func (c Config) sandboxSpec(policy *rules.File, dotenvs sharedDotenvs) (sandbox.
 		Devices:     c.Devices,
 		Clipboard:   c.Clipboard,
 		MayHoldKeys: keyfile.MayHoldKeys,
+		Notice:      c.Notice,
 		ReadOnly:    c.trustedFiles(),
 		Secrets:     c.secretFiles(policy, dotenvs),
 	}
