@@ -28,10 +28,11 @@ func TestInclude(t *testing.T) {
 	for arguments, want := range map[string]string{
 		"deny": "    # About a,\n    # at length.\n    - GET /a\n    - rule: GET /b\n      json: {x: y}\n" +
 			"    - rule:\n        GET /a/c\n",
-		"deny /a /z": "    # About a,\n    # at length.\n    - GET /z\n    - rule:\n        GET /z/c\n",
-		"deny /b":    "    - rule: GET /b\n      json: {x: y}\n",
-		"files":      "    config: |\n      one\n\n      two\n",
-		"tests":      "  - last\n",
+		"deny /a /z":             "    # About a,\n    # at length.\n    - GET /z\n    - rule:\n        GET /z/c\n",
+		"deny /b":                "    - rule: GET /b\n      json: {x: y}\n",
+		"files":                  "    config: |\n      one\n\n      two\n",
+		"service/deny !/a !json": "    - rule: GET /b\n      json: {x: y}\n    - rule:\n        GET /a/c\n",
+		"tests":                  "  - last\n",
 	} {
 		t.Run(arguments, func(t *testing.T) {
 			got := withIncludes("before\n  #include x@1 "+arguments+"\nafter\n", func(string) string { return earlier })
