@@ -38,10 +38,11 @@ func Finder(writable ...string) func(preset string) (rules.Mirror, error) {
 func CachingFinder(cacheDir string, writable ...string) func(preset string) (rules.Mirror, error) {
 	tools := toolRunner{writable: writable, cacheDir: cacheDir}
 	answers := map[string]func() (rules.Mirror, error){
-		"npm":   sync.OnceValues(tools.npmAndYarn),
-		"go":    sync.OnceValues(tools.golang),
-		"apt":   sync.OnceValues(tools.apt),
-		"conda": sync.OnceValues(tools.conda),
+		"npm":   sync.OnceValues(refusingTokens(tools.npmAndYarn)),
+		"go":    sync.OnceValues(refusingTokens(tools.golang)),
+		"conda": sync.OnceValues(refusingTokens(tools.conda)),
+		// Apt reads its sources from the sandbox's own /etc, so the preset passes on no URL.
+		"apt": sync.OnceValues(tools.apt),
 	}
 	return func(preset string) (rules.Mirror, error) {
 		if answers[preset] == nil {

@@ -73,6 +73,9 @@ func (r *reading) addCargoIndex(place, written string) string {
 		r.leaveOut(place, "an index in git that has a login")
 		return "sparse+" + nowhere + "/"
 	}
+	if r.leavesOutToken(place, written) {
+		return "sparse+" + nowhere + "/"
+	}
 	return written
 }
 

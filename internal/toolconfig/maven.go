@@ -48,10 +48,12 @@ func (r *reading) maven() {
 	}
 	for i := range settings.Mirrors {
 		m := &settings.Mirrors[i]
-		if strings.TrimSpace(m.Blocked) != "true" {
-			m.URL = r.addRegistry(place, m.URL)
-			r.addMavenLogin(place, *m, settings.Servers)
+		if strings.TrimSpace(m.Blocked) == "true" {
+			m.URL = nowhere // Maven never uses the URL, which may have a login.
+			continue
 		}
+		m.URL = r.addRegistry(place, m.URL)
+		r.addMavenLogin(place, *m, settings.Servers)
 	}
 	if len(settings.Mirrors) > 0 && r.followsUser() {
 		data, _ := xml.MarshalIndent(mavenSettings{Mirrors: settings.Mirrors}, "", "  ") // It has only text.

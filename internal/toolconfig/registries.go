@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/exeat/exeat/internal/lazy"
+	"github.com/exeat/exeat/internal/mirror"
 	"github.com/exeat/exeat/internal/source"
 	"github.com/exeat/exeat/internal/source/preloaded"
 	"github.com/exeat/exeat/rules/credentials"
@@ -64,6 +65,9 @@ func (r *reading) addRegistry(place, written string, indexNames ...string) strin
 	}
 	user := u.User
 	u.User = nil
+	if r.leavesOutToken(place, u.String()) {
+		return nowhere
+	}
 	base := u.String()
 	if last := strings.LastIndex(base, "/"); u.Path != "" && slices.Contains(indexNames, base[last+1:]) {
 		base = base[:last]
@@ -74,6 +78,21 @@ func (r *reading) addRegistry(place, written string, indexNames ...string) strin
 		r.addBasic(place, base, user.Username(), password)
 	}
 	return u.String()
+}
+
+// leavesOutToken reports whether a URL seems to have a token in its path, and if so tells the user. A path that
+// the policy has too is no secret.
+func (r *reading) leavesOutToken(place, address string) bool {
+	target := withoutScheme(address)
+	isInPolicy := func(base string) bool { return strings.HasPrefix(target+"/", withoutScheme(base)+"/") }
+	isKnown := func(base string) bool { return isInPolicy(base) && mirror.HasTokenInPath(base) }
+	if !mirror.HasTokenInPath("https://"+target) || slices.ContainsFunc(r.query.Hosts, isKnown) {
+		return false
+	}
+	host, _, _ := strings.Cut(target, "/")
+	r.leaveOut(place, "a registry at "+host+" (its path seems to hold a token: give the tool that as a login, "+
+		"or if it is no secret, put the URL under the preset's hosts)")
+	return true
 }
 
 // hasSecretVariable reports whether a variable with a secret's name has filled in a part of u that the sandbox gets.
@@ -108,6 +127,9 @@ func (r *reading) addBasic(place, address, user, password string) {
 // does not matter which tool asks, nor which settings that tool reads.
 func (r *reading) addLogin(place, address, value string, c credentials.Credential) {
 	prefix := withoutScheme(address)
+	if r.leavesOutToken(place, address) {
+		return
+	}
 	secret, err := source.NewSecret(value)
 	switch {
 	case r.query.NoCredentials:

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/exeat/exeat/internal/lazy"
+	"github.com/exeat/exeat/internal/mirror"
 	"github.com/exeat/exeat/rules"
 )
 
@@ -80,6 +81,12 @@ func (d *drafter) addRegistries() {
 		if count > maxRegistries {
 			d.found("the project names more than %d registries, and the rest are left out", maxRegistries)
 			return
+		}
+		// The policy is shared and committed, even if the file is neither.
+		if mirror.HasTokenInPath(r.url) {
+			d.found("not enabled: a registry at %s, which %s names, since its path seems to hold a token",
+				r.host, shown(r.file))
+			continue
 		}
 		if next := d.addRegistry(r, fmt.Sprint("registry", count)); next != nil {
 			policy = next

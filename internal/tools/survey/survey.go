@@ -126,9 +126,9 @@ func (d *drafter) addPreset(preset rules.Preset, why string) {
 	if preset.AsksTool() {
 		found, err := d.findMirror(preset.Name)
 		if err != nil || len(found.URLs) == 0 {
-			d.Policy += "  # The tool is missing or names no host, so fill that in and take the # away.\n" +
+			d.Policy += "  # The tool is missing or names no usable host, so fill that in and take the # away.\n" +
 				fmt.Sprintf("  # %s: {preset: %s, hosts: [https://mirror.example/]}\n\n", preset.Name, preset)
-			d.found("not enabled: %s, since the tool is missing or names no host (%s)", preset.Name, why)
+			d.found("not enabled: %s, since the tool is missing or names no usable host (%s)", preset.Name, why)
 			return
 		}
 		d.Policy += "  # Its hosts come from the tool's settings at each start. To fix them, write:\n" +

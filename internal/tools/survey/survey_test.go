@@ -220,3 +220,12 @@ func FuzzProjectFiles(f *testing.F) {
 		}
 	})
 }
+
+func TestATokenInARegistrysPathStaysOutOfTheDraft(t *testing.T) {
+	const token = "x7Kq2mZp9RtVw4Lb"
+	r := draftOf(t, writeProject(t, map[string]string{".npmrc": "registry=https://corp.test/" + token + "/npm"}))
+	text := r.Policy + strings.Join(r.Findings, "\n")
+	if strings.Contains(text, token) || !strings.Contains(text, "not enabled: a registry at corp.test") {
+		t.Error(text)
+	}
+}
