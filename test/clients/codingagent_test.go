@@ -18,8 +18,10 @@ type codingAgent struct {
 	inputBox string
 	// trust asks whether to trust the folder, and approval whether to run a command.
 	trust, approval dialog
-	// quit is the prompt that ends the agent, and resume has the arguments that continue the last conversation.
-	quit, resume string
+	// quit is the command that ends the agent, and quitHelp is what its menu says of that, in lower case.
+	quit, quitHelp string
+	// resume has the arguments that continue the last conversation.
+	resume string
 }
 
 // A dialog is a question that an agent asks.
@@ -39,6 +41,7 @@ var (
 		// The mock has no classifier, so auto mode asks.
 		approval: dialog{question: "Do you want to proceed?", yes: "Down Enter"},
 		quit:     "/exit",
+		quitHelp: "exit the cli",
 		resume:   "--continue",
 	}
 	codexCLI = codingAgent{
@@ -49,6 +52,7 @@ var (
 		trust:       dialog{question: "Trust this folder?", yes: "Enter"},
 		approval:    dialog{question: "Would you like to run the following command?", yes: "Enter"},
 		quit:        "/quit",
+		quitHelp:    "exit codex",
 		resume:      "resume --last",
 	}
 	geminiCLI = codingAgent{
@@ -59,6 +63,7 @@ var (
 		trust:       dialog{question: "Do you trust the files in this folder?", yes: "Enter"},
 		approval:    dialog{question: "Allow execution of", yes: "Enter"},
 		quit:        "/quit",
+		quitHelp:    "exit the cli",
 		resume:      "--resume",
 	}
 )
@@ -119,13 +124,22 @@ func (s *agentSession) trustFolder() {
 	s.pressUntil(s.agent.trust.yes, "the input box", shows(s.agent.inputBox))
 }
 
-// enter puts text into the agent's input box, and sends it. The condition says when it has been sent.
-func (s *agentSession) enter(text string, isSent func(screen string) bool) {
+// awaitInputBox waits until the agent takes a prompt, and returns the screen. It declines what Claude Code offers
+// at its second start.
+func (s *agentSession) awaitInputBox() string {
 	s.t.Helper()
-	before := strings.Count(s.await(s.agent.inputBox), text)
+	const offer = "Try the new fullscreen renderer?"
+	s.awaitScreen("the input box", shows(s.agent.inputBox, offer))
+	s.pressUntil("Escape", "the offer to go", lacks(offer))
+	return s.await(s.agent.inputBox)
+}
+
+// write puts text into the agent's input box.
+func (s *agentSession) write(text string) {
+	s.t.Helper()
+	before := strings.Count(s.awaitInputBox(), text)
 	s.paste(text)
 	s.awaitScreen("the echo of "+text, func(screen string) bool { return strings.Count(screen, text) > before })
-	s.pressUntil("Enter", text+" to be sent", isSent)
 }
 
 // say sends a prompt of one line to the model.
@@ -133,7 +147,10 @@ func (s *agentSession) say(prompt string) {
 	s.t.Helper()
 	replies := s.model.replies()
 	hasPrompt := func(r modelRequest) bool { return strings.Contains(r.prompt, prompt) }
-	s.enter(prompt, func(string) bool { return slices.ContainsFunc(s.model.received()[replies:], hasPrompt) })
+	s.write(prompt)
+	s.pressUntil("Enter", "the model to get the prompt", func(string) bool {
+		return slices.ContainsFunc(s.model.received()[replies:], hasPrompt)
+	})
 }
 
 // run has the agent run a command, approves that if the agent asks, and returns what the model is told of it.
@@ -150,7 +167,12 @@ func (s *agentSession) run(command string) string {
 // quit ends the agent, and returns what is left in the terminal.
 func (s *agentSession) quit() string {
 	s.t.Helper()
-	s.enter(s.agent.quit, shellPrompt.MatchString)
+	s.write(s.agent.quit)
+	// Enter takes the first entry of the menu of commands, which can lag behind the input box.
+	s.awaitScreen("the menu of commands", func(screen string) bool {
+		return strings.Contains(strings.ToLower(screen), s.agent.quitHelp)
+	})
+	s.pressUntil("Enter", "the agent to end", shellPrompt.MatchString)
 	if status := s.awaitExit(); status != 0 {
 		s.t.Errorf("the exit status is %d", status)
 	}

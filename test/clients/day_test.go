@@ -20,25 +20,25 @@ const (
 
 	// Each of these shows in a request to the model if that part of the user's home has arrived.
 	usersInstructions = "Always sign off as the lighthouse keeper."
-	usersSkill        = "Writes release notes in limericks."
+	usersSkill        = "limerick-notes"
 	usersSetting      = "Cornish"
 	usersTool         = "find_ticket"
 
-	skillFile = "---\nname: notes\ndescription: " + usersSkill + "\n---\nWrite them.\n"
+	skillFile = "---\nname: " + usersSkill + "\ndescription: Writes release notes.\n---\nMake them rhyme.\n"
 )
 
 // usersHomes has the files of a person who has used each agent outside.
 var usersHomes = map[string]map[string]string{
 	"claude": {
-		".claude/CLAUDE.md":             usersInstructions,
-		".claude/skills/notes/SKILL.md": skillFile,
-		".claude/settings.json":         `{"language": "` + usersSetting + `", "sandbox": {"enabled": true}}`,
+		".claude/CLAUDE.md":                      usersInstructions,
+		".claude/skills/limerick-notes/SKILL.md": skillFile,
+		".claude/settings.json":                  `{"language": "` + usersSetting + `", "sandbox": {"enabled": true}}`,
 		".claude.json": `{"hasCompletedOnboarding": true, "mcpServers": {"tracker": {"type": "http",
 			"url": "https://tracker.test/mcp", "headers": {"Authorization": "Bearer ` + madeUpTrackerToken + `"}}}}`,
 	},
 	"codex": {
-		".codex/AGENTS.md":              usersInstructions,
-		".agents/skills/notes/SKILL.md": skillFile,
+		".codex/AGENTS.md":                       usersInstructions,
+		".agents/skills/limerick-notes/SKILL.md": skillFile,
 		".codex/config.toml": `developer_instructions = "Answer in ` + usersSetting + `."
 			sandbox_mode = "workspace-write"
 
@@ -47,8 +47,8 @@ var usersHomes = map[string]map[string]string{
 			http_headers = {Authorization = "Bearer ` + madeUpTrackerToken + `"}`,
 	},
 	"gemini": {
-		".gemini/GEMINI.md":             usersInstructions,
-		".gemini/skills/notes/SKILL.md": skillFile,
+		".gemini/GEMINI.md":                      usersInstructions,
+		".gemini/skills/limerick-notes/SKILL.md": skillFile,
 		".gemini/settings.json": `{
 			// Gemini CLI allows comments.
 			"modelConfigs": {"customOverrides": [{"match": {"model": "chat-base"},
@@ -146,7 +146,8 @@ func TestADayWithEachAgent(t *testing.T) {
 
 		// The next day the agent asks nothing, and has the conversation. The grants have ended.
 		s.start("exeat " + agent.command + " " + agent.resume)
-		s.await(finished(model.commands()), agent.inputBox)
+		s.awaitInputBox()
+		s.await(finished(model.commands()))
 		before := model.sent()
 		has(t, s.run("./look; curl -sS https://docs.test/guide"), "host_not_allowed")
 		has(t, strings.TrimPrefix(model.sent(), before), "6042")

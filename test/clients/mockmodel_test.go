@@ -223,9 +223,9 @@ func (m *mockModel) openAIEvents(request modelRequest) []string {
 	for _, item := range body.Input {
 		last.add(item.Content)
 		switch {
-		case item.Type == "function_call_output":
+		case strings.HasSuffix(item.Type, "_call_output"):
 			last.output = string(item.Output)
-		case item.Type == "function_call", item.Role == "assistant":
+		case strings.HasSuffix(item.Type, "_call"), item.Role == "assistant":
 			last = turn{}
 		}
 	}
@@ -242,10 +242,22 @@ func (m *mockModel) openAIEvents(request modelRequest) []string {
 	}
 	item := `{"type":"message","role":"assistant","content":[{"type":"output_text","text":` + jsonString(a.text) + `}]}`
 	if a.command != "" {
-		item = fmt.Sprintf(`{"type":"function_call","call_id":"call_%d","name":"exec_command","arguments":%s}`,
-			a.id, jsonString(`{"cmd":`+jsonString(a.command)+`}`))
+		item = m.codexCall(a)
 	}
 	return []string{created, `{"type":"response.output_item.done","item":` + item + `}`, completed}
+}
+
+// codexCall returns the item that makes Codex run a command. To its default model Codex offers the shell only as a
+// function in a script.
+func (m *mockModel) codexCall(a answer) string {
+	arguments := `{"cmd":` + jsonString(a.command) + `,"yield_time_ms":30000}`
+	if !strings.Contains(m.sent(), `"type":"custom","name":"exec"`) {
+		return fmt.Sprintf(`{"type":"function_call","call_id":"call_%d","name":"exec_command","arguments":%s}`,
+			a.id, jsonString(arguments))
+	}
+	script := `// @exec: {"yield_time_ms": 60000}` + "\ntext((await tools.exec_command(" + arguments + ")).output)"
+	return fmt.Sprintf(`{"type":"custom_tool_call","call_id":"call_%d","name":"exec","input":%s}`,
+		a.id, jsonString(script))
 }
 
 // serveSocket serves OpenAI's Responses API over a WebSocket.

@@ -47,7 +47,7 @@ settings:
   ~/.claude/settings.json:
     variables: [env.ANTHROPIC_API_KEY, env.ANTHROPIC_AUTH_TOKEN, env.CLAUDE_CODE_OAUTH_TOKEN]
     secrets: [apiKeyHelper, awsAuthRefresh, awsCredentialExport, gcpAuthRefresh, otelHeadersHelper]
-    keep: [model, effortLevel, theme, editorMode, outputStyle, alwaysThinkingEnabled, "skip*Prompt"]
+    keep: [model, effortLevel, tui, theme, editorMode, outputStyle, alwaysThinkingEnabled, "skip*Prompt"]
     set: {sandbox: {enabled: false}}
 
   # A login to an MCP server leaves only placeholders here. The user's own file is never read.
