@@ -17,10 +17,12 @@ import (
 
 const (
 	madeUpTrackerToken = "trk_madeUpForTheLab0123456789"
+	// madeUpHostLogin is the refresh token that the agent has outside.
+	madeUpHostLogin = "rt_madeUpForTheHost0123456789"
 
 	// Each of these shows in a request to the model if that part of the user's home has arrived.
 	usersInstructions = "Always sign off as the lighthouse keeper."
-	usersSkill        = "limerick-notes"
+	usersSkill        = "limericks"
 	usersSetting      = "Cornish"
 	usersTool         = "find_ticket"
 
@@ -30,15 +32,17 @@ const (
 // usersHomes has the files of a person who has used each agent outside.
 var usersHomes = map[string]map[string]string{
 	"claude": {
-		".claude/CLAUDE.md":                      usersInstructions,
-		".claude/skills/limerick-notes/SKILL.md": skillFile,
-		".claude/settings.json":                  `{"language": "` + usersSetting + `", "sandbox": {"enabled": true}}`,
+		".claude/.credentials.json":         `{"claudeAiOauth": {"refreshToken": "` + madeUpHostLogin + `"}}`,
+		".claude/CLAUDE.md":                 usersInstructions,
+		".claude/skills/limericks/SKILL.md": skillFile,
+		".claude/settings.json":             `{"language": "` + usersSetting + `", "sandbox": {"enabled": true}}`,
 		".claude.json": `{"hasCompletedOnboarding": true, "mcpServers": {"tracker": {"type": "http",
 			"url": "https://tracker.test/mcp", "headers": {"Authorization": "Bearer ` + madeUpTrackerToken + `"}}}}`,
 	},
 	"codex": {
-		".codex/AGENTS.md":                       usersInstructions,
-		".agents/skills/limerick-notes/SKILL.md": skillFile,
+		".codex/auth.json":                  `{"tokens": {"refresh_token": "` + madeUpHostLogin + `"}}`,
+		".codex/AGENTS.md":                  usersInstructions,
+		".agents/skills/limericks/SKILL.md": skillFile,
 		".codex/config.toml": `developer_instructions = "Answer in ` + usersSetting + `."
 			sandbox_mode = "workspace-write"
 
@@ -47,8 +51,9 @@ var usersHomes = map[string]map[string]string{
 			http_headers = {Authorization = "Bearer ` + madeUpTrackerToken + `"}`,
 	},
 	"gemini": {
-		".gemini/GEMINI.md":                      usersInstructions,
-		".gemini/skills/limerick-notes/SKILL.md": skillFile,
+		".gemini/oauth_creds.json":          `{"refresh_token": "` + madeUpHostLogin + `"}`,
+		".gemini/GEMINI.md":                 usersInstructions,
+		".gemini/skills/limericks/SKILL.md": skillFile,
 		".gemini/settings.json": `{
 			// Gemini CLI allows comments.
 			"modelConfigs": {"customOverrides": [{"match": {"model": "chat-base"},
@@ -121,41 +126,73 @@ func filesUnder(t *testing.T, l *lab.Lab, dir string) map[string]string {
 // lookAround is a script that saves all that a command can see of its environment and its home.
 const lookAround = "#!/bin/sh\n{ cat /proc/[0-9]*/environ; find ~ -type f -exec cat {} +; } >>seen 2>/dev/null\n"
 
-func TestADayWithEachAgent(t *testing.T) {
+func TestADayWithASubscription(t *testing.T) {
+	eachAgent(t, func(t *testing.T, agent codingAgent) {
+		l, server, model := agent.newLabWithSubscription(t)
+		l.Handle(daysSites(server))
+		s := agent.newSession(t, l, model)
+		for place, content := range s.workForTwoDays(func() { s.logIn(server) }) {
+			server.wantNoToken(place, content)
+		}
+		wantCounts(t, server, loginCounts{logins: 1})
+	})
+}
+
+func TestADayWithAnAPIKey(t *testing.T) {
 	eachAgent(t, func(t *testing.T, agent codingAgent) {
 		l, model := agent.newLabWithKey(t)
 		l.Handle(daysSites(model))
-		for path, content := range usersHomes[agent.command] {
-			l.Write(l.Home+"/"+path, content)
-		}
-		l.Write("look", lookAround)
-		homeBefore := filesUnder(t, l, l.Home)
 		s := agent.newSession(t, l, model)
-
-		s.start("exeat " + agent.command)
-		s.trustFolder()
-		has(t, s.run("./look; expr 6000 + 42"), "6042")
-		s.wantQuiet()
-
-		s.grantByHotkey()
-		s.grantByCommand()
-		has(t, model.sent(), usersInstructions, usersSkill, usersSetting, usersTool)
-		summary := s.quit()
-		t.Log(summary)
-		has(t, summary, "tokens", "docs.test", "blog.test")
-
-		// The next day the agent asks nothing, and has the conversation. The grants have ended.
-		s.start("exeat " + agent.command + " " + agent.resume)
-		s.awaitInputBox()
-		s.await(finished(model.commands()))
-		before := model.sent()
-		has(t, s.run("./look; curl -sS https://docs.test/guide"), "host_not_allowed")
-		has(t, strings.TrimPrefix(model.sent(), before), "6042")
-		s.quit()
-
+		for place, content := range s.workForTwoDays(func() {}) {
+			wantNoSecret(t, place, content, madeUpModelKey)
+		}
 		model.wantCredential(t, madeUpModelKey)
-		wantNothingLeaked(t, l, homeBefore, madeUpModelKey, madeUpTrackerToken)
 	})
+}
+
+// workForTwoDays is a person's first day with the agent under Exeat, and the next morning. It returns the content of
+// each place that must not have the model's credential.
+func (s *agentSession) workForTwoDays(logIn func()) map[string]string {
+	s.t.Helper()
+	l := s.lab
+	for path, content := range usersHomes[s.agent.command] {
+		l.Write(l.Home+"/"+path, content)
+	}
+	l.Write("look", lookAround)
+	homeBefore := filesUnder(s.t, l, l.Home)
+
+	s.start("exeat " + s.agent.command)
+	logIn()
+	s.trustFolder()
+	has(s.t, s.run("./look; expr 6000 + 42"), "6042")
+	s.wantOnlyExpectedRefusals()
+	s.grantByHotkey()
+	s.grantByCommand()
+	has(s.t, s.model.sent(), usersInstructions, usersSkill, usersSetting, usersTool)
+	screens := s.quit()
+	s.t.Log(screens)
+	has(s.t, screens, "tokens", "docs.test/guide", "blog.test")
+	lab.Lacks(s.t, screens, "did not get through")
+
+	// The agent asks for neither a login nor trust, and has the conversation. The grants have ended.
+	s.start("exeat " + s.agent.command + " " + s.agent.resume)
+	s.awaitInputBox()
+	s.await(finished(s.model.commands()))
+	yesterday := s.model.sent()
+	has(s.t, s.run("./look; curl -sS https://docs.test/guide"), "host_not_allowed")
+	has(s.t, strings.TrimPrefix(s.model.sent(), yesterday), "6042")
+	screens += s.quit()
+
+	wantHomeUnchanged(s.t, l, homeBefore)
+	has(s.t, l.Read("seen"), "EXEAT_TASK=", usersInstructions, "tracker.test")
+	places := filesUnder(s.t, l, l.State)
+	places["the sandbox"] = l.Read("seen")
+	places["the terminal"] = screens
+	places["the prompts"] = s.model.sent()
+	for place, content := range places {
+		wantNoSecret(s.t, place, content, madeUpTrackerToken, madeUpHostLogin)
+	}
+	return places
 }
 
 // wantRefused has the agent fetch a URL that the policy does not allow.
@@ -193,24 +230,21 @@ func (s *agentSession) grantByCommand() {
 	has(s.t, s.run("curl -sS https://blog.test/post"), "a page of blog.test")
 }
 
-// wantNothingLeaked checks that no secret was in the sandbox or is in Exeat's state, and that the rest of the user's
-// home is as it was.
-func wantNothingLeaked(t *testing.T, l *lab.Lab, homeBefore map[string]string, secrets ...string) {
+// wantHomeUnchanged checks that the user's home has the given files, apart from Exeat's state.
+func wantHomeUnchanged(t *testing.T, l *lab.Lab, before map[string]string) {
 	t.Helper()
-	has(t, l.Read("seen"), "EXEAT_TASK=", usersInstructions, "tracker.test")
-	readable := filesUnder(t, l, l.State)
 	home := filesUnder(t, l, l.Home)
 	maps.DeleteFunc(home, func(path, _ string) bool { return strings.HasPrefix(path, l.State+"/") })
-	if !maps.Equal(home, homeBefore) {
+	if !maps.Equal(home, before) {
 		t.Errorf("the user's home has changed to %q", home)
 	}
+}
 
-	readable["the sandbox"] = l.Read("seen")
-	for place, content := range readable {
-		for _, secret := range secrets {
-			if strings.Contains(content, secret) {
-				t.Errorf("%s has the secret %s", place, secret)
-			}
+func wantNoSecret(t *testing.T, place, content string, secrets ...string) {
+	t.Helper()
+	for _, secret := range secrets {
+		if strings.Contains(content, secret) {
+			t.Errorf("%s has the secret %s", place, secret)
 		}
 	}
 }
