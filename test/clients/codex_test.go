@@ -69,3 +69,14 @@ func TestCodexKeepsItsApprovals(t *testing.T) {
 		has(t, l.Read("file"), "changed")
 	})
 }
+
+func TestAFlagOverridesAProjectsSandboxForCodex(t *testing.T) {
+	l, model := codexCLI.newLabWithKey(t)
+	l.Write(l.Home+"/.codex/config.toml", `projects."`+l.Dir+`".trust_level = "trusted"`)
+	l.Write(".codex/config.toml", `sandbox_mode = "workspace-write"`)
+	prompt := runPrompt("expr 6000 + 42")
+	l.Sh(0, `exeat codex exec "$1"`, prompt)
+	has(t, model.output(1), "bwrap:")
+	l.Sh(0, `exeat codex --sandbox danger-full-access exec "$1"`, prompt)
+	has(t, model.output(2), "6042")
+}
