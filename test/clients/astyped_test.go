@@ -11,20 +11,6 @@ import (
 // codexAnnouncement is a path that Codex asks for at each start, whatever its settings are.
 const codexAnnouncement = "/openai/codex/main/announcement_tip.toml"
 
-// wantQuiet checks that the bell has not rung, and that nothing but Codex's announcement was refused.
-func (s *agentSession) wantQuiet() {
-	s.t.Helper()
-	if s.rang() {
-		s.t.Error("the bell rang")
-	}
-	for _, r := range s.lab.Records() {
-		isAnnouncement := r.Host == "raw.githubusercontent.com" && (r.Path == "" || r.Path == codexAnnouncement)
-		if r.Reason != "" && !isAnnouncement {
-			s.t.Errorf("%s %s %s%s: %s", r.Kind, r.Method, r.Host, r.Path, r.Message)
-		}
-	}
-}
-
 func TestTheREADMEsCommandWorksForEachAgent(t *testing.T) {
 	eachAgent(t, func(t *testing.T, agent codingAgent) {
 		l, model := agent.newLabWithKey(t)
@@ -34,7 +20,7 @@ func TestTheREADMEsCommandWorksForEachAgent(t *testing.T) {
 		s.trustFolder()
 		has(t, s.run("env >environment; expr 6000 + 42"), "6042")
 		lab.Lacks(t, s.quit(), "did not get through")
-		s.wantQuiet()
+		s.wantOnlyExpectedRefusals()
 
 		model.wantCredential(t, madeUpModelKey)
 		has(t, l.Read("environment"), agent.keyVariable+"=", "GH_TOKEN=")
@@ -82,7 +68,7 @@ func TestGeminiWithAPrompt(t *testing.T) {
 		if status := s.awaitExit(); status != 0 {
 			t.Errorf("the exit status is %d", status)
 		}
-		s.wantQuiet()
+		s.wantOnlyExpectedRefusals()
 	})
 	t.Run("with its own sandboxes on", func(t *testing.T) {
 		l, model := geminiCLI.newLabWithKey(t)

@@ -170,9 +170,9 @@ func (s *agentSession) workForTwoDays(logIn func()) map[string]string {
 	s.grantByCommand()
 	has(s.t, s.model.sent(), usersInstructions, usersSkill, usersSetting, usersTool)
 	screens := s.quit()
-	s.t.Log(screens)
-	has(s.t, screens, "tokens", "docs.test/guide", "blog.test")
-	lab.Lacks(s.t, screens, "did not get through")
+	has(s.t, screens, "what the command did", "cached) of mock",
+		"was granted --allow 'GET docs.test/guide'", "was granted --allow blog.test")
+	lab.Lacks(s.t, screens, "to permit it")
 
 	// The agent asks for neither a login nor trust, and has the conversation. The grants have ended.
 	s.start("exeat " + s.agent.command + " " + s.agent.resume)
@@ -200,7 +200,6 @@ func (s *agentSession) wantRefused(url string) {
 	s.t.Helper()
 	s.lab.Seen()
 	output := s.run("curl -sS -w '%{http_code}' " + url)
-	s.t.Log(output)
 	has(s.t, output, "403", "host_not_allowed", "Ctrl-]")
 	lab.Lacks(s.t, fmt.Sprint(s.lab.Seen().Requests), strings.TrimPrefix(url, "https://"))
 }
@@ -213,12 +212,12 @@ func (s *agentSession) grantByHotkey() {
 	lab.Lacks(s.t, s.screen(), "exeat: refused")
 
 	s.press("C-]")
-	s.t.Log(s.await("y allow for this task", "GET https://docs.test/guide"))
+	s.await("y allow for this task", "GET https://docs.test/guide")
 	s.press("y")
 	s.await("Press Enter to")
 	s.press("Enter")
 	s.awaitGone("Exeat: refused")
-	s.t.Log(s.await(finished(s.model.commands()), s.agent.inputBox))
+	s.await(finished(s.model.commands()), s.agent.inputBox)
 	has(s.t, s.run("curl -sS https://docs.test/guide"), "a page of docs.test")
 }
 
@@ -226,7 +225,7 @@ func (s *agentSession) grantByHotkey() {
 func (s *agentSession) grantByCommand() {
 	s.t.Helper()
 	s.wantRefused("https://blog.test/post")
-	s.t.Log(s.lab.Sh(0, "exeat allow blog.test"))
+	has(s.t, s.lab.Sh(0, "exeat allow blog.test"), "Allowed for task")
 	has(s.t, s.run("curl -sS https://blog.test/post"), "a page of blog.test")
 }
 
