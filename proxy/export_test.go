@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/exeat/exeat/proxy/internal/intercept"
 	"github.com/exeat/exeat/rules"
 )
 
@@ -21,6 +22,11 @@ func (s *Session) Reserved() [6]int64 {
 // ResetStageErrorLimit lets internal errors be logged again, however many earlier tests have caused.
 func ResetStageErrorLimit() {
 	stageErrors = &rate.Sometimes{First: stageErrors.First, Interval: stageErrors.Interval}
+}
+
+// ReplaceHandler has serve handle every connection with protocol postgres or ssh.
+func (p *Proxy) ReplaceHandler(serve func(intercept.Conn) error) {
+	p.serveProtocol = func(c *interceptedConn) error { return serve(c) }
 }
 
 // ReplaceDial has the proxy reach every origin through dial, for a test that uses no network.

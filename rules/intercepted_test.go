@@ -98,7 +98,8 @@ func TestGitRulesApplyUnderSSH(t *testing.T) {
 
 func TestOperationsOnAConnectionHaveTheTermsOfTheirRules(t *testing.T) {
 	p := mustBindIntercepted(t, sshPolicy, rules.Options{})
-	v := decideLine(t, p, "git push ssh://git.example/acme/app refs/heads/agent/a refs/heads/agent/b refs/heads/release")
+	const refs = "refs/heads/agent/a refs/heads/agent/b refs/heads/release"
+	v := decideLine(t, p, "git push ssh://git.example/acme/app "+refs)
 	if v.Approvers != 2 || len(v.Calls) != 1 || v.Calls[0].Times != 2 {
 		t.Errorf("the verdict is %+v", v)
 	}
@@ -112,11 +113,12 @@ func TestOperationsOnAConnectionHaveTheTermsOfTheirRules(t *testing.T) {
 
 func TestABoundLimitsOperationsOnAConnection(t *testing.T) {
 	const fetch, push = "git fetch ssh://git.example/acme/app", "git push ssh://git.example/acme/app refs/heads/agent/x"
+	const refused = "protocol_not_allowed"
 	own := mustBindIntercepted(t, sshPolicy, rules.Options{})
 	for service, want := range map[string][2]string{
 		`{hosts: [git.example], protocol: ssh, allow: [git fetch /**]}`: {"allow", "operation_not_allowed"},
 		`{hosts: ["git.example:22"], protocol: tcp}`:                    {"allow", "allow"},
-		`{hosts: ["git.example:22"], allow: [ANY /**]}`:                 {"protocol_not_allowed", "protocol_not_allowed"},
+		`{hosts: ["git.example:22"], allow: [ANY /**]}`:                 {refused, refused},
 	} {
 		bound := mustBindIntercepted(t, "version: 1\nservices: {s: "+service+"}", rules.Options{})
 		p := own.Within(rules.Bound{Owner: "parent", Policy: bound})

@@ -28,6 +28,9 @@ func (a *adviser) advise(e *entry) []string {
 	if advice := a.adviseBeyondRules(e); advice != nil {
 		return append([]string{cause}, advice...)
 	}
+	if isIntercepted(r) {
+		return []string{cause}
+	}
 	preset, hasModel := a.presetFor(e)
 	// A rule for a model's host would have neither its key nor its other routes.
 	if hasModel {
@@ -60,6 +63,8 @@ func (a *adviser) adviseBeyondRules(e *entry) []string {
 	case len(a.Bounds) > 0:
 		// The refusal may be a parent's.
 		return nil
+	case isIntercepted(r):
+		return a.adviseOperations(e)
 	case r.Reason == rules.DeniedByRule:
 		return a.adviseServerTool(r)
 	case r.Reason == rules.OperationNotAllowed && r.Operation == string(rules.GitPrepare):

@@ -11,7 +11,7 @@ import (
 
 // addOverwrite notes a response that the command got with a secret overwritten.
 func (s *Summary) addOverwrite(r audit.Record) {
-	what := safetext.Text(r.Method+" "+r.Protocol+"://"+show.HostPort(r)+r.Path, maxLine)
+	what := safetext.Text(strings.TrimSpace(r.Method+" "+r.Protocol+"://"+show.HostPort(r)+r.Path), maxLine)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, e := range s.overwritten {

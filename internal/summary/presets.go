@@ -78,6 +78,9 @@ func judgeAgain(policy *rules.Policy, e *entry) (v rules.Verdict, passes bool) {
 		v = policy.Decide(e.wanted)
 	default:
 		v = policy.Connect(e.wanted.Host, e.wanted.Port)
+		if e.wanted.Protocol != "" {
+			v = policy.Decide(e.wanted)
+		}
 	}
 	return v, !v.Denied() || v.Wants != 0
 }

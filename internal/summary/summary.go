@@ -162,6 +162,8 @@ func Describe(r audit.Record) string {
 			request += ", " + r.Operation
 		}
 		return request
+	case isIntercepted(r):
+		return describeIntercepted(r)
 	case r.Kind == audit.TCP:
 		return "connection to " + target
 	case r.Count > 0:

@@ -28,6 +28,10 @@ func (*Activity) WantsExcerpt(r rules.Request, v rules.Verdict) bool {
 
 // AddRequest notes a request that is over, if it was a write that its origin took.
 func (a *Activity) AddRequest(e proxy.Event) {
+	if e.InConnection {
+		a.addOperations(&e)
+		return
+	}
 	if !e.Address.IsValid() || e.Verdict.Denied() || !mayWrite(&e.Request) {
 		return
 	}

@@ -89,15 +89,13 @@ func Approval(d approval.Detail, full bool) string {
 
 	// The note below says that the body is not plain text, whether or not all of it decodes.
 	body, _ := base64.StdEncoding.DecodeString(d.BodyBase64)
-	head := append([]string{d.Method + " " + d.URL}, headerLines(d.Headers)...)
+	head := append([]string{d.RequestLine()}, headerLines(d.Headers)...)
 	hidden := section(&out, "The request", head, full)
 	if text := d.Body + string(body); text != "" {
-		title := fmt.Sprintf("Its body, %d bytes", d.Size)
-		if d.Partial {
-			title = "Its commands, without the pack that follows them"
+		if d.Partial && !strings.HasPrefix(d.URL, "postgres:") {
 			text = hashPair().ReplaceAllString(text, "$3\n  from $1\n  to   $2")
 		}
-		hidden += section(&out, title, strings.Split(strings.TrimSuffix(text, "\n"), "\n"), full)
+		hidden += section(&out, bodyTitle(d), strings.Split(strings.TrimSuffix(text, "\n"), "\n"), full)
 	}
 	if len(d.Trailers) > 0 {
 		hidden += section(&out, "Its trailers", headerLines(d.Trailers), full)
@@ -112,6 +110,19 @@ func Approval(d approval.Detail, full bool) string {
 	return out.String()
 }
 
+// bodyTitle says what a request's body is. With protocol postgres or ssh, it is a statement or a command.
+func bodyTitle(d approval.Detail) string {
+	switch {
+	case d.Method == "" && d.Partial:
+		return "What it sends, without the data that follows"
+	case d.Method == "":
+		return "What it sends"
+	case d.Partial:
+		return "Its commands, without the pack that follows them"
+	}
+	return fmt.Sprintf("Its body, %d bytes", d.Size)
+}
+
 // priorResponses renders what a task received before it asked.
 func priorResponses(reads []approval.Read) string {
 	if len(reads) == 0 {
@@ -119,7 +130,8 @@ func priorResponses(reads []approval.Read) string {
 	}
 	var lines []string
 	for _, r := range reads {
-		line := fmt.Sprintf("%s %s %s, %s", r.Time.UTC().Format(time.TimeOnly), r.Method, r.URL, size(r.Bytes))
+		request := strings.TrimPrefix(r.Method+" "+r.URL, " ")
+		line := fmt.Sprintf("%s %s, %s", r.Time.UTC().Format(time.TimeOnly), request, size(r.Bytes))
 		if r.Open {
 			line += ", still open"
 		} else if r.Status != 0 {

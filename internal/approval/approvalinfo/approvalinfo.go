@@ -60,12 +60,15 @@ func (s Summary) Headline() string {
 	host, _, _ := strings.Cut(rest, "/")
 	switch len(s.Operations) {
 	case 0:
-		return s.Method + " " + s.URL
+		return s.RequestLine()
 	case 1:
 		return host + ": " + s.Operations[0]
 	}
 	return host + ", several operations: " + strings.Join(s.Operations, "; ")
 }
+
+// RequestLine returns the method and the URL. A request with protocol postgres or ssh has no method.
+func (s Summary) RequestLine() string { return strings.TrimPrefix(s.Method+" "+s.URL, " ") }
 
 // WithoutQuery removes the query from the URL, for callers who may not see a request's content.
 func (s Summary) WithoutQuery() Summary {

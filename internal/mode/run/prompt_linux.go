@@ -49,10 +49,13 @@ func approvalEntry(queue *approval.Queue, s approval.Summary) prompt.Entry {
 			return done + headline, err
 		}
 	}
-	request := safetext.Text(s.Method+" "+s.URL, maxHeadline)
+	request := safetext.Text(s.RequestLine(), maxHeadline)
 	subject := []string{"Let this pass, once? It is asked by: " + s.Rule, quoted + request}
 	for _, operation := range s.Operations {
 		subject = append(subject, quoted+operation)
+	}
+	if s.Method == "" {
+		subject = append(subject, statementLines(queue, s.ID)...)
 	}
 	return prompt.Entry{
 		ID:      "approval " + s.ID,
@@ -64,6 +67,29 @@ func approvalEntry(queue *approval.Queue, s approval.Summary) prompt.Entry {
 			{Key: 'n', Label: "reject", Refuses: true, Apply: apply(queue.Reject, "Rejected: ")},
 		},
 	}
+}
+
+// statementLines returns the start of the statement or the command that an approval is for, since its operations
+// alone say too little.
+func statementLines(queue *approval.Queue, id string) (lines []string) {
+	const maxLines = 6
+	detail, err := queue.Show(id)
+	if err != nil {
+		return nil // The approval is over, and its entry goes at the next refresh.
+	}
+	isWhole := detail.BodyBase64 == ""
+	for line := range strings.Lines(detail.Body) {
+		if len(lines) == maxLines {
+			isWhole = false
+			break
+		}
+		isWhole = isWhole && len(line) <= maxHeadline
+		lines = append(lines, quoted+safetext.Text(strings.TrimSuffix(line, "\n"), maxHeadline))
+	}
+	if !isWhole {
+		lines = append(lines, "That is only its start. The rest is below.")
+	}
+	return lines
 }
 
 // refusalEntry offers one of a refusal's rules, by its index. Dropped counts the refusals that found the queue full.

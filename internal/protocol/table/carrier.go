@@ -22,3 +22,16 @@ func Carries(carrier, word string) bool {
 	isGit := strings.EqualFold(word, git.Protocol{}.Name())
 	return CarrierOf(word) == carrier || (isGit && carrier == protocol.CarrierSSH)
 }
+
+// LearnOnConnection is [protocol.Protocol.Learn] for an operation on a connection with the carrier's protocol. The
+// location is a database or a repository, as a path.
+func LearnOnConnection(carrier string, v protocol.Verb, name, location string) (g protocol.Grant, ok bool) {
+	if !Has(v) || !Carries(carrier, v.Protocol()) {
+		return protocol.Grant{}, false
+	}
+	if git.HasVerb(v) {
+		// Git finds the repository in the path of an HTTP request.
+		location = strings.TrimSuffix(location, "/") + "/info/refs"
+	}
+	return Of(v).Learn(v, name, location)
+}

@@ -128,6 +128,9 @@ func (d *document) addService(host string, shapes []*shape, p placement) {
 		var name string
 		service, name = d.newService(host, d.cautions(shapes, p)...)
 		put(service, "hosts", list(host))
+		if protocol := shapes[0].example.Protocol; protocol != "" {
+			put(service, "protocol", scalar(string(protocol)))
+		}
 		d.inherit(service, name, p)
 	}
 	for _, key := range []string{"allow", "ask"} {

@@ -143,11 +143,13 @@ func (l *Learner) add(r audit.Record) omission {
 	switch {
 	case onlyConnected && r.Verdict == "allow":
 		return "" // It was opened, and carried nothing.
+	case isIntercepted(r) && r.Reason == rules.OperationNotAllowed && r.Operation != "":
+		return unopened
 	case !wentOut(r):
 		return refused
 	case !whole:
 		return inexpressible
-	case r.Kind == audit.TCP:
+	case r.Kind == audit.TCP && !isIntercepted(r):
 		return l.unlessInBase(r, opaque)
 	case r.Rule == rules.FollowRule:
 		return l.unlessInBase(r, followed)
@@ -165,6 +167,9 @@ func (l *Learner) add(r audit.Record) omission {
 	s, ok := shapeOf(request)
 	if !ok {
 		return inexpressible
+	}
+	if request.Protocol != "" && s.grants == nil {
+		return "" // The rules for other operations let the connection and its housekeeping pass.
 	}
 	s.id = l.base.relevantIdentity(r)
 	s.refusal = v.Reason
@@ -300,6 +305,10 @@ func describe(r audit.Record) string {
 	if r.Kind == audit.DNS {
 		return "look-up of " + safetext.Text(target, maxShown)
 	}
-	text := fmt.Sprintf("%s %s://%s%s %s", cmp.Or(r.Method, "connection"), r.Protocol, target, r.Path, r.Operation)
+	what := cmp.Or(r.Method, "connection")
+	if isIntercepted(r) && r.Operation != "" {
+		what = ""
+	}
+	text := fmt.Sprintf("%s %s://%s%s %s", what, r.Protocol, target, r.Path, r.Operation)
 	return safetext.Text(strings.TrimSpace(text), maxShown)
 }

@@ -111,7 +111,7 @@ version: 1
 services:
   # review: the preset allows more than was seen; see exeat presets github
   github:
-    preset: github@1
+    preset: github@2
     credential: none # review: remove this line to give it the preset's key
   # review: the preset allows more than was seen; see exeat presets pypi
   pypi:

@@ -23,6 +23,9 @@ type placement struct {
 
 // placementOf finds where the rules for a shape's host go.
 func (d *document) placementOf(s *shape, base *rules.Policy) (p placement) {
+	if s.example.Protocol != "" {
+		return d.connectionPlacementOf(s, base)
+	}
 	if owners, exact := base.Owners(s.example.Destination); exact && d.isJoinable(owners[0]) {
 		return placement{joins: owners[0]}
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 
@@ -83,8 +84,9 @@ func (p *Replay) Add(r audit.Record) error {
 
 // verdictOf returns the verdict of the policy that made the record. It is empty if the record does not tell.
 func verdictOf(r audit.Record) string {
+	carriedNothing := r.Kind == audit.TCP && r.Phase == "" && r.Operation == ""
 	switch {
-	case r.Rule == rules.FollowRule || (r.Kind == audit.TCP && r.Phase == "" && r.Reason != rules.HostNotAllowed):
+	case r.Rule == rules.FollowRule || (carriedNothing && r.Reason != rules.HostNotAllowed):
 		return ""
 	case r.WouldRefuse != "":
 		return string(r.WouldRefuse)
@@ -123,7 +125,7 @@ func (p *Replay) compare(r audit.Record) {
 	switch {
 	// What this very policy refused, it refused for something that the record lacks.
 	case (!sure || (wasRefused && !v.Denied())) && p.wasEnforced(r):
-		c.Unchanged++
+		c.Unchanged += requestsIn(r)
 		return
 	// Conditions were taken to turn out well, so they cannot be why it is refused.
 	case !sure && (!v.Denied() || v.Wants != 0 || v.Reason == ""):
@@ -132,7 +134,7 @@ func (p *Replay) compare(r audit.Record) {
 	case v.Denied() && r.WouldRefuse != "":
 		change = &c.Unlearnt
 	case (v.Denied() && wasRefused) || v.Action.String() == was:
-		c.Unchanged++
+		c.Unchanged += requestsIn(r)
 		return
 	case v.Denied():
 		change = &c.Refused
@@ -142,6 +144,14 @@ func (p *Replay) compare(r audit.Record) {
 		change = &c.Asked
 	}
 	change.add(r, was, v)
+}
+
+// requestsIn returns how many requests a record stands for. Equal reads on a connection share one.
+func requestsIn(r audit.Record) int64 {
+	if !isIntercepted(r) {
+		return 1
+	}
+	return int64(min(max(r.Count, 1), math.MaxInt32))
 }
 
 // wasEnforced reports whether this very policy was enforced on the request.
@@ -167,7 +177,7 @@ func (p *Replay) decide(r audit.Record) (v rules.Verdict, sure bool) {
 	switch {
 	case !whole:
 		return v, false
-	case r.Kind == audit.TCP || r.Method == "CONNECT":
+	case (r.Kind == audit.TCP && !isIntercepted(r)) || r.Method == "CONNECT":
 		v = policy.Connect(request.Host, request.Port)
 		sure = true
 		if v.Allowed() && r.Kind == audit.TCP && r.Phase == audit.Done && v.Service.Protocol() == rules.HTTP {
@@ -203,7 +213,7 @@ func (p *Replay) afterMarks(policy *rules.Policy, r audit.Record, v rules.Verdic
 }
 
 func (c *Change) add(r audit.Record, was string, v rules.Verdict) {
-	if path, ok := strings.CutPrefix(r.Path, "/"); ok {
+	if path, ok := strings.CutPrefix(r.Path, "/"); ok && !isIntercepted(r) {
 		r.Path = "/" + strings.Join(foldIDs(strings.SplitN(path, "/", maxSegments), true), "/")
 	}
 	g := Group{
@@ -216,12 +226,12 @@ func (c *Change) add(r audit.Record, was string, v rules.Verdict) {
 	if !v.Denied() {
 		g.Now = v.Action.String()
 	}
-	c.Count++
+	c.Count += requestsIn(r)
 	if c.counts == nil {
 		c.counts = map[Group]int64{}
 	}
 	if c.counts[g] > 0 || len(c.counts) < maxGroups {
-		c.counts[g]++
+		c.counts[g] += requestsIn(r)
 	}
 }
 

@@ -47,6 +47,11 @@ func requestOf(r audit.Record) (request rules.Request, whole bool) {
 	if err := parseOperations(&request, r.Operation); err != nil {
 		return request, false
 	}
+	if isIntercepted(r) {
+		return rules.NewOperationRequest(
+			rules.Protocol(r.Protocol), request.Destination, strings.TrimPrefix(r.Path, "/"), request.Operations,
+		), true
+	}
 	if isRead(r.Method) && request.Operations != nil {
 		request.Target += impliedQuery(request.Operations[0].Verb, r.Path)
 	}

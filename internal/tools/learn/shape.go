@@ -36,6 +36,9 @@ var methods = []string{
 
 // shapeOf returns the shape of a request. It reports false if no narrow rule can be written for it.
 func shapeOf(r rules.Request) (s shape, ok bool) {
+	if r.Protocol != "" {
+		return connectionShapeOf(r)
+	}
 	s.example = r
 	s.methods = append([]string{r.Method}, r.Overrides...)
 	isUnknown := func(method string) bool { return !slices.Contains(methods, method) }
@@ -93,7 +96,8 @@ func (s *shape) key() string {
 // host returns the entry under hosts that matches the request.
 func (s *shape) host() string {
 	d := s.example.Destination
-	if (d.TLS && d.Port == 443) || (!d.TLS && d.Port == 80) {
+	isWebPort := (d.TLS && d.Port == 443) || (!d.TLS && d.Port == 80)
+	if isWebPort && s.example.Protocol == "" {
 		return d.Host.String()
 	}
 	return d.HostPort()
@@ -115,5 +119,5 @@ func (s *shape) destinations() []rules.Destination {
 // String describes the shape's first request, in text that is safe to show.
 func (s *shape) String() string {
 	r := s.example
-	return safetext.Text(r.RuleMethod()+" "+r.Scheme()+"://"+r.Authority()+r.Path(), maxShown)
+	return safetext.Text(strings.TrimSpace(r.RuleMethod()+" "+r.Scheme()+"://"+r.Authority()+r.Path()), maxShown)
 }

@@ -94,16 +94,21 @@ function bodyOf(first, failure, onDraw) {
   const next = h('button', { id: 'next', click: goForward }, 'Next part');
   draw();
   const isEncoded = first.body_base64 || (first.headers?.['Content-Encoding'] && !first.partial);
-  const heading = first.partial ? 'Its commands, without the pack that follows them' : `Body, ${bytes(first.length)}`;
   return {
     unseen: () => first.length - reached,
     nodes: first.length > 0 && [
-      h('h3', heading),
+      h('h3', bodyHeading(first)),
       isEncoded && h('p.note', 'The body is not plain text.'),
       text,
       first.end < first.length && h('div.pager', range, back, next),
     ],
   };
+}
+
+// With protocol postgres or ssh a request has no method, and its body is a statement or a command.
+function bodyHeading(d) {
+  if (!d.method) return d.partial ? 'What it sends, without the data that follows' : 'What it sends';
+  return d.partial ? 'Its commands, without the pack that follows them' : `Body, ${bytes(d.length)}`;
 }
 
 // answerForm has the reason and both buttons. It asks again before it approves a body that was not all shown.
@@ -134,7 +139,7 @@ function answerForm(d, body, failure, yes) {
 const exactRequest = (d, body) => card('The exact request',
   h('p.note', 'The sandbox wrote everything in these boxes. Invisible characters and long blanks are marked.'),
   d.operations && [h('h3', 'It asks to'), h('pre', d.operations.map((text) => h('div', raw(text))))],
-  h('pre', { id: 'head' }, h('strong', raw(`${d.method} ${d.url}`)), headerLines(d.headers)),
+  h('pre', { id: 'head' }, h('strong', raw(`${d.method} ${d.url}`.trim())), headerLines(d.headers)),
   body.nodes,
   d.trailers && [h('h3', 'Trailers'), h('pre', headerLines(d.trailers))]);
 

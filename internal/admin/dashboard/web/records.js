@@ -16,6 +16,8 @@ function what(r) {
   const target = (r.host || r.address || '') + port + (r.path ?? '');
   if (r.held) return join(r.method, target);
   if (r.kind === 'http') return join(r.method, target, r.operation);
+  const hasOperations = r.kind === 'tcp' && ['postgres', 'ssh'].includes(r.protocol);
+  if (hasOperations) return join(`${r.protocol}://${target}`, r.operation);
   const action = r.operation ?? (r.protocol !== r.kind && r.protocol);
   return join(verdictOf(r) && r.kind, action, r.method, target, r.credential);
 }
