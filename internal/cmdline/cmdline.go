@@ -66,6 +66,12 @@ type masker struct {
 
 // next returns the next word with its secrets masked.
 func (m *masker) next(word string) string {
+	// In a program or in JSON, there may be spaces around the sign between a name and its value.
+	isSign := word == "=" || word == ":" || word == ":=" || word == "=>"
+	if isSign && m.depth > 0 {
+		m.previous += "="
+		return word
+	}
 	shown := m.mask(word)
 	m.previous = word
 	if flag := passwordFlagOf(path.Base(word)); flag != "" {

@@ -3,6 +3,8 @@ package cmdline
 import (
 	"slices"
 	"strings"
+
+	"github.com/exeat/exeat/internal/lazy"
 )
 
 // This file has the names by which a credential is recognised.
@@ -11,6 +13,8 @@ import (
 const minLooseSecret = 8
 
 var (
+	// camelHump matches where a part of a name such as masterKey starts.
+	camelHump = lazy.Regexp(`([a-z])([A-Z])`)
 	// secretStems name a credential wherever they are in a name, as in PGPASSWORD.
 	secretStems = []string{
 		"password", "passwd", "passphrase", "secret", "token", "credential", "authorization", "cookie", "signature",
@@ -24,8 +28,9 @@ var (
 
 // namesSecret reports whether a flag, variable, header or field with that name is likely to hold a credential.
 func namesSecret(name string) bool {
+	spaced := strings.ToLower(camelHump().ReplaceAllString(name, "$1 $2"))
 	name = strings.ToLower(name)
-	parts := strings.FieldsFunc(name, func(c rune) bool { return c < 'a' || c > 'z' })
+	parts := strings.FieldsFunc(spaced, func(c rune) bool { return c < 'a' || c > 'z' })
 	if len(parts) == 0 || parts[0] == "no" || slices.Contains(harmlessEnds, parts[len(parts)-1]) {
 		return false
 	}
