@@ -115,6 +115,10 @@ func (d *document) addPreset(p *preset) {
 
 // addService adds the rules for one host.
 func (d *document) addService(host string, shapes []*shape, p placement) {
+	if p.joinsExtraRules {
+		d.addExtraRules(host, shapes)
+		return
+	}
 	var service *yaml.Node
 	var note string
 	if p.joins != nil {
@@ -141,6 +145,18 @@ func (d *document) addService(host string, shapes []*shape, p placement) {
 			rule.LineComment = comment(l, note)
 			under.Content = append(under.Content, rule)
 		}
+	}
+}
+
+// addExtraRules adds the rules for one host under the top-level allow key. A rule there cannot ask for approval,
+// so a request that had one is left out.
+func (d *document) addExtraRules(host string, shapes []*shape) {
+	wasAsked := func(s *shape) bool { return s.asked }
+	for _, l := range linesFor(slices.DeleteFunc(slices.Clone(shapes), wasAsked)) {
+		rule := scalar(strings.Replace(l.String(), " /", " "+host+"/", 1))
+		rule.LineComment = comment(l, "learnt, and gets any credential of the host's service")
+		under := appendable(d.root.Content[0], "allow", yaml.SequenceNode)
+		under.Content = append(under.Content, rule)
 	}
 }
 

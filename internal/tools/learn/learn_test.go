@@ -518,3 +518,22 @@ func TestARefusedBodyIsKnownByItsTypedField(t *testing.T) {
 		t.Error("the field was ignored")
 	}
 }
+
+func TestAHostWithASavedRuleKeepsItsService(t *testing.T) {
+	const saved = "allow: [POST a.docs.test/saved]\n"
+	for name, services := range map[string]string{
+		"no service": "",
+		"a wildcard": `services: {web: {hosts: ["*.docs.test"], allow: [GET /**], limits: {requests: 7}}}`,
+		"a credential": "services: {web: {hosts: [a.docs.test, b.test], allow: [GET /**], " +
+			"credential: {placeholder: KEY, from: {env: KEY}}}}",
+	} {
+		t.Run(name, func(t *testing.T) {
+			config := configWithBase(t, saved+services)
+			policy, _ := learnPolicy(t, config, allowedRecord("POST a.docs.test/new"))
+			has(t, policy, "- POST a.docs.test/saved", "- POST a.docs.test/new # review")
+			if strings.Contains(policy, "a.docs.test:") {
+				t.Errorf("the host has a new service:\n%s", policy)
+			}
+		})
+	}
+}

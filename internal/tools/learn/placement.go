@@ -13,6 +13,8 @@ import (
 type placement struct {
 	// joins, if set, is the service that takes them. Else they get a new one.
 	joins *rules.Service
+	// joinsExtraRules says that they go under the top-level allow key instead.
+	joinsExtraRules bool
 	// owners are the names of the services that have the host.
 	owners []string
 	// replaces says that the new service decides without them, and newPort that none has its port.
@@ -26,8 +28,13 @@ func (d *document) placementOf(s *shape, base *rules.Policy) (p placement) {
 	if s.example.Protocol != "" {
 		return d.connectionPlacementOf(s, base)
 	}
-	if owners, exact := base.Owners(s.example.Destination); exact && d.isJoinable(owners[0]) {
-		return placement{joins: owners[0]}
+	deciding, isExact := base.Owners(s.example.Destination)
+	if isExact && d.isJoinable(deciding[0]) {
+		return placement{joins: deciding[0]}
+	}
+	// An extra rule builds on the service that has its host. A new service would take it from that one's guards.
+	if isExact && d.hasExtraRuleFor(s.example.Host) {
+		return placement{joinsExtraRules: true}
 	}
 	for _, destination := range s.destinations() {
 		owners, exact := base.Owners(destination)
@@ -41,6 +48,21 @@ func (d *document) placementOf(s *shape, base *rules.Policy) (p placement) {
 	p.newPort = s.refusal == rules.HostNotAllowed
 	p.dropsGuards = p.replaces && (len(p.owners) > 1 || !d.isCopyable(p.owners[0]))
 	return p
+}
+
+// hasExtraRuleFor reports whether a rule under the top-level allow key names a host.
+func (d *document) hasExtraRuleFor(host rules.Host) bool {
+	namesHost := func(word string) bool {
+		if _, rest, hasScheme := strings.Cut(word, "://"); hasScheme {
+			word = rest
+		}
+		authority, _, _ := strings.Cut(word, "/")
+		named, err := rules.ParseDestination(authority, true)
+		return err == nil && named.Host == host
+	}
+	return slices.ContainsFunc(items(find(d.root.Content[0], "allow")), func(rule *yaml.Node) bool {
+		return slices.ContainsFunc(strings.Fields(clone(rule).Value), namesHost)
+	})
 }
 
 // isCopyable reports whether all of a service's rules are written under its own keys.
