@@ -30,7 +30,7 @@ func (a *Activity) addPush(e *proxy.Event) {
 		operations = push.Operations
 	}
 	isProbe := len(operations) > 0 && !slices.ContainsFunc(operations, isWrite)
-	if isProbe || (e.Status != 0 && !isSuccess(e.Status)) {
+	if isProbe || hasFailed(e) {
 		return
 	}
 	repository := e.Request.Authority() + git.BareRepository(path.Dir(e.Request.Path()))

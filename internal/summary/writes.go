@@ -26,7 +26,7 @@ func (*Activity) WantsExcerpt(r rules.Request, v rules.Verdict) bool {
 	return last == pushEndpoint || last == "graphql" || last == "mcp" || proposalNoun(last) != ""
 }
 
-// AddRequest notes a request that is over, if it was a write that its origin took.
+// AddRequest notes a request that is over, if it was a write that its origin took or may have taken.
 func (a *Activity) AddRequest(e proxy.Event) {
 	if e.InConnection {
 		a.addOperations(&e)
@@ -40,7 +40,7 @@ func (a *Activity) AddRequest(e proxy.Event) {
 		a.addPush(&e)
 		return
 	}
-	if !isSuccess(e.Status) || isReadingPost(&e) {
+	if hasFailed(&e) || isReadingPost(&e) {
 		return
 	}
 	operations := operationsOf(&e, last)
@@ -75,9 +75,11 @@ func isUnsafe(method string) bool {
 	return true
 }
 
-// isSuccess includes the redirects with which a site answers a form that it has taken.
-func isSuccess(status int) bool {
-	return status/100 == 2 || status == http.StatusFound || status == http.StatusSeeOther
+// hasFailed reports whether a response says that its request was not taken. A site may answer a form that it has
+// taken with a redirect. A client that hangs up before the response must not hide its write.
+func hasFailed(e *proxy.Event) bool {
+	isSuccess := e.Status/100 == 2 || e.Status == http.StatusFound || e.Status == http.StatusSeeOther
+	return e.Status != 0 && !isSuccess
 }
 
 var (
