@@ -25,7 +25,8 @@ type Options struct {
 	Params map[string]string
 	// Allow lists extra rules, each PRESET, HOST, or a rule with a host before its path.
 	Allow []string
-	// Localhost are ports on the gateway's own loopback, to which the task may make TCP connections.
+	// Localhost are ports on the gateway's own loopback, to which the task may make TCP connections. Those
+	// under the file's run key are added.
 	Localhost []uint16
 	// PublicNets are ranges to count as public.
 	PublicNets []netip.Prefix
@@ -101,7 +102,7 @@ func (b binder) bind(f *File, t *template) *Policy {
 	flows := f.content.Flows
 	b.savedRules = f.content.Allow
 	presets, extraRules := b.addPresets(f.content.Services, slices.Concat(f.Allow(), b.Allow))
-	specs := b.chooseLogins(b.expand(slices.Concat(t.open, presets, localhostServices(b.Localhost))))
+	specs := b.chooseLogins(b.expand(slices.Concat(t.open, presets, f.localhostServices(b.Localhost))))
 	p := &Policy{
 		flows:     flowsOf(flows),
 		prices:    f.content.Prices,

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"github.com/exeat/exeat/internal/strictyaml"
 	"github.com/exeat/exeat/rules/internal/hostmatch"
@@ -21,9 +22,14 @@ func LoopbackAddrs() []netip.Addr {
 	return []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()}
 }
 
-// localhostServices returns a tcp service for ports on the gateway's own loopback, if there are any. As an
-// ordinary service it is subject to limits, flows and a parent's policy.
-func localhostServices(ports []uint16) []serviceSpec {
+// localhostServices returns a tcp service for ports on the gateway's own loopback and for those under the run key,
+// if there are any. As an ordinary service it is subject to limits, flows and a parent's policy.
+func (f *File) localhostServices(ports []uint16) []serviceSpec {
+	if run := f.content.Run; run != nil {
+		ports = slices.Concat(ports, run.Localhost)
+		slices.Sort(ports)
+		ports = slices.Compact(ports)
+	}
 	if len(ports) == 0 {
 		return nil
 	}
@@ -39,4 +45,4 @@ func localhostServices(ports []uint16) []serviceSpec {
 
 // errLocalhostRule refuses an extra rule for localhost that no service backs, which could never allow anything.
 var errLocalhostRule = errors.New("localhost is the sandbox's own; to reach a port of this machine, " +
-	"start exeat run with --localhost PORT, or give a service a name and dial")
+	"start exeat run with --localhost PORT, write run: {localhost: [PORT]}, or give a service a name and dial")

@@ -50,12 +50,27 @@ func (d *decoder) runPaths(o strictyaml.Object, key string) (paths []strictyaml.
 		written := t.Value
 		t.Value = d.FilePath(item)
 		// To skip such an entry as missing would leave the files readable.
-		if _, err := os.Lstat(t.Value); err != nil && strings.ContainsAny(written, "*?") {
-			d.Failf(t.At, "%s takes no patterns, such as %q; list each path", key, errtext.Clip(written))
+		if _, err := os.Lstat(t.Value); err != nil && notOnePath(written) != "" {
+			d.Failf(t.At, "%s takes no %s, such as %q; list each path", key, notOnePath(written), errtext.Clip(written))
 		}
 		paths = append(paths, t)
 	}
 	return paths
+}
+
+// notOnePath names what a text seems to be instead of one literal path. It is empty if the text seems to be one.
+func notOnePath(text string) string {
+	switch {
+	case strings.Contains(text, "${"):
+		return "" // FilePath reports this.
+	case strings.ContainsAny(text, "*?{"):
+		return "patterns"
+	case strings.HasPrefix(text, "$"):
+		return "variables"
+	case strings.Contains(text, ","):
+		return "lists without brackets"
+	}
+	return ""
 }
 
 // runPorts reads a list of ports and ranges with parse.

@@ -194,6 +194,9 @@ func (p *Plan) unguardedFlow() finder {
 			const format = "may answer with private data, and no flow keeps that from %s; " +
 				"add {after: [%s], to: [%s], then: ask}"
 			message = fmt.Sprintf(format, listFirstFew(open), name, open[0])
+			if slices.Contains(p.unwritten, name) || slices.Contains(p.unwritten, open[0]) {
+				message += ", once both are written under services"
+			}
 		}
 		return "no flow", message
 	}

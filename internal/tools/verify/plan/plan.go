@@ -45,6 +45,7 @@ type Plan struct {
 
 	document  document
 	writtenAs map[string]string
+	unwritten []string
 	// names are those of the services that are sampled.
 	names []string
 }
@@ -107,7 +108,7 @@ func (r *ruleText) UnmarshalYAML(n *yaml.Node) error {
 
 // Make builds the plan for a policy. It draws new fake secrets each time.
 func Make(s Source) (*Plan, error) {
-	p := &Plan{writtenAs: s.WrittenAs, PublicNets: append(labPublicNets(), s.PublicNets...)}
+	p := &Plan{writtenAs: s.WrittenAs, unwritten: s.Unwritten, PublicNets: append(labPublicNets(), s.PublicNets...)}
 	var tree yaml.Node
 	err := yaml.Unmarshal([]byte(s.YAML), &tree)
 	if err != nil || len(tree.Content) == 0 {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/exeat/exeat/internal/tools/verify/report"
@@ -157,5 +158,18 @@ func TestARuleOnOperationsIsSampledByItsFirstName(t *testing.T) {
 				t.Errorf("allowed: %v, left out: %v", allowed, p.Omissions)
 			}
 		})
+	}
+}
+
+func TestThePortsUnderRunAreNamedAsOpenAndUntried(t *testing.T) {
+	p := planOf(t, "  api: {hosts: [api.test], allow: [POST /**]}\nrun: {localhost: [5432]}\n")
+	openings := fmt.Sprint(p.Openings())
+	for _, want := range []string{"passes tcp to localhost:5432", "once both are written under services"} {
+		if !strings.Contains(openings, want) {
+			t.Errorf("%q is not in %s", want, openings)
+		}
+	}
+	if len(p.Services) != 1 || len(p.Omissions) != 1 {
+		t.Errorf("%d services are tried, and these not: %v", len(p.Services), p.Omissions)
 	}
 }

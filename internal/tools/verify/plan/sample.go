@@ -31,6 +31,10 @@ func (p *Plan) sample() {
 	mostHosts, most := p.limitsPerService()
 	for _, name := range names {
 		text := p.document.Services[name]
+		if text.isLocalhostPorts() {
+			p.omit("the ports on localhost", "the lab's sandbox has no way to the machine's loopback")
+			continue
+		}
 		s := &Service{Name: name, Protocol: cmp.Or(text.Protocol, rules.HTTP), Networks: text.Networks}
 		for _, host := range text.Hosts[:min(len(text.Hosts), mostHosts)] {
 			if dest, ok := sampleDestination(host); ok {
@@ -47,6 +51,12 @@ func (p *Plan) sample() {
 			p.sampleRules(s, text, most)
 		}
 	}
+}
+
+// isLocalhostPorts reports whether this is the service that the ports under a policy's run key make.
+func (t serviceText) isLocalhostPorts() bool {
+	isOther := func(host string) bool { return !strings.HasPrefix(host, rules.Localhost().String()+":") }
+	return t.Protocol == rules.TCP && t.Dial == "" && !slices.ContainsFunc(t.Hosts, isOther)
 }
 
 // limitsPerService returns how many hosts, and how many rules of each action, are sampled of one service. A large

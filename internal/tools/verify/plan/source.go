@@ -23,6 +23,8 @@ type Source struct {
 	Tests []string
 	// WrittenAs has, for each service that a preset has brought, the name in the file.
 	WrittenAs map[string]string
+	// Unwritten names the services that come from the file's allow and run keys, which a flow cannot name.
+	Unwritten []string
 	// OtherTests counts the tests that have headers, a body, marks or parameters of their own, and so are not sent.
 	OtherTests int
 }
@@ -62,8 +64,12 @@ func sourceOf(file *rules.File, path string, o rules.Options) (Source, error) {
 	s.YAML = policy.YAML()
 	s.WrittenAs = map[string]string{}
 	for _, service := range policy.Services() {
-		if name, _ := service.Budget(); name != service.Name() {
+		name, _ := service.Budget()
+		if name != service.Name() {
 			s.WrittenAs[service.Name()] = name
+		}
+		if !file.HasService(name) {
+			s.Unwritten = append(s.Unwritten, name)
 		}
 	}
 	var fill []string
