@@ -32,6 +32,8 @@ func TestLocalhostLeadsToTheMachinesPorts(t *testing.T) {
 
 	has(t, l.Run("--allow localhost:6379", "probe 'talk 127.0.0.1:6379'"), "6379 heard probe")
 	has(t, l.Sh(125, "exeat run --allow 'GET localhost:6379/x' -- true"), "opened whole, with --localhost 6379")
+	l.Write("saved.yaml", "version: 1\nallow: [127.0.0.1:6379]\n")
+	has(t, l.Run("--policy saved.yaml", "true"), "write run: {localhost: [PORT]}")
 	has(t, l.Sh(125, "exeat run --localhost 3000-3002 --publish 3001 -- true"), "port 3001 is under both")
 }
 
@@ -64,4 +66,33 @@ func TestTheRunKeySavesFlags(t *testing.T) {
 	has(t, l.Sh(125, "rm -r ~/data; exeat run --policy policy.yaml -- true"), "policy.yaml:3:", "does not exist")
 	has(t, l.Sh(1, "exeat serve --mode proxy --policy policy.yaml"),
 		"policy.yaml:3:", "only exeat run can follow the run key")
+}
+
+func TestWhatAProjectHidesIsHiddenFromEveryRunInIt(t *testing.T) {
+	l := site.New(t, lab.Ordinary)
+	lab.Need(t, "git")
+	l.Write("policy.yaml", "version: 1\nrun: {hide: [conf/live]}\n")
+	l.Write("web/other.yaml", "version: 1\n")
+	l.Write("conf/live", "private\n")
+	l.Write("conf/test", "public\n")
+	l.Sh(0, "git init -q && exeat trust --yes")
+	const look = " -- cat ../conf/live ../conf/test"
+	out := l.Sh(0, "cd web && exeat run"+look+" && exeat run --policy other.yaml"+look)
+	has(t, out, "public", "hiding what "+l.Dir+"/policy.yaml has under hide")
+	lacks(t, out, "private")
+	has(t, l.Sh(0, "cd web && exeat run --read ../conf/live"+look), "private")
+}
+
+func TestAnotherSandboxCannotRedirectASavedShare(t *testing.T) {
+	l := site.New(t, lab.Ordinary)
+	l.Write(l.Home+"/diary/today", "private\n")
+	l.Write("../other/first/today", "public\n")
+	l.Write("policy.yaml", "version: 1\nrun: {read: [../data]}\n")
+	l.Sh(0, "ln -s other/first ../data && exeat trust --yes")
+	has(t, l.Run("", "cat ../data/today"), "public")
+
+	l.Sh(0, "cd ../other && exeat run -- sh -c 'mv first second && ln -s ~/diary first'")
+	out := l.Sh(125, "exeat run -- cat ../data/today")
+	has(t, out, "a sandbox could have made the symbolic link "+l.Base+"/other/first")
+	lacks(t, out, "private")
 }

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"path/filepath"
 	"slices"
 	"sync"
 
@@ -21,6 +22,9 @@ type Spec struct {
 	Command []string
 	// Read and Write are the paths to share read-only and writable.
 	Read, Write []string
+	// Resolve, if set, returns the real path of an absolute one, and fails if any earlier sandbox could have
+	// made a symbolic link on the way.
+	Resolve func(path string) (string, error)
 	// KeptHome, if set, is the directory that serves as the sandbox's home.
 	KeptHome string
 	// ReadOnly files cannot be written, renamed or removed, even in a writable share.
@@ -85,6 +89,7 @@ type Layout struct {
 // A share is a path that the user chose to show.
 type share struct {
 	resolvedPath
+	given    string // the path before it was resolved
 	name     string // as an error calls it
 	writable bool
 	// isImplied is set for the rest of a repository, which is shared without the secrets in it.
@@ -114,6 +119,9 @@ func Plan(spec Spec) (*Layout, error) {
 	}
 	for _, s := range l.shares[1:] {
 		err = errors.Join(err, l.checkLinks(s.name, s.resolvedPath))
+	}
+	if err == nil {
+		err = l.checkEarlierLinks()
 	}
 	if err == nil {
 		err = l.addRepositories()
@@ -189,7 +197,7 @@ func (l *Layout) addShare(flag, path string, writable bool) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", flag, err)
 	}
-	s := share{resolvedPath: t, name: flag + " " + t.real, writable: writable}
+	s := share{resolvedPath: t, given: path, name: flag + " " + t.real, writable: writable}
 	if _, err := os.Stat(t.real); err != nil {
 		return fmt.Errorf("%s cannot be shared: %w", s.name, errors.Unwrap(err))
 	}
@@ -218,6 +226,27 @@ func (l *Layout) checkLinks(name string, t resolvedPath) error {
 		if isWritable || withinAny(link.Path, l.secrets) {
 			return fmt.Errorf("%s is reached through the symbolic link %s, which a sandbox can change; "+
 				"if you mean that path, give it in full", name, link.Path)
+		}
+	}
+	return nil
+}
+
+// checkEarlierLinks refuses a share that is reached through a symbolic link from a sandbox with other shares.
+func (l *Layout) checkEarlierLinks() error {
+	for _, s := range l.shares[1:] {
+		if len(s.links) == 0 || l.spec.Resolve == nil {
+			continue
+		}
+		path := s.given
+		if !filepath.IsAbs(path) {
+			path = l.dir + "/" + path
+		}
+		target, err := l.spec.Resolve(path)
+		if err != nil {
+			return fmt.Errorf("%s cannot be shared: %w", s.name, err)
+		}
+		if target != s.real {
+			return fmt.Errorf("%s cannot be shared, since the way to it has just changed; try again", s.name)
 		}
 	}
 	return nil

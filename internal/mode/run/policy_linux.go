@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"github.com/exeat/exeat/internal/safetext"
 	"github.com/exeat/exeat/internal/trust"
@@ -55,7 +54,7 @@ func (c Config) checkNotTampered(how, fix string) error {
 
 // checkUnusedPolicy refuses a run without the directory's policy, if that kept a secret in a share
 // from the sandbox when it was last trusted. Otherwise a sandbox that changed or removed the policy
-// could read the secret in the next run. For the same reason, what that policy hid stays hidden.
+// could read the secret in the next run.
 func (r *runner) checkUnusedPolicy() error {
 	if r.Policy != "" {
 		return nil
@@ -69,8 +68,6 @@ func (r *runner) checkUnusedPolicy() error {
 	if err != nil {
 		return nil //nolint:nilerr // Another version of Exeat has trusted it.
 	}
-	saved, _ := file.Run() // Its errors are about paths to share, which this run does not use.
-	r.Hide = slices.Concat(saved.Hide, r.Hide)
 	fix := "review it with: exeat trust" + r.TrustFlags()
 	if _, err := os.Lstat(path); err != nil {
 		fix = "restore it, or write another with: exeat init" + r.TrustFlags()

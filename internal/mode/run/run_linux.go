@@ -103,6 +103,7 @@ func (r *runner) plan() (spec sandbox.Spec, err error) {
 	if err := r.addSavedSettings(); err != nil {
 		return spec, err
 	}
+	r.addProjectHides()
 	if err := r.resolvePorts(); err != nil {
 		return spec, err
 	}

@@ -3,11 +3,16 @@ package run
 import (
 	"fmt"
 	"net/netip"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/exeat/exeat/internal/errtext"
 	"github.com/exeat/exeat/internal/ports"
+	"github.com/exeat/exeat/internal/safetext"
 	"github.com/exeat/exeat/rules"
 )
 
@@ -34,6 +39,48 @@ func (r *runner) addSavedSettings() error {
 	return nil
 }
 
+// addProjectHides hides what the policies of the working directory and of those above it hid when they were last
+// trusted, although the run does not use them. A run in a subdirectory sees the whole repository, and neither
+// another policy nor a change to this one must uncover its secrets. A path that the run shares by name stays visible.
+func (r *runner) addProjectHides() {
+	dir, _ := unix.Getwd() // If it is gone, sandboxSpec refuses the run.
+	// A ledger that cannot be read is reported when the run is added to it.
+	copies, _ := r.TrustStore().LastTrustedAbove(dir)
+	for _, trusted := range copies {
+		if isSameFile(trusted.Path, r.Policy) {
+			continue
+		}
+		file, err := rules.Parse(trusted.Path, trusted.Content)
+		if err != nil {
+			continue // Another version of Exeat has trusted it.
+		}
+		saved, _ := file.Run() // Its errors are about paths to share, which this run does not use.
+		hidden := slices.DeleteFunc(saved.Hide, r.holdsShare)
+		if len(hidden) > 0 {
+			r.Notice("hiding what " + safetext.Text(shortPath(trusted.Path), maxNoticeSize) + " has under hide")
+		}
+		r.Hide = slices.Concat(hidden, r.Hide)
+	}
+}
+
+// holdsShare reports whether one of the run's shares is at or below a path.
+func (c Config) holdsShare(path string) bool {
+	dir, _ := unix.Getwd() // If it is gone, sandboxSpec refuses the run.
+	return slices.ContainsFunc(c.shares(), func(share string) bool {
+		if !filepath.IsAbs(share) {
+			share = dir + "/" + share
+		}
+		target, err := filepath.EvalSymlinks(share)
+		return err == nil && isWithinAny([]string{path}, target)
+	})
+}
+
+func isSameFile(a, b string) bool {
+	first, firstErr := os.Stat(a)
+	second, secondErr := os.Stat(b)
+	return firstErr == nil && secondErr == nil && os.SameFile(first, second)
+}
+
 // resolvePorts moves each --allow for this machine's loopback to the localhost ports, and checks all ports.
 func (r *runner) resolvePorts() error {
 	var others []string
@@ -48,6 +95,12 @@ func (r *runner) resolvePorts() error {
 		r.Localhost = append(r.Localhost, local...)
 	}
 	r.Allow = others
+	for _, rule := range r.policy.Allow() {
+		if local, err := localhostPortsOf(rule); local != nil || err != nil {
+			r.Notice(fmt.Sprintf("the policy's rule %q opens no port on the sandbox's localhost; "+
+				"for that, write run: {localhost: [PORT]}", errtext.Clip(errtext.HideUserinfo(rule))))
+		}
+	}
 	slices.Sort(r.Localhost)
 	r.Localhost = slices.Compact(r.Localhost)
 	if max(len(r.Localhost), len(r.Publish)) > ports.Max {

@@ -25,6 +25,7 @@ func (c Config) sandboxSpec(policy *rules.File, dotenvs sharedDotenvs) (sandbox.
 		ReadSecrets: c.ExposedSecrets,
 		Credentials: knownCredentials,
 		Write:       c.Write,
+		Resolve:     c.TrustStore().Resolver(),
 		Log:         c.AuditPath(),
 		State:       c.State,
 		Hide:        c.Hide,
