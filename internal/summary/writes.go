@@ -76,10 +76,11 @@ func isUnsafe(method string) bool {
 }
 
 // hasFailed reports whether a response says that its request was not taken. A site may answer a form that it has
-// taken with a redirect. A client that hangs up before the response must not hide its write.
+// taken with a redirect. A client that hangs up or exits before the response must not hide its write.
 func hasFailed(e *proxy.Event) bool {
 	isSuccess := e.Status/100 == 2 || e.Status == http.StatusFound || e.Status == http.StatusSeeOther
-	return e.Status != 0 && !isSuccess
+	isCutShort := e.Status == 0 || e.Verdict.Reason == rules.TaskEnded || e.Verdict.Reason == rules.Killed
+	return !isSuccess && !isCutShort
 }
 
 var (

@@ -53,7 +53,7 @@ func TestTheHintsForAPrivateServerLeadToIt(t *testing.T) {
 	has(t, get(key, flag+" "+l.Roots()), "hello from private.test")
 }
 
-func TestAWriteIsListedThoughItsClientHangsUp(t *testing.T) {
+func TestAWriteIsListedThoughItsCommandDoesNotWait(t *testing.T) {
 	l := site.New(t, lab.Ordinary)
 	arrived := make(chan struct{})
 	l.Handle(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
@@ -67,7 +67,7 @@ func TestAWriteIsListedThoughItsClientHangsUp(t *testing.T) {
 		}
 	}))
 	// The refused look-up makes the summary appear without a terminal.
-	out := l.Run("--allow 'GET,DELETE api.test/**'", `curl -s -X DELETE https://api.test/a & client=$!
-		curl -s https://api.test/arrived; kill $client; curl -s https://other.test/ || true`)
+	out := l.Run("--allow 'GET,DELETE api.test/**'", `curl -s https://other.test/ || true
+		curl -s -X DELETE https://api.test/a & curl -s https://api.test/arrived`)
 	has(t, out, "sent writes: 1 to api.test")
 }
