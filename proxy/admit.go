@@ -32,6 +32,8 @@ type attempt struct {
 	isBegun bool
 	// isConnected says that the attempt has had a connection to its origin.
 	isConnected bool
+	// onConnected, if set, is called then, before anything is sent.
+	onConnected func()
 
 	failure                  failure.Failure
 	isRefused, hasClientLeft bool

@@ -71,6 +71,8 @@ func (h *hop) judge(policy *rules.Policy) error {
 		refusal = &rules.Refusal{Message: "that would go from HTTPS to HTTP"}
 	case guarded.Denied() || guarded.Approvers > x.event.Verdict.Approvers:
 		refusal = &rules.Refusal{Message: "a flow in the policy restricts that"}
+	case x.session.isTokenRequest(&next):
+		refusal = &rules.Refusal{Message: "that is the token endpoint of a login"}
 	default:
 		refusal = redirect.RefuseHop(policy, &x.event.Request, &next, &x.event.Verdict)
 	}

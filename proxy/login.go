@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"bytes"
+	"context"
 	"io"
 	"net/http"
 	"strconv"
@@ -17,14 +18,17 @@ type LoginTask interface {
 	AnswerTokenRequest(login.Exchange) (login.Reply, error)
 }
 
+func (s *Session) isTokenRequest(r *rules.Request) bool {
+	task, ok := s.task.(LoginTask)
+	return ok && task.IsTokenRequest(r)
+}
+
 // fetchToken is fetch for a request to a login's token endpoint.
 func (x *exchange) fetchToken(task LoginTask, out *http.Request) (*http.Response, error) {
-	// A provider may take the second use of a refresh token for theft.
-	key := transportKey{service: x.event.Verdict.Service, sendsOnce: true}
 	reply, err := task.AnswerTokenRequest(login.Exchange{
 		Judged:  x.event.Request,
 		Request: out,
-		Send:    func(r *http.Request) (*http.Response, error) { return x.send(&x.attempt, key, r) },
+		Send:    x.sendTokenRequest,
 		Ask:     x.askToLogIn,
 	})
 	if err != nil {
@@ -47,6 +51,23 @@ func (x *exchange) fetchToken(task LoginTask, out *http.Request) (*http.Response
 		ContentLength: int64(len(reply.Body)),
 		Request:       out,
 	}, nil
+}
+
+// sendTokenRequest sends a request that spends a code or a refresh token. The end of the task stops it only until
+// it has its connection. After that the response has the only copy of the next token, so only the request's own
+// deadline applies, and [Session.Close] waits.
+func (x *exchange) sendTokenRequest(out *http.Request) (*http.Response, error) {
+	if err := x.stream.refusal(); err != nil {
+		return nil, err
+	}
+	taskCtx := x.session.ctx
+	ctx, cancel := context.WithCancelCause(out.Context())
+	stopWatchingTask := context.AfterFunc(taskCtx, func() { cancel(context.Cause(taskCtx)) })
+	defer stopWatchingTask()
+	x.onConnected = func() { stopWatchingTask() }
+	// A provider may take the second use of a refresh token for theft.
+	key := transportKey{service: x.event.Verdict.Service, sendsOnce: true, outlastsTask: true}
+	return x.send(&x.attempt, key, out.WithContext(ctx))
 }
 
 // askToLogIn holds a login for approval. It lasts as long as the task, since clients give up within seconds.

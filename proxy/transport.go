@@ -24,6 +24,8 @@ type transportKey struct {
 	// isForParent hands plain requests to the upstream proxy whole, since that may allow CONNECT
 	// only to port 443.
 	isForParent bool
+	// outlastsTask is for connections that the end of the task does not close.
+	outlastsTask bool
 }
 
 // An originCall is one round trip, made for an exchange or for a redirect that it follows.
@@ -43,6 +45,9 @@ func (c *originCall) ReserveReplay(size int) bool { return c.exchange.reserveRep
 
 func (c *originCall) Connected(conn net.Conn, isHTTP2 bool) {
 	c.attempt.isConnected = true
+	if c.attempt.onConnected != nil {
+		c.attempt.onConnected()
+	}
 	c.attempt.event.Address = sockets.AddrPort(conn.RemoteAddr()).Addr()
 	c.exchange.reserveForOrigin(isHTTP2)
 }
@@ -128,7 +133,11 @@ func (s *Session) newTransport(p transportKey) *origin.Transport {
 			if err != nil {
 				return nil, err
 			}
-			return s.dial(ctx, p.service, dest)
+			conn, err := s.dial(ctx, p.service, dest)
+			if tracked, ok := conn.(*originConn); ok && p.outlastsTask {
+				tracked.stopCloseOnEnd()
+			}
+			return conn, err
 		},
 		TLS: &tls.Config{
 			RootCAs:            s.proxy.config.Roots,

@@ -71,7 +71,7 @@ func (s *Service) canonicalForm() string {
 		text.addNode("unset_slot", policyfile.SlotNode(slot))
 	}
 	if s.login != nil {
-		decisive := s.login.Login
+		decisive := *s.login
 		decisive.Hint = ""
 		decisive.Files = nil
 		text.addNode("login", policyfile.LoginNode(decisive))

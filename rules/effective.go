@@ -130,7 +130,7 @@ func (s *Service) node() *yaml.Node {
 // putGuards adds the service's credential and guards to its mapping.
 func (s *Service) putGuards(n *yaml.Node) {
 	if s.login != nil {
-		yamlnode.Put(n, "login", policyfile.LoginNode(s.login.Login))
+		yamlnode.Put(n, "login", policyfile.LoginNode(*s.login))
 	}
 	if s.credential != nil {
 		onWildcard := slices.ContainsFunc(s.hosts, func(p hostmatch.Pattern) bool { return !p.IsExact() })

@@ -48,14 +48,14 @@ func (b binder) chooseLogins(specs []serviceSpec) []serviceSpec {
 }
 
 // loginsThatAreOn returns them by name, and reports a name that has two meanings.
-func (b binder) loginsThatAreOn(specs []serviceSpec) map[string]*policyfile.Login {
-	on := map[string]*policyfile.Login{}
+func (b binder) loginsThatAreOn(specs []serviceSpec) map[string]*credentials.Login {
+	on := map[string]*credentials.Login{}
 	for _, spec := range specs {
 		l := spec.Login
 		if l == nil || (b.IsSet != nil && slices.ContainsFunc(l.UnlessSet, b.IsSet)) {
 			continue
 		}
-		if spec.FromPreset && (b.UseLogin == nil || !b.UseLogin(l.Login)) {
+		if spec.FromPreset && (b.UseLogin == nil || !b.UseLogin(*l)) {
 			continue
 		}
 		if other := on[l.Name]; other != nil && !reflect.DeepEqual(other, l) {
@@ -79,7 +79,7 @@ func (b binder) checkLoginsAreDefined(spec serviceSpec, all []serviceSpec) {
 // presetLoginService returns the service that comes from the same preset as spec, and defines a login that is on.
 func presetLoginService(spec serviceSpec, all []serviceSpec, isOn func(string) bool) *serviceSpec {
 	for i := range all {
-		if s := &all[i]; s.Login != nil && s.BudgetName == spec.BudgetName && isOn(s.Login.Name) {
+		if s := &all[i]; s.Login != nil && s.Entry == spec.Entry && isOn(s.Login.Name) {
 			return s
 		}
 	}
@@ -124,7 +124,7 @@ func loginsOf(services []*Service) (logins []credentials.Login) {
 		if s.login == nil {
 			continue
 		}
-		l := s.login.Login
+		l := *s.login
 		if slices.ContainsFunc(logins, func(other credentials.Login) bool { return other.Name == l.Name }) {
 			continue
 		}

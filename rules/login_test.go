@@ -98,7 +98,10 @@ func TestTheEffectivePolicyAndTheDigestHaveALogin(t *testing.T) {
 		t.Errorf("the login's hosts are %q", hosts)
 	}
 	again := bindLoginPolicy(t, policy.YAML(), rules.Options{})
-	if again.Digest() != policy.Digest() || fmt.Sprint(again.Logins()) != fmt.Sprint(policy.Logins()) {
+	// The effective policy leaves out the variables that were asked about.
+	logins := slices.Clone(policy.Logins())
+	logins[0].UnlessSet = nil
+	if again.Digest() != policy.Digest() || fmt.Sprint(again.Logins()) != fmt.Sprint(logins) {
 		t.Errorf("the effective policy is another:\n%s", policy.YAML())
 	}
 	for _, part := range []string{"auth.test/token", "auth.test/revoke", "client_id: cli"} {

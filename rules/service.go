@@ -32,7 +32,7 @@ type Service struct {
 	redirects         Redirects
 	dnsTypes          []string
 	guards            policyfile.Guards
-	login             *policyfile.Login // nil unless the service defines one
+	login             *credentials.Login // nil unless the service defines one
 	missingCredential policyfile.MissingCredential
 	// unsetSlots are the slots of a first_of that has no variable set, or of a withheld key.
 	unsetSlots []credentials.Slot

@@ -120,3 +120,62 @@ tests:
 		}
 	}
 }
+
+func TestARestrictionBesideAPresetDoesNotLapseUnderALogin(t *testing.T) {
+	for service, logins := range map[string]int{
+		"openai: {preset: openai@2, limits: {requests: 5}, allow: [GET /v1/files]}":     1,
+		"openai: {preset: openai@2, deny: [WS /v1/responses]}":                          0,
+		"openai: {preset: openai@1, deny: [WS /v1/responses]}":                          0,
+		"openai: {preset: openai@2, allow: [{rule: POST /v1/responses, max_calls: 1}]}": 0,
+		"gemini: {preset: gemini@2, ask: [POST /**]}":                                   0,
+		// This login uses the main service.
+		"anthropic: {preset: anthropic@2, ask: [POST /**]}": 1,
+	} {
+		t.Run(service, func(t *testing.T) {
+			// A profile adds its preset in this way.
+			preset, _, _ := strings.Cut(service, ":")
+			options := Options{UseLogin: useEveryLogin, Allow: []string{preset}}
+			policy, err := mustParse(t, "version: 1\nservices:\n  "+service).Bind(options)
+			if err != nil {
+				t.Fatal(err)
+			}
+			if len(policy.Logins()) != logins {
+				t.Errorf("the logins are %+v", policy.Logins())
+			}
+			hint, _ := policy.Services()[0].CredentialHint()
+			if logins == 0 && strings.Contains(service, "@2") && !strings.Contains(hint, "login is off") {
+				t.Errorf("the hint is %q", hint)
+			}
+		})
+	}
+}
+
+func TestAPresetGoesByItsOwnLoginOnly(t *testing.T) {
+	presets := []string{"anthropic", "openai", "gemini", "github"}
+	keys := []string{"none", "ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY", "GH_TOKEN"}
+	for _, key := range keys {
+		t.Run(key, func(t *testing.T) {
+			o := Options{Allow: presets, IsSet: func(name string) bool { return name == key }, UseLogin: useEveryLogin}
+			together, err := new(File).Bind(o)
+			if err != nil {
+				t.Fatal(err)
+			}
+			for _, preset := range presets {
+				for _, alone := range bindAllowed(t, preset, o).Services() {
+					isSame := func(s *Service) bool { return reflect.DeepEqual(s.canonicalForm(), alone.canonicalForm()) }
+					if !slices.ContainsFunc(together.Services(), isSame) {
+						t.Errorf("%s is another service beside the other presets", alone.Name())
+					}
+				}
+			}
+		})
+	}
+}
+
+func TestASubscriptionCountsAsItsPreset(t *testing.T) {
+	for _, s := range bindAllowed(t, "openai", Options{UseLogin: useEveryLogin}).Services() {
+		if name, _ := s.Budget(); s.Meter() != "" && name != "openai" {
+			t.Errorf("advice on %s would name the service %s", s.Name(), name)
+		}
+	}
+}

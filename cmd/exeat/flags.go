@@ -76,13 +76,7 @@ func addGateway(cmd *cobra.Command, o *core.Options) {
 	addState(cmd, &o.State)
 	addTrustDir(cmd, &o.TrustDir)
 	addPublicNets(cmd, &o.PublicNets)
-	// The URL is parsed later, since an error from a flag would quote its password.
-	upstream := flags.String("upstream-proxy", "",
-		"connect to origins through the HTTP proxy at `URL`, which may have USER:PASSWORD@")
-	flags.StringVar(&o.Bypass, "upstream-bypass", "",
-		"connect directly, not through --upstream-proxy, to the hosts in `LIST`, which is written like NO_PROXY")
-	flags.StringArrayVar(&o.UpstreamCAs, "upstream-ca", nil,
-		"verify origins with the CA certificates in `FILE` as well as the system's; repeatable")
+	addUpstream(cmd, o)
 	addVault(cmd, &o.Vault)
 	flags.StringVar(&o.Access, "access", "", "read the approvers and other callers of the admin API from `FILE`")
 	flags.Func("approval-timeout",
@@ -93,6 +87,27 @@ func addGateway(cmd *cobra.Command, o *core.Options) {
 	flags.StringVar(&o.WebhookSecretFile, "webhook-secret-file", "",
 		"read the secret that signs calls of --webhook from `FILE`")
 
+	earlier := cmd.PreRunE
+	cmd.PreRunE = func(cmd *cobra.Command, args []string) error {
+		var err error
+		if o.Webhook == "" && o.WebhookSecretFile != "" {
+			err = errors.New("--webhook-secret-file has no effect without --webhook")
+		}
+		return errors.Join(err, o.Vault.Check(), earlier(cmd, args))
+	}
+}
+
+// addUpstream adds the flags for an upstream proxy. It must come after addState.
+func addUpstream(cmd *cobra.Command, o *core.Options) {
+	flags := cmd.Flags()
+	// The URL is parsed later, since an error from a flag would quote its password.
+	upstream := flags.String("upstream-proxy", "",
+		"connect to origins through the HTTP proxy at `URL`, which may have USER:PASSWORD@")
+	flags.StringVar(&o.Bypass, "upstream-bypass", "",
+		"connect directly, not through --upstream-proxy, to the hosts in `LIST`, which is written like NO_PROXY")
+	flags.StringArrayVar(&o.UpstreamCAs, "upstream-ca", nil,
+		"verify origins with the CA certificates in `FILE` as well as the system's; repeatable")
+
 	findState := cmd.PreRunE
 	cmd.PreRunE = func(cmd *cobra.Command, args []string) error {
 		var err error
@@ -101,10 +116,7 @@ func addGateway(cmd *cobra.Command, o *core.Options) {
 		} else if o.Bypass != "" {
 			err = errors.New("--upstream-bypass has no effect without --upstream-proxy")
 		}
-		if o.Webhook == "" && o.WebhookSecretFile != "" {
-			err = errors.Join(err, errors.New("--webhook-secret-file has no effect without --webhook"))
-		}
-		return errors.Join(err, o.Vault.Check(), findState(cmd, args))
+		return errors.Join(err, findState(cmd, args))
 	}
 }
 

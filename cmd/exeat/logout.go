@@ -28,6 +28,7 @@ Running tasks stop using it with their next request. Without NAME, list the stor
 		RunE:    action(func(cmd *cobra.Command, args []string) error { return logOut(cmd.Context(), o, args) }),
 	}
 	addState(cmd, &o.State)
+	addUpstream(cmd, &o)
 	cmd.Flags().StringVar(&o.Audit, "audit", "",
 		"record the logout in `FILE` (default audit.jsonl in the state directory)")
 	bindVariables(cmd.Flags())

@@ -11,7 +11,11 @@ import (
 
 // Logout removes a stored login, and records that in the name of by.
 func Logout(ctx context.Context, o core.Options, name, by string) (login.Logout, error) {
-	logout, err := login.Remove(ctx, o.State, name, &o.Dialer)
+	route, err := o.OriginRoute()
+	if err != nil {
+		return login.Logout{}, err
+	}
+	logout, err := login.Remove(ctx, o.State, name, route)
 	if err != nil {
 		return logout, err
 	}

@@ -25,7 +25,8 @@ type Exchange struct {
 	// Judged is the request as the policy saw it, and Request has its headers and body.
 	Judged  rules.Request
 	Request *http.Request
-	// Send sends a request to the endpoint, at most once. The request's context decides how long that may take.
+	// Send sends a request to the endpoint, at most once. The request's context decides how long that may take:
+	// once it is sent, the end of the task does not stop it.
 	Send func(*http.Request) (*http.Response, error)
 	// Ask returns once the user has approved what description says. It goes on waiting if the client leaves.
 	Ask func(rule, description string) error
@@ -97,7 +98,13 @@ func (s *Session) Answer(x Exchange) (Reply, error) {
 	if !isLogin(request) {
 		text := fmt.Sprintf("login %s takes only an authorization code, a device code or its own refresh token; "+
 			"another grant, such as a token exchange, could give the sandbox a real key", s.spec.Name)
-		return refuse(unsupportedGrant, rules.ProtocolNotAllowed, text), nil
+		reply := refuse(unsupportedGrant, rules.ProtocolNotAllowed, text)
+		// Codex tries this after each login, and does without. So it is recorded, but is nothing for the user to fix.
+		if s.placeholders[idToken].matches(request.text("subject_token")) {
+			s.hooks.Record(s.spec.Name, LogIn, "the client was refused a key in exchange for its id token", nil)
+			reply.Refusal = nil
+		}
+		return reply, nil
 	}
 	return s.logIn(x, request)
 }
@@ -117,20 +124,16 @@ func isLogin(request message) bool {
 	return grant == "authorization_code" || grant == deviceGrant
 }
 
-// droppedHeaders could name another account, bind the tokens to a key of the sandbox's, or spoil the response.
-var droppedHeaders = []string{
-	"Authorization", "Cookie", "Dpop", "Range", "Expect", "Content-Encoding", "Content-Length", "Accept-Charset",
-}
-
 // send sends a message to the provider, and has the tokens in the response scrubbed. It does not stop when the
 // client leaves, since the provider may have spent the code or the token. A response that cannot be read is empty.
+//
+// Only User-Agent is the client's. Another header could name another account, bind the tokens to a key of the
+// sandbox's, spoil the response, or provoke an error that ends the login.
 func (s *Session) send(x Exchange, m message, authorization string) (status int, _ message, err error) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(x.Request.Context()), providerTimeout)
 	defer cancel()
 	out := x.Request.Clone(ctx)
-	for _, name := range droppedHeaders {
-		out.Header.Del(name)
-	}
+	out.Header = http.Header{"User-Agent": {userAgentOf(x.Request)}}
 	if authorization != "" {
 		out.Header.Set("Authorization", authorization)
 	}
@@ -156,6 +159,13 @@ func (s *Session) send(x Exchange, m message, authorization string) (status int,
 	}
 	s.scrub(tokensOf(answer))
 	return response.StatusCode, answer, nil
+}
+
+// userAgentOf returns the start of a client's User-Agent, since a provider refuses a head that is too large.
+func userAgentOf(r *http.Request) string {
+	const maxUserAgent = 256
+	agent := r.UserAgent()
+	return strings.TrimSpace(agent[:min(len(agent), maxUserAgent)])
 }
 
 func acceptsJSON(r *http.Request) bool { return strings.Contains(r.Header.Get("Accept"), "json") }

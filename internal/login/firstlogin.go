@@ -27,12 +27,13 @@ func (s *Session) logIn(x Exchange, request message) (Reply, error) {
 	if s.spec.ClientID != "" && r.Client["client_id"] != s.spec.ClientID {
 		return s.refuseLogin(rules.ForeignCredential, "it is not for the client_id that the policy names"), nil
 	}
+	code := s.restoreCode(request)
 	status, answer, err := s.send(x, request, r.Authorization)
 	if err != nil {
 		return Reply{}, err
 	}
 	if status/100 != 2 || answer.token(accessToken) == "" {
-		return passError(status, answer)
+		return passError(status, withoutQuotesOf(code, answer))
 	}
 	r = s.updated(*r, answer)
 	r.Account = s.accountOf(r)
@@ -78,11 +79,12 @@ func (s *Session) answerFromStore(x Exchange) (_ Reply, isAnswered bool) {
 // newRecord returns the part of a login that is known before the provider has answered.
 func (s *Session) newRecord(x Exchange, request message) *record {
 	r := &record{
-		TokenURL:   s.tokenURLs[x.Judged.Target],
-		Hosts:      s.spec.Hosts,
-		RevokeURL:  s.spec.RevokeURL,
-		RevokeJSON: s.spec.RevokeJSON,
-		Client:     map[string]string{},
+		TokenURL:       s.tokenURLs[x.Judged.Target],
+		Hosts:          s.spec.Hosts,
+		RevokeURL:      s.spec.RevokeURL,
+		RevokeJSON:     s.spec.RevokeJSON,
+		Client:         map[string]string{},
+		ClientSentJSON: !request.isForm,
 	}
 	for _, name := range clientParameters {
 		if value := request.text(name); value != "" {
@@ -120,7 +122,9 @@ func (s *Session) getConsent(x Exchange, r *record) error {
 	s.isAsking = true
 	s.mu.Unlock()
 	if isAsking {
-		return &rules.Refusal{Reason: rules.LimitExceeded, Message: "an earlier one still waits for approval"}
+		const message = "an earlier one still waits for approval; reject that unless you made it too, " +
+			"since it may be for somebody else's account"
+		return &rules.Refusal{Reason: rules.LimitExceeded, Message: message}
 	}
 	defer func() {
 		s.mu.Lock()

@@ -27,6 +27,8 @@ type Logins struct {
 	StateDir string
 	// Attended says that a person is at the run's terminal.
 	Attended bool
+	// Program is the name of the run's command, without its directory.
+	Program string
 	// HasJustStarted reports whether the run's command is the agent, and nothing of a sandbox's making can
 	// make that run anything before it has logged in.
 	HasJustStarted func(credentials.Agent) bool
@@ -82,21 +84,23 @@ func (l *Logins) Open(policy *rules.Policy, hooks Hooks) error {
 		}
 		l.sessions = append(l.sessions, s)
 	}
-	if len(l.sessions) == 0 || l.hasModel(policy) {
-		return nil
-	}
 	for _, s := range l.sessions {
 		s.hasConsent = s.spec.Agent.Command != "" && !s.works() && l.HasJustStarted(s.spec.Agent)
 	}
 	return nil
 }
 
-// hasModel reports whether the sandbox has a credential for some model, which could tell an agent what to run.
-func (l *Logins) hasModel(policy *rules.Policy) bool {
-	return slices.ContainsFunc(policy.Services(), func(service *rules.Service) bool {
-		c, ok := service.Credential()
-		return ok && service.Meter() != "" && (c.Login == "" || l.Named(c.Login).works())
-	})
+// NoteWrite takes a request or connection that service allows, and that does more than read. It may reach a
+// model, which can tell an agent what to run. So unless it is part of a login, each login then needs approval.
+func (l *Logins) NoteWrite(service *rules.Service) {
+	if service.DefinesLogin() {
+		return
+	}
+	for _, s := range l.all() {
+		s.mu.Lock()
+		s.hasConsent = false
+		s.mu.Unlock()
+	}
 }
 
 // Check refuses a policy whose logins are not those that were opened.
@@ -187,20 +191,17 @@ func (l *Logins) Callbacks() (wanted []credentials.Callback, hasAny bool) {
 	return wanted, hasAny
 }
 
-// AwaitRefreshes returns once the refreshes under way are stored. To cut one off would lose the login,
-// since its provider has spent the old token.
-func (l *Logins) AwaitRefreshes() {
-	for _, s := range l.all() {
-		s.refreshes.Lock()
-		s.refreshes.Unlock() //nolint:staticcheck // Taking the lock is the wait.
-	}
-}
-
-// Warnings describes the stored logins that cannot be used.
+// Warnings describes the stored logins that cannot be used. It also says if an agent's login stands in for a key
+// that is not set, and the command is another program, which will not offer to log in.
 func (l *Logins) Warnings() (warnings []string) {
 	for _, s := range l.all() {
-		if r, err := s.load(); err != nil || (r != nil && !r.works()) {
+		r, err := s.load()
+		isForAnother := s.spec.Agent.Command != "" && s.spec.Agent.Command != l.Program
+		switch {
+		case err != nil || (r != nil && !r.works()):
 			warnings = append(warnings, s.describeFailure(r, err))
+		case r == nil && isForAnother && len(s.spec.UnlessSet) > 0:
+			warnings = append(warnings, s.spec.UnlessSet[0]+" is not set, and "+s.describeFailure(nil, nil))
 		}
 	}
 	return warnings

@@ -12,6 +12,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/exeat/exeat/internal/source/tokenendpoint"
 	"github.com/exeat/exeat/internal/statefile"
 	"github.com/exeat/exeat/rules"
 	"github.com/exeat/exeat/rules/credentials"
@@ -263,19 +264,20 @@ func TestALoginNeedsConsent(t *testing.T) {
 		wantOK(t, r.logInAs("ann"))
 		wantEqual(t, "questions", len(r.asked), 0)
 		later := m.start(justStarted)
-		_, err := Remove(t.Context(), m.state, "acme", nil)
+		_, err := Remove(t.Context(), m.state, "acme", tokenendpoint.Route{})
 		must(t, err)
 		wantOK(t, later.logInAs("mallory"))
 		wantEqual(t, "questions", len(later.asked), 1)
 	})
-	t.Run("an agent that has another model", func(t *testing.T) {
-		m := newMachine(t)
-		m.policy += "  other: {hosts: [b.test], allow: [GET /], meter: openai,\n" +
-			"    credential: {always: true, from: {env: K}}}"
-		r := m.start(justStarted)
-		wantOK(t, r.logInAs("ann"))
-		wantEqual(t, "questions", len(r.asked), 1)
-	})
+	for service, questions := range map[string]int{"auth": 0, "api": 1} {
+		t.Run("an agent that has posted to "+service, func(t *testing.T) {
+			r := newMachine(t).start(justStarted)
+			services := r.policy.Services()
+			r.NoteWrite(services[slices.IndexFunc(services, func(s *rules.Service) bool { return s.Name() == service })])
+			wantOK(t, r.logInAs("ann"))
+			wantEqual(t, "questions", len(r.asked), questions)
+		})
+	}
 }
 
 func TestALoginThatCannotBeUsedIsNamedAndLeftAlone(t *testing.T) {
@@ -314,7 +316,7 @@ func TestALoginThatCannotBeUsedIsNamedAndLeftAlone(t *testing.T) {
 			must(t, err)
 			wantEqual(t, "file", string(after), string(before))
 
-			_, err = Remove(t.Context(), m.state, "acme", nil)
+			_, err = Remove(t.Context(), m.state, "acme", tokenendpoint.Route{})
 			must(t, err)
 			wantOK(t, r.logInAs("ann"))
 		})
@@ -340,7 +342,7 @@ func TestALogoutEndsALoginAtOnceAndRevokesIt(t *testing.T) {
 			_, err := socket.Read(make([]byte, 1))
 			must(t, err)
 
-			logout, err := Remove(t.Context(), m.state, "acme", nil)
+			logout, err := Remove(t.Context(), m.state, "acme", tokenendpoint.Route{})
 			must(t, err)
 			_, err = socket.Read(make([]byte, 1))
 			wantTexts(t, []string{fmt.Sprint(err)}, "you have logged out")
@@ -351,7 +353,7 @@ func TestALogoutEndsALoginAtOnceAndRevokesIt(t *testing.T) {
 			revocation.mu.Lock()
 			revocation.before = answerWith(http.StatusOK, "")
 			revocation.mu.Unlock()
-			logout, err = Remove(t.Context(), m.state, "acme", nil)
+			logout, err = Remove(t.Context(), m.state, "acme", tokenendpoint.Route{})
 			must(t, err)
 			wantEqual(t, "logout", logout, Logout{})
 			wantEqual(t, "requests", revocation.requestCount(), 3)
@@ -379,6 +381,41 @@ func TestACallbackIsWantedOnlyWhileAClientMayLogIn(t *testing.T) {
 	wantEqual(t, "with the login's files", wanted(m.start()), 0)
 	m.policy = testPolicy
 	wantEqual(t, "for a client that keeps its own", wanted(m.start()), 1)
+}
+
+func TestOnlyAFileWithTheLoginsValuesReplacesAKeptOne(t *testing.T) {
+	m := loggedIn(t)
+	m.policy += "        ~/.settings: onboarded\n"
+	var replaces []string
+	for _, file := range m.start().AddFiles(nil) {
+		replaces = append(replaces, fmt.Sprint(file.Path, " ", file.PerTask))
+	}
+	wantEqual(t, "files", strings.Join(replaces, ", "), ".acme.json true, .settings false")
+}
+
+func TestAnotherProgramIsToldOfTheMissingKey(t *testing.T) {
+	m := newMachine(t)
+	m.policy += "      unless_set: [ACME_KEY]\n"
+	wantTexts(t, m.start().Warnings(), "ACME_KEY is not set, and you are not logged in to acme")
+	agent := m.start(func(l *Logins) { l.Program = "acme" })
+	wantEqual(t, "the agent's warnings", len(agent.Warnings()), 0)
+	wantOK(t, agent.logInAs("ann"))
+	wantEqual(t, "warnings after the login", len(m.start().Warnings()), 0)
+}
+
+func TestALogoutIsPendingUntilBothTokensAreRevoked(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.FormValue("token_type_hint") == accessToken {
+			w.WriteHeader(http.StatusServiceUnavailable)
+		}
+	}))
+	defer server.Close()
+	m := newMachine(t)
+	m.policy += "      revoke_url: " + server.URL + "\n"
+	wantOK(t, m.start().logInAs("ann"))
+	logout, err := Remove(t.Context(), m.state, "acme", tokenendpoint.Route{})
+	must(t, err)
+	wantEqual(t, "pending", logout.IsPending, true)
 }
 
 func TestTheStoredFormatOpens(t *testing.T) {

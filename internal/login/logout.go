@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"os"
 
@@ -21,8 +20,8 @@ type Logout struct {
 	IsPending bool
 }
 
-// Remove ends a stored login for every run, revokes its tokens and deletes its file. dialer may be nil.
-func Remove(ctx context.Context, state, name string, dialer *net.Dialer) (Logout, error) {
+// Remove ends a stored login for every run, revokes its tokens and deletes its file.
+func Remove(ctx context.Context, state, name string, route tokenendpoint.Route) (Logout, error) {
 	f, err := openFile(state, name)
 	if err != nil {
 		return Logout{}, err
@@ -44,7 +43,7 @@ func Remove(ctx context.Context, state, name string, dialer *net.Dialer) (Logout
 	// Runs stop using the tokens first, since the provider may take long to answer.
 	r.Ended = "you have logged out"
 	endErr := f.write(r)
-	logout := r.revoke(ctx, dialer)
+	logout := r.revoke(ctx, route)
 	if logout.IsPending && endErr == nil {
 		return logout, nil
 	}
@@ -59,21 +58,24 @@ func (f file) remove() error {
 
 // revoke revokes the refresh token and the access token. Many providers revoke both with the first,
 // and then refuse the second.
-func (r *record) revoke(ctx context.Context, dialer *net.Dialer) Logout {
+func (r *record) revoke(ctx context.Context, route tokenendpoint.Route) Logout {
 	if r.Tokens[refreshToken] == "" {
-		return r.revokeToken(ctx, dialer, accessToken)
+		return r.revokeToken(ctx, route, accessToken)
 	}
-	logout := r.revokeToken(ctx, dialer, refreshToken)
-	if !logout.IsPending {
-		r.revokeToken(ctx, dialer, accessToken)
+	logout := r.revokeToken(ctx, route, refreshToken)
+	if logout.IsPending {
+		return logout
+	}
+	if second := r.revokeToken(ctx, route, accessToken); second.IsPending {
+		return second
 	}
 	return logout
 }
 
-func (r *record) revokeToken(ctx context.Context, dialer *net.Dialer, name string) Logout {
+func (r *record) revokeToken(ctx context.Context, route tokenendpoint.Route, name string) Logout {
 	ctx, cancel := context.WithTimeout(ctx, providerTimeout)
 	defer cancel()
-	reply, err := tokenendpoint.Send(ctx, dialer, r.revocation(name))
+	reply, err := route.Send(ctx, r.revocation(name))
 	switch {
 	case err != nil:
 		return Logout{NotRevoked: err, IsPending: true}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 
 	"github.com/exeat/exeat/rules"
 )
@@ -59,8 +60,6 @@ func (s *Session) refuseEnded(r *record, err error) Reply {
 //
 // No parameter is the sandbox's. It could otherwise ask for other scopes, or provoke an error that ends the login.
 func (s *Session) spend(x Exchange, r *record, isForm bool) (Reply, error) {
-	s.refreshes.RLock()
-	defer s.refreshes.RUnlock()
 	if err := x.Request.Context().Err(); err != nil {
 		return Reply{}, err
 	}
@@ -83,7 +82,7 @@ func (s *Session) spend(x Exchange, r *record, isForm bool) (Reply, error) {
 	isRefreshed := status/100 == 2 && answer.token(accessToken) != ""
 	next := s.updated(*r, answer)
 	if !isRefreshed {
-		next.Ended = whyRefusedForGood(status, answer)
+		next.Ended = whyRefusedForGood(status, answer, isForm == r.ClientSentJSON)
 	}
 	// A response with nothing else of use may still have the successor of the token that is now spent.
 	if isRefreshed || next.Ended != "" || answer.token(refreshToken) != "" {
@@ -104,10 +103,15 @@ func (s *Session) spend(x Exchange, r *record, isForm bool) (Reply, error) {
 }
 
 // whyRefusedForGood describes the response to a refresh if it ends the login, and is otherwise empty.
-func whyRefusedForGood(status int, answer message) string {
+//
+// The client chooses between a form and JSON, since some providers want each for another grant. A provider that
+// cannot read the one that was chosen finds no client in it. So if the login was made with the other encoding,
+// only an error about the token counts.
+func whyRefusedForGood(status int, answer message, isOtherEncoding bool) string {
 	code := errorCodeOf(answer)
 	isEnding := slices.Contains(endingCodes, code) || (status == http.StatusUnauthorized && code != "")
-	if !isEnding || status >= http.StatusInternalServerError {
+	mayBeMisread := isOtherEncoding && code != invalidGrant && !strings.Contains(code, "token")
+	if !isEnding || mayBeMisread || status >= http.StatusInternalServerError {
 		return ""
 	}
 	return "the provider refused to refresh it (" + code + ")"

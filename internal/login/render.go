@@ -34,7 +34,9 @@ func (s *Session) tokenResponse(r *record, isForm bool) message {
 func (s *Session) renderFiles(r *record) (files []rules.SetupFile) {
 	for _, path := range slices.Sorted(maps.Keys(s.spec.Files)) {
 		content := logintemplate.Fill(s.spec.Files[path], func(name string) string { return s.value(r, name) })
-		files = append(files, rules.SetupFile{Path: path, InHome: true, Content: content, PerTask: true})
+		// A file with nothing of the login's must not replace the one in a kept home, which has the user's settings.
+		hasValues := content != s.spec.Files[path]
+		files = append(files, rules.SetupFile{Path: path, InHome: true, Content: content, PerTask: hasValues})
 	}
 	return files
 }

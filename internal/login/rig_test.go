@@ -116,6 +116,9 @@ type run struct {
 	*Session
 	machine *machine
 	refusal error
+	policy  *rules.Policy
+	// header has more headers for the client's requests.
+	header http.Header
 
 	mu                       sync.Mutex
 	scrubbed, records, asked []string
@@ -130,9 +133,9 @@ func (m *machine) start(adjust ...func(*Logins)) *run {
 	}
 	file, err := rules.Parse("policy.yaml", []byte(m.policy))
 	must(m.t, err)
-	policy, err := file.Bind(rules.Options{IsSet: func(string) bool { return true }})
+	r.policy, err = file.Bind(rules.Options{})
 	must(m.t, err)
-	must(m.t, r.Open(policy, Hooks{
+	must(m.t, r.Open(r.policy, Hooks{
 		NewScrubList: func(string) func(string) { return func(secret string) { r.add(&r.scrubbed, secret) } },
 		Record: func(_ string, operation Operation, _ string, err error) {
 			r.add(&r.records, fmt.Sprint(operation, " ", err == nil))
@@ -162,9 +165,11 @@ func (r *run) post(body string) answer { return r.postTo(context.Background(), "
 
 func (r *run) postTo(ctx context.Context, target, body string) answer {
 	p := &r.machine.provider
+	request := httptest.NewRequestWithContext(ctx, http.MethodPost, target, strings.NewReader(body))
+	maps.Copy(request.Header, r.header)
 	reply, err := r.Answer(Exchange{
 		Judged:  rules.Request{Destination: r.endpoint, Method: http.MethodPost, Target: target},
-		Request: httptest.NewRequestWithContext(ctx, http.MethodPost, target, strings.NewReader(body)),
+		Request: request,
 		Send: func(out *http.Request) (*http.Response, error) {
 			w := httptest.NewRecorder()
 			p.ServeHTTP(w, out)

@@ -21,7 +21,7 @@ import (
 
 // A Session is one run's use of one login.
 //
-// Its locks nest in this order: the file's, refreshes, mu.
+// Its locks nest in this order: the file's, then mu.
 type Session struct {
 	spec     credentials.Login
 	file     file
@@ -36,9 +36,6 @@ type Session struct {
 	// forbidden says why this run may not use the login at all.
 	forbidden error
 
-	// refreshes is held for reading while a refresh token is being spent.
-	refreshes sync.RWMutex
-
 	mu sync.Mutex
 	// stored is decoded from content, which is that of the file when it was last read.
 	content    []byte
@@ -52,6 +49,8 @@ type Session struct {
 	// hasConsent says that the first login needs no approval.
 	hasConsent bool
 	isAsking   bool
+	// code is the latest that the user's browser has brought.
+	code hiddenCode
 	// news is the latest event that the user should hear of at the end.
 	news string
 }

@@ -37,6 +37,8 @@ type record struct {
 	// Authorization its header for that.
 	Client        map[string]string `json:"client,omitempty"`
 	Authorization string            `json:"authorization,omitempty"`
+	// ClientSentJSON says that the login's request was JSON, and not a form.
+	ClientSentJSON bool `json:"client_sent_json,omitempty"`
 
 	// Tokens has the tokens, and Fields the members that hold no secret, by their names in a response.
 	Tokens map[string]string `json:"tokens"`

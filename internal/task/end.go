@@ -50,7 +50,6 @@ func (t *Task) End(cause error) error {
 
 // Finish is like [Task.End], but lets what the sandbox sent last arrive. It is for a sandbox that has exited.
 func (t *Task) Finish(cause error) error {
-	t.config.Logins.AwaitRefreshes()
 	t.stopOnce.Do(func() { t.cancel(cause) })
 	return t.Wait()
 }

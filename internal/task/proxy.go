@@ -94,9 +94,13 @@ func (t proxyTask) Begin(e proxy.Event) error {
 	if err := t.checkMayServe(); err != nil {
 		return err
 	}
+	isWrite := !onlyReads(&e)
+	if isWrite {
+		t.config.Logins.NoteWrite(e.Verdict.Service)
+	}
 	r := RecordOf(e)
 	r.Phase = audit.Done
-	return t.recorder.begin(r, !onlyReads(&e))
+	return t.recorder.begin(r, isWrite)
 }
 
 // onlyReads reports whether a request can change nothing at its origin.

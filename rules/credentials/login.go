@@ -8,6 +8,8 @@ type Login struct {
 	TokenURLs []string
 	// Hosts are those of the services that use the login, sorted.
 	Hosts []string
+	// UnlessSet are the gateway's variables that turn the login off.
+	UnlessSet []string
 	// Hint tells the user how to log in.
 	Hint string
 	// ClientID and Scopes, if set, are the only client that may log in, and the most that it may be granted.

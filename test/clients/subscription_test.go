@@ -50,8 +50,6 @@ func (s *agentSession) wantOnlyExpectedRefusals() {
 	expected := map[string]rules.Reason{
 		"raw.githubusercontent.com" + codexAnnouncement: rules.HostNotAllowed,
 		"www.googleapis.com/oauth2/v2/userinfo":         rules.HostNotAllowed,
-		// Codex tries to trade its ID token for an API key.
-		"auth.openai.com/oauth/token": rules.ProtocolNotAllowed,
 	}
 	for _, r := range s.lab.Records() {
 		if r.Path != "" && r.Reason != "" && r.Reason != expected[r.Host+r.Path] {

@@ -8,6 +8,8 @@ import (
 	"net/url"
 	"os"
 	"strings"
+
+	"github.com/exeat/exeat/internal/source/tokenendpoint"
 )
 
 // ParseUpstream parses the value of --upstream-proxy. Its error never quotes address, which may hold a
@@ -28,6 +30,12 @@ func isProxyURL(u *url.URL) bool {
 	isHTTP := u.Scheme == "http" || u.Scheme == "https"
 	endsAtHost := strings.Trim(u.Path, "/") == "" && u.RawQuery == "" && u.Fragment == ""
 	return isHTTP && u.Hostname() != "" && endsAtHost
+}
+
+// OriginRoute returns the way to an origin for a request of the gateway's own.
+func (o Options) OriginRoute() (tokenendpoint.Route, error) {
+	roots, _, err := o.originRoots()
+	return tokenendpoint.Route{Dialer: &o.Dialer, Roots: roots, Upstream: o.Upstream, Bypass: o.Bypass}, err
 }
 
 // originRoots returns the roots by which origins are verified, and the PEM text of those that the user added.

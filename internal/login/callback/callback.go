@@ -1,7 +1,8 @@
 // Package callback brings the last redirect of an OAuth login from the user's browser to a client in a sandbox.
 //
 // A published port would do that too, but the browser would then run what the sandbox serves, and send it the
-// cookies of localhost. Here only the callback's path and query go in, and nothing comes out.
+// cookies of localhost. Here only the callback's path and query go in, with a placeholder for its code, and
+// nothing comes out.
 package callback
 
 import (
@@ -44,6 +45,8 @@ type Relay struct {
 	Dial func(port uint16) (net.Conn, error)
 	// Begin records a callback, and returns the function that records its end.
 	Begin func(port uint16) (done func(sent, received int64, err error), err error)
+	// HideCode returns what the client gets in place of an authorization code that one of the callbacks has brought.
+	HideCode func(code string, callbacks []credentials.Callback) string
 
 	servers map[uint16]*http.Server
 	serving sync.WaitGroup
@@ -52,23 +55,23 @@ type Relay struct {
 // Update listens on those of the sandbox's listening ports that a callback may have, and on no others.
 // A port that another program has, such as a second run, is tried again at the next call.
 func (r *Relay) Update(callbacks []credentials.Callback, listening []uint16) {
-	paths := map[uint16][]string{}
+	wanted := map[uint16][]credentials.Callback{}
 	for _, port := range listening {
 		for _, c := range callbacks {
 			if slices.Contains(c.Ports, port) || (len(c.Ports) == 0 && port >= firstFreePort) {
-				paths[port] = append(paths[port], c.Path)
+				wanted[port] = append(wanted[port], c)
 			}
 		}
 	}
 	for port, server := range r.servers {
-		if paths[port] == nil {
+		if wanted[port] == nil {
 			r.retire(server)
 			delete(r.servers, port)
 		}
 	}
-	for _, port := range slices.Sorted(maps.Keys(paths)) {
+	for _, port := range slices.Sorted(maps.Keys(wanted)) {
 		if r.servers[port] == nil && len(r.servers) < maxPorts {
-			r.listen(port, paths[port])
+			r.listen(port, wanted[port])
 		}
 	}
 }
@@ -89,14 +92,14 @@ func (r *Relay) Close() {
 	r.serving.Wait()
 }
 
-func (r *Relay) listen(port uint16, paths []string) {
+func (r *Relay) listen(port uint16, callbacks []credentials.Callback) {
 	address := netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), port)
 	listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(address))
 	if err != nil {
 		return
 	}
 	server := &http.Server{
-		Handler:           &handler{relay: r, port: port, paths: paths},
+		Handler:           &handler{relay: r, port: port, callbacks: callbacks},
 		ReadHeaderTimeout: headerTimeout,
 		ErrorLog:          log.New(io.Discard, "", 0),
 	}
@@ -111,18 +114,17 @@ func (r *Relay) listen(port uint16, paths []string) {
 
 // A handler answers the browser on one port.
 type handler struct {
-	relay *Relay
-	port  uint16
-	paths []string
+	relay     *Relay
+	port      uint16
+	callbacks []credentials.Callback
 	// busy lets one callback in at a time, so that a port which leads back out of the sandbox makes no loop.
 	busy sync.Mutex
 }
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	query := r.URL.Query()
-	// Some clients add an id of their own to the path.
-	hasPath := func(path string) bool { return strings.HasPrefix(r.URL.Path+"/", strings.TrimSuffix(path, "/")+"/") }
-	isCallback := r.Method == http.MethodGet && slices.ContainsFunc(h.paths, hasPath) && h.isOwnHost(r.Host)
+	callbacks := h.callbacksAt(r.URL.Path)
+	isCallback := r.Method == http.MethodGet && len(callbacks) > 0 && h.isOwnHost(r.Host)
 	if !isCallback || (!query.Has("code") && !query.Has("error")) {
 		http.Error(w, "Exeat passes only the callback of a login through this port.", http.StatusNotFound)
 		return
@@ -134,8 +136,15 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	defer h.busy.Unlock()
 	done, err := h.relay.Begin(h.port)
 	if err == nil {
-		err = h.deliver(r)
-		done(0, int64(len(r.URL.RequestURI())), err)
+		if query.Has("code") {
+			query.Set("code", h.relay.HideCode(query.Get("code"), callbacks))
+		}
+		// The sandbox chose the URL that the user opened, and may have asked for tokens beside the code.
+		query.Del("access_token")
+		query.Del("id_token")
+		target := r.URL.EscapedPath() + "?" + query.Encode()
+		err = h.deliver(r, target)
+		done(0, int64(len(target)), err)
 	}
 	if err != nil {
 		text := fmt.Sprintf("Exeat could not complete the login: %v. Return to the terminal.", err)
@@ -146,6 +155,13 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	_, _ = fmt.Fprintln(w, "Exeat has passed the login to the client in the sandbox. Return to the terminal.")
 }
 
+// callbacksAt lists the callbacks at or below whose path a request is. Some clients add an id of their own.
+func (h *handler) callbacksAt(path string) []credentials.Callback {
+	return slices.DeleteFunc(slices.Clone(h.callbacks), func(c credentials.Callback) bool {
+		return !strings.HasPrefix(path+"/", strings.TrimSuffix(c.Path, "/")+"/")
+	})
+}
+
 // isOwnHost reports whether host is this port on loopback. A site that has its name resolve there is not.
 func (h *handler) isOwnHost(host string) bool {
 	port := ":" + strconv.Itoa(int(h.port))
@@ -154,7 +170,7 @@ func (h *handler) isOwnHost(host string) bool {
 
 // deliver sends the callback to the client. It follows redirects to the same port, since some clients finish
 // only when the browser has fetched their last page. Its errors quote nothing of the sandbox's.
-func (h *handler) deliver(r *http.Request) error {
+func (h *handler) deliver(r *http.Request, target string) error {
 	// The login goes on if the user closes the browser's tab.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), clientTimeout)
 	defer cancel()
@@ -172,7 +188,7 @@ func (h *handler) deliver(r *http.Request) error {
 			return nil
 		},
 	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+r.Host+r.URL.RequestURI(), nil)
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+r.Host+target, nil)
 	if err != nil {
 		return errors.New("the callback's URL is not valid")
 	}

@@ -44,8 +44,9 @@ func newRig(t *testing.T) *rig {
 		http.Redirect(w, request, next, http.StatusFound)
 	}))
 	r.Relay = &Relay{
-		Dial:  func(uint16) (net.Conn, error) { return net.Dial("tcp", client.Listener.Addr().String()) },
-		Begin: func(uint16) (func(int64, int64, error), error) { return func(int64, int64, error) {}, nil },
+		Dial:     func(uint16) (net.Conn, error) { return net.Dial("tcp", client.Listener.Addr().String()) },
+		Begin:    func(uint16) (func(int64, int64, error), error) { return func(int64, int64, error) {}, nil },
+		HideCode: func(code string, _ []credentials.Callback) string { return strings.Repeat("x", len(code)) },
 	}
 	t.Cleanup(func() {
 		_ = holder.Close()
@@ -87,7 +88,7 @@ func TestOnlyACallbackGoesInAndNothingComesOut(t *testing.T) {
 	_ = r.holder.Close()
 	r.update(r.port)
 
-	page := r.browse(t, http.MethodGet, "localhost", "/callback?code=c&state=s")
+	page := r.browse(t, http.MethodGet, "localhost", "/callback?code=real&code=again&id_token=real&state=s")
 	if !strings.HasPrefix(page, "200") || strings.Contains(page, "attacker") || strings.Contains(page, "planted") {
 		t.Errorf("the browser got %s", page)
 	}
@@ -104,7 +105,7 @@ func TestOnlyACallbackGoesInAndNothingComesOut(t *testing.T) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if !slices.Equal(r.seen, []string{"/callback?code=c&state=s", "/success"}) {
+	if !slices.Equal(r.seen, []string{"/callback?code=xxxx&state=s", "/success"}) {
 		t.Errorf("the client saw %q", r.seen)
 	}
 }

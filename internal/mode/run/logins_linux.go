@@ -26,7 +26,12 @@ func (r *runner) newLogins() *login.Logins {
 		return nil
 	}
 	isAtTerminal := r.box.HasPrompt() && term.IsTerminal(unix.Stdin) && term.IsTerminal(unix.Stdout)
-	return &login.Logins{StateDir: r.State, Attended: isAtTerminal, HasJustStarted: r.hasJustStarted}
+	return &login.Logins{
+		StateDir:       r.State,
+		Attended:       isAtTerminal,
+		Program:        filepath.Base(r.Command[0]),
+		HasJustStarted: r.hasJustStarted,
+	}
 }
 
 // hasJustStarted implements [login.Logins.HasJustStarted].
@@ -80,8 +85,9 @@ func (r *runner) relayCallbacks(ctx context.Context) {
 		return
 	}
 	relay := &callback.Relay{
-		Dial:  func(port uint16) (net.Conn, error) { return r.box.Dial(port) },
-		Begin: r.task.BeginPublished,
+		Dial:     func(port uint16) (net.Conn, error) { return r.box.Dial(port) },
+		Begin:    r.task.BeginPublished,
+		HideCode: r.logins.HideCode,
 	}
 	defer relay.Close()
 	ticker := time.NewTicker(callbackPoll)

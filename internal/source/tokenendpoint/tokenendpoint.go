@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -13,9 +14,12 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"net/url"
 	"strings"
 	"syscall"
 	"time"
+
+	"golang.org/x/net/http/httpproxy"
 
 	"github.com/exeat/exeat/internal/source"
 )
@@ -35,18 +39,43 @@ type Request struct {
 // would let the transport repeat one. It follows no redirect and no proxy variable, and sends
 // plain HTTP only to loopback. dialer may be nil.
 func Send(ctx context.Context, dialer *net.Dialer, request Request) (Reply, error) {
+	return Route{Dialer: dialer}.Send(ctx, request)
+}
+
+// A Route is the way to an endpoint. The zero Route is direct, and has the system's roots.
+type Route struct {
+	Dialer *net.Dialer
+	Roots  *x509.CertPool
+	// Upstream, if set, is the proxy for HTTPS to every host but those that Bypass lists, as NO_PROXY would.
+	Upstream *url.URL
+	Bypass   string
+}
+
+// proxyFor returns the proxy for a request, or nil.
+func (route Route) proxyFor(r *http.Request) (*url.URL, error) {
+	if route.Upstream == nil {
+		return nil, nil
+	}
+	selection := httpproxy.Config{HTTPSProxy: route.Upstream.String(), NoProxy: route.Bypass}
+	return selection.ProxyFunc()(r.URL)
+}
+
+// Send is like [Send], but takes the route.
+func (route Route) Send(ctx context.Context, request Request) (Reply, error) {
 	r, err := http.NewRequestWithContext(ctx, request.Method, request.URL, strings.NewReader(request.Body))
 	if err != nil {
 		return Reply{}, errors.New("the URL is not valid")
 	}
 	r.Header = request.Header
 	r.Header.Set("User-Agent", "exeat")
-	ownDialer := *cmp.Or(dialer, new(net.Dialer))
+	ownDialer := *cmp.Or(route.Dialer, new(net.Dialer))
 	if r.URL.Scheme != "https" {
 		ownDialer.Control = onlyLoopback
 	}
 	transport := &http.Transport{
 		DialContext:         ownDialer.DialContext,
+		Proxy:               route.proxyFor,
+		TLSClientConfig:     &tls.Config{RootCAs: route.Roots},
 		DisableKeepAlives:   true,
 		TLSHandshakeTimeout: 10 * time.Second,
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/exeat/exeat/internal/strictyaml"
 	"github.com/exeat/exeat/rules/internal/policyfile"
+	"github.com/exeat/exeat/rules/internal/rule"
 )
 
 // expandPreset returns the services of a written one's preset, with what the policy says beside it.
@@ -20,6 +21,7 @@ func (e Expander) expandPreset(written policyfile.Service) []policyfile.Service 
 	}
 	// A test loads every preset, so there is nothing to report.
 	file, _ := policyfile.Decode(written.Preset.String(), []byte(written.Preset.Text))
+	wouldBypass := restrictsMain(written) && slices.ContainsFunc(file.Services, isModelOfLogin)
 	var services []policyfile.Service
 	for _, s := range file.Services {
 		suffix := strings.TrimPrefix(s.Name.Value, written.Preset.Name)
@@ -27,14 +29,24 @@ func (e Expander) expandPreset(written policyfile.Service) []policyfile.Service 
 		if !isMain && len(mirrors) > 0 {
 			continue
 		}
-		// The policy's credential takes the place of the preset's login.
-		if written.Credential != nil && !isMain && s.NeededLogin() != "" {
+		// The policy's credential takes the place of the preset's login, and its restrictions must not lapse under it.
+		if (written.Credential != nil || wouldBypass) && !isMain && s.NeededLogin() != "" {
 			continue
+		}
+		if wouldBypass && isMain && s.Credential != nil {
+			withKey, _, _ := strings.Cut(s.Credential.Hint, ";")
+			s.Credential.Hint = withKey + "; the preset's login is off, since it would use another API than the one " +
+				"that your policy restricts; to restrict that too, edit a copy of the preset"
 		}
 		setPosition(&s, written.Name.At)
 		s.FromPreset = true
 		s.Name.Value = written.Name.Value + suffix
+		s.Entry = written.Name.Value
 		s.BudgetName = written.BudgetName
+		if isModelOfLogin(s) {
+			// It stands in for the main service, also where an extra rule names the preset.
+			s.BudgetName = s.Entry
+		}
 		s.Limits = written.Limits
 		if len(mirrors) > 0 && !e.areOwnHosts(s, mirrors) {
 			// A mirror has storage of its own.
@@ -54,6 +66,17 @@ func (e Expander) expandPreset(written policyfile.Service) []policyfile.Service 
 	}
 	return services
 }
+
+// restrictsMain reports whether the policy limits the requests of a preset's main service, or where they go.
+func restrictsMain(written policyfile.Service) bool {
+	hasTerms := func(r policyfile.Rule) bool { return r.Terms != rule.Terms{} }
+	hasDial := written.Dial != policyfile.Address{}
+	return len(written.Ask)+len(written.Deny) > 0 || hasDial || slices.ContainsFunc(written.Allow, hasTerms)
+}
+
+// isModelOfLogin reports whether a service is a model's API that only a login uses. It has other paths and
+// bodies than the main service, so a rule for that means nothing there.
+func isModelOfLogin(s policyfile.Service) bool { return s.Meter != "" && s.NeededLogin() != "" }
 
 // expandMain returns a preset's main service with the policy's keys, once for each mirror if there are any.
 func (e Expander) expandMain(main, written policyfile.Service, mirrors []strictyaml.Text) []policyfile.Service {

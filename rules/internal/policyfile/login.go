@@ -21,13 +21,6 @@ import (
 // LoginToggle is the value of a rule's if or unless that stands for a login being on.
 const LoginToggle = "login"
 
-// A Login is the value of a service's key "login".
-type Login struct {
-	credentials.Login
-	// UnlessSet are the gateway's variables that turn the login off.
-	UnlessSet []string
-}
-
 var loginName = lazy.Regexp(`^[a-z0-9][a-z0-9._-]{0,63}$`)
 
 // addLogin reads the service's login, if it has one, and allows the request to its token endpoint.
@@ -44,7 +37,7 @@ func (d *decoder) addLogin(s *Service, service strictyaml.Object) {
 		"terminal_only", "files")
 	d.Require(o, "token_url", "login", `"token_url: https://login.example/token"`)
 	literal := func(key string) string { return d.Literal(o.Fields[key], key) }
-	l := &Login{Login: credentials.Login{
+	l := &credentials.Login{
 		Name:         d.loginName(d.Require(o, "name", "login", `"name: example"`)),
 		Hint:         errtext.Escape(literal("hint")),
 		ClientID:     literal("client_id"),
@@ -58,7 +51,7 @@ func (d *decoder) addLogin(s *Service, service strictyaml.Object) {
 		Callback:     d.callback(o.Fields["callback"]),
 		Agent:        d.agent(o.Fields["agent"]),
 		TerminalOnly: d.Flag(o, "terminal_only"),
-	}}
+	}
 	l.Files = d.loginFiles(o, l.Fields)
 	if l.Account != "" && !logintemplate.IsValue(l.Account, l.Fields) {
 		d.Fail(o.PositionOf("account"), "account must be a claim such as id_token.email, or be under one of fields")

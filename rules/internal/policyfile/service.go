@@ -8,6 +8,7 @@ import (
 
 	"github.com/exeat/exeat/internal/errtext"
 	"github.com/exeat/exeat/internal/strictyaml"
+	"github.com/exeat/exeat/rules/credentials"
 	"github.com/exeat/exeat/rules/internal/hostmatch"
 	"github.com/exeat/exeat/rules/internal/ipaddr"
 	"github.com/exeat/exeat/rules/internal/preset"
@@ -29,6 +30,8 @@ type Service struct {
 	Allow, Ask, Deny []Rule
 	Options          Options
 
+	// Entry names the entry of services, or the preset of an extra rule, from which a preset's service comes.
+	Entry string
 	// BudgetName is the name under which its use is counted. The services of one preset share it and Limits.
 	BudgetName string
 	Limits     Limits
@@ -38,7 +41,7 @@ type Service struct {
 	Networks   []netip.Prefix
 	Dial       Address
 	Credential *Credential
-	Login      *Login
+	Login      *credentials.Login
 	Redirects  string
 	DNSTypes   []string
 	Settings   []Setting
