@@ -162,7 +162,8 @@ func TestAPresetGoesByItsOwnLoginOnly(t *testing.T) {
 			}
 			for _, preset := range presets {
 				for _, alone := range bindAllowed(t, preset, o).Services() {
-					isSame := func(s *Service) bool { return reflect.DeepEqual(s.canonicalForm(), alone.canonicalForm()) }
+					want := alone.canonicalForm()
+					isSame := func(s *Service) bool { return reflect.DeepEqual(s.canonicalForm(), want) }
 					if !slices.ContainsFunc(together.Services(), isSame) {
 						t.Errorf("%s is another service beside the other presets", alone.Name())
 					}

@@ -273,7 +273,8 @@ func TestALoginNeedsConsent(t *testing.T) {
 		t.Run("an agent that has posted to "+service, func(t *testing.T) {
 			r := newMachine(t).start(justStarted)
 			services := r.policy.Services()
-			r.NoteWrite(services[slices.IndexFunc(services, func(s *rules.Service) bool { return s.Name() == service })])
+			i := slices.IndexFunc(services, func(s *rules.Service) bool { return s.Name() == service })
+			r.NoteWrite(services[i])
 			wantOK(t, r.logInAs("ann"))
 			wantEqual(t, "questions", len(r.asked), questions)
 		})

@@ -24,7 +24,7 @@ services:
       name: acme
       token_url: https://auth.test/token
       agent: {command: curl, unless_files: [.hooks]}
-      files: {~/.tokens: "access=${access_token} refresh=${refresh_token}"}
+      files: {~/.tokens: "access=${access_token} refresh=${refresh_token} until=${expires_at}"}
 `
 
 const (
@@ -149,7 +149,9 @@ func TestAKillLetsARefreshFinish(t *testing.T) {
 
 func TestARedirectIsNotFollowedToATokenEndpoint(t *testing.T) {
 	l := site.New(t, lab.Ordinary)
-	follows := strings.NewReplacer("other: {", "other: {redirects: follow, redirect_hosts: [storage.test], ", "GET /session", "GET /**")
+	follows := strings.NewReplacer(
+		"other: {", "other: {redirects: follow, redirect_hosts: [storage.test], ",
+		"GET /session", "GET /**")
 	l.Write("../login.yaml", follows.Replace(loginPolicy))
 	l.Handle(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		// The gateway follows only what starts with a redirect that the client may not.
