@@ -33,6 +33,14 @@ const (
 		curl -s https://auth.test/token -d "grant_type=refresh_token&refresh_token=$refresh"`
 )
 
+// awaitOrEnd waits in a handler until the channel is closed, or the test has ended.
+func awaitOrEnd(t *testing.T, closed <-chan struct{}) {
+	select {
+	case <-closed:
+	case <-t.Context().Done():
+	}
+}
+
 func TestALoginOutlastsItsRunAndAClientThatHangsUp(t *testing.T) {
 	l := site.New(t, lab.Ordinary)
 	l.Write("../login.yaml", loginPolicy)
@@ -49,14 +57,14 @@ func TestALoginOutlastsItsRunAndAClientThatHangsUp(t *testing.T) {
 			}
 			if issued.Add(1) == 2 {
 				close(isSpent)
-				<-mayAnswer
+				awaitOrEnd(t, mayAnswer)
 			}
 			fmt.Fprintf(w, `{"access_token": %q, "refresh_token": %q}`, token("access"), token("refresh"))
 		case "/session":
 			w.Header().Set("Content-Type", "application/json")
 			fmt.Fprint(w, `{"access_token": "real-token-of-another-kind"}`)
 		case "/spent":
-			<-isSpent
+			awaitOrEnd(t, isSpent)
 		default:
 			isValid := r.Header.Get("Authorization") == "Bearer "+token("access")
 			fmt.Fprintln(w, r.Host, "valid:", isValid, token("refresh"))
@@ -117,7 +125,7 @@ func TestAKillLetsARefreshFinish(t *testing.T) {
 			return
 		}
 		if issued.Add(1) == 2 {
-			<-mayAnswer
+			awaitOrEnd(t, mayAnswer)
 		}
 		fmt.Fprintf(w, `{"access_token": %q, "refresh_token": %q}`, token("access"), token("refresh"))
 	}))
