@@ -168,9 +168,10 @@ func (s *agentSession) run(command string) string {
 func (s *agentSession) quit() string {
 	s.t.Helper()
 	s.write(s.agent.quit)
-	// Enter takes the first entry of the menu of commands, which can lag behind the input box.
+	// Enter takes the first entry of the menu of commands. Gemini CLI at first lists them all, starting with /clear.
 	s.awaitScreen("the menu of commands", func(screen string) bool {
-		return strings.Contains(strings.ToLower(screen), s.agent.quitHelp)
+		menu := strings.ToLower(screen)
+		return strings.Contains(menu, s.agent.quitHelp) && !strings.Contains(menu, "clear the screen")
 	})
 	s.pressUntil("Enter", "the agent to end", shellPrompt.MatchString)
 	if status := s.awaitExit(); status != 0 {
