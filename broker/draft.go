@@ -10,6 +10,7 @@ import (
 
 	"github.com/exeat/exeat/broker/internal/sigv4"
 	"github.com/exeat/exeat/internal/source"
+	"github.com/exeat/exeat/internal/source/sshkey"
 	"github.com/exeat/exeat/rules"
 	"github.com/exeat/exeat/rules/credentials"
 )
@@ -148,6 +149,9 @@ func (d *draft) open(id sourceID, name string) (*leaseCache, error) {
 	}
 	if id.role == source.RolePrivateKey {
 		opened.Fetch = source.PrivateKey(opened.Fetch)
+	}
+	if spec.SSH.IsKey {
+		opened.Fetch = sshkey.Fetch(opened.Fetch, spec)
 	}
 	cache.source = opened
 	if opened.IsLocal {

@@ -41,6 +41,9 @@ func (b *Broker) adoptHistories(staged []*secretHistory) {
 
 // remember adds a secret to those that are scrubbed, and reports whether it is new.
 func (b *Broker) remember(history *secretHistory, secret source.Secret) bool {
+	if secret.IsZero() {
+		return false
+	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if slices.ContainsFunc(history.secrets, func(s source.Secret) bool { return s.Reveal() == secret.Reveal() }) {

@@ -31,6 +31,9 @@ func (b binder) bindCredential(written *policyfile.Credential) *credentials.Cred
 		b.Failf(written.At, "user: %v", err)
 	}
 	c.User = user
+	if c.Source.SSH.IsKey {
+		c.Source.SSH.User = user
+	}
 	var errs []error
 	c.Source, errs = kinds.All.Bind(c.Source, b.Params)
 	for _, err := range errs {

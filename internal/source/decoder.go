@@ -19,7 +19,7 @@ type Decoder struct {
 
 // Source reads the value of "from". After an error the source may have no kind.
 func (d *Decoder) Source(n *yaml.Node) credentials.Source {
-	from, kind := d.chooseKind(n, "from", d.Kinds, "access_key_id", "session_token")
+	from, kind := d.chooseKind(n, "from", d.Kinds.yielding(Text), "access_key_id", "session_token")
 	if kind.Name == "" {
 		return credentials.Source{}
 	}
@@ -28,6 +28,11 @@ func (d *Decoder) Source(n *yaml.Node) credentials.Source {
 		s.AWS = d.awsNames(from, s)
 		return s
 	}
+	return d.decodeAlone(from, kind)
+}
+
+// decodeAlone reads a source of a kind that takes no key beside its name.
+func (d *Decoder) decodeAlone(from strictyaml.Object, kind Kind) credentials.Source {
 	for key, value := range from.Fields {
 		if key != string(kind.Name) {
 			d.Failf(strictyaml.PositionOf(value), "%s does not go with %s; remove it", key, kind.Name)
@@ -59,6 +64,9 @@ func (d *Decoder) chooseKind(n *yaml.Node, what string, kinds Table, moreKeys ..
 		}
 		d.Failf(strictyaml.PositionOf(n), "%s must be %s; a secret itself never goes in a policy",
 			what, enumerate(usages, "or"))
+		return strictyaml.Object{}, Kind{}
+	}
+	if !d.checkYield(n, kinds) {
 		return strictyaml.Object{}, Kind{}
 	}
 	storedKeys := append(stored.names(), "field")

@@ -18,6 +18,8 @@ type Kind struct {
 	// under its name. Any other kind reads a stored secret: it is written {NAME: LOCATION}, may have
 	// "field" and its Options beside that, and can supply the key that another source mints with.
 	Mints bool
+	// Yields is what the kind's leases hold. A kind that yields no text is written {NAME: VALUE}, and no more.
+	Yields Yield
 	// Usage shows a stored kind in messages, as in "{file: PATH}".
 	Usage string
 	// Options are the further keys that a stored kind takes.
@@ -69,7 +71,7 @@ type Environment struct {
 	// ReadFields reads each file from which a field is taken, and may refuse it.
 	ReadFields func(path string) ([]byte, error)
 	// Vault fetches with the login that the process's tasks share.
-	Vault Provider
+	Vault VaultProvider
 }
 
 // SettingsOf returns the [credentials.Source.Settings] of s, or the zero T if it has none.

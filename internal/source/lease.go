@@ -3,6 +3,8 @@ package source
 import (
 	"context"
 	"time"
+
+	"golang.org/x/crypto/ssh"
 )
 
 // MaxLifetime keeps a huge lifetime from overflowing, and stands for one that is endless.
@@ -10,7 +12,10 @@ const MaxLifetime = 365 * 24 * time.Hour
 
 // A Lease is a secret and the terms on which it may be used.
 type Lease struct {
+	// Secret is zero only for a key that stays in an SSH agent.
 	Secret Secret
+	// Signers is set for an SSH key. Package sshkey describes it.
+	Signers func(context.Context) ([]ssh.Signer, error)
 	// Field, if set, returns another member of the reply or file that Secret is from.
 	Field func(name string) (Secret, error)
 	// Refresh is when to fetch a successor, and Expires when to stop using this lease.

@@ -15,7 +15,7 @@ import (
 	"github.com/golang-jwt/jwt/v5"
 )
 
-// A pemError refuses a private key as a secret to send. It carries the key, which only [PrivateKey] takes out.
+// A pemError refuses a private key as a secret to send. It carries the key, which only [AcceptPEM] takes out.
 type pemError struct{ key Secret }
 
 func (pemError) Error() string {
@@ -37,14 +37,22 @@ func ParseSecret(value string) (Secret, error) {
 	return NewSecret(value)
 }
 
-// PrivateKey wraps a fetch whose secret must be a key that signs.
-func PrivateKey(fetch Fetch) Fetch {
+// AcceptPEM wraps a fetch whose secret is never sent, and so may be a private key with line breaks.
+func AcceptPEM(fetch Fetch) Fetch {
 	return func(ctx context.Context) (*Lease, error) {
 		lease, err := fetch(ctx)
 		if refused, ok := errors.AsType[pemError](err); ok && lease != nil {
 			lease.Secret = refused.key
 			err = nil
 		}
+		return lease, err
+	}
+}
+
+// PrivateKey wraps a fetch whose secret must be a key that signs.
+func PrivateKey(fetch Fetch) Fetch {
+	return func(ctx context.Context) (*Lease, error) {
+		lease, err := AcceptPEM(fetch)(ctx)
 		if err == nil {
 			_, _, err = ParsePrivateKey(lease.Secret)
 		}

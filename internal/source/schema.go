@@ -53,6 +53,9 @@ func (t Table) SchemaDefinitions() string {
 		jsonMember("source", objectSchema(sourceProperties)),
 	}
 	for _, kind := range minting {
+		if kind.Schema.DefinitionName == "" {
+			continue
+		}
 		definition := strings.TrimSpace(kind.Schema.Definition)
 		definitions = append(definitions, jsonMember(kind.Schema.DefinitionName, definition))
 	}

@@ -23,10 +23,10 @@ func (t Table) kindOf(s credentials.Source) Kind {
 	return Kind{}
 }
 
-// split returns the kinds that read a stored secret, and those that mint.
+// split returns the kinds that read a stored secret, and all others.
 func (t Table) split() (stored, minting Table) {
 	for _, kind := range t {
-		if kind.Mints {
+		if kind.Mints || kind.Yields != Text {
 			minting = append(minting, kind)
 		} else {
 			stored = append(stored, kind)

@@ -15,6 +15,15 @@ type Source struct {
 	// Settings has whatever else the kind needs, in a comparable type that belongs to the kind.
 	Settings any
 	AWS      AWSNames // for the slot AsSigV4
+	SSH      SSHUse   `json:",omitzero"`
+}
+
+// An SSHUse says how a source is used as an SSH key.
+type SSHUse struct {
+	// IsKey keeps the secret apart from any that is sent.
+	IsKey bool
+	// User is the account that the key logs in to, if any.
+	User string
 }
 
 // AWSNames are the variables or fields that go with a secret access key.

@@ -7,7 +7,9 @@ import (
 	"github.com/exeat/exeat/internal/source/file"
 	"github.com/exeat/exeat/internal/source/githubapp"
 	"github.com/exeat/exeat/internal/source/oauth2"
+	"github.com/exeat/exeat/internal/source/sshagent"
 	"github.com/exeat/exeat/internal/source/vault"
+	"github.com/exeat/exeat/internal/source/vaultssh"
 )
 
 // All lists every kind of source. To add one, write a package beside this one that declares a
@@ -18,4 +20,6 @@ var All = source.Table{
 	vault.Kind,
 	oauth2.Kind,
 	githubapp.Kind,
+	sshagent.Kind,
+	vaultssh.Kind,
 }

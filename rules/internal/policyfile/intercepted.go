@@ -95,7 +95,11 @@ func (d *decoder) accountCredential(n *yaml.Node, name, what string) *Credential
 	}
 	c.Placeholder = d.placeholder(o.Fields["placeholder"])
 	if from := d.Require(o, "from", what, `"from: {file: PATH}"`); from != nil {
-		c.Source = d.Source(from)
+		if name == protocol.CarrierSSH {
+			c.Source = d.SSHKey(from)
+		} else {
+			c.Source = d.Source(from)
+		}
 		c.SourceAt = strictyaml.PositionOf(from)
 	}
 	if c.Source.AWS.AccessKeyID != "" || c.Source.AWS.SessionToken != "" {

@@ -7,14 +7,13 @@ package vaultprovider
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/exeat/exeat/internal/source"
 	"github.com/exeat/exeat/internal/source/vault"
 	"github.com/exeat/exeat/rules/credentials"
 )
 
-// Provider implements [source.Provider], [source.Revoker] and [source.KeyReader].
+// Provider implements [source.VaultProvider], [source.Revoker] and [source.KeyReader].
 type Provider struct {
 	Gateway *Gateway
 	// Task and User name the task to Vault.
@@ -23,19 +22,9 @@ type Provider struct {
 
 // Open returns the source for the path and the field that spec names.
 func (p Provider) Open(spec credentials.Source, host source.Host) (source.Source, error) {
-	shared, err := host.Session(func() (source.Session, error) {
-		server, err := p.Gateway.open()
-		if err != nil {
-			return nil, err
-		}
-		return p.Gateway.newSession(server, p.Task, p.User, host.Tracker())
-	})
+	s, err := p.session(host)
 	if err != nil {
 		return source.Source{}, err
-	}
-	s, ok := shared.(*session)
-	if !ok {
-		return source.Source{}, fmt.Errorf("the task's Vault session is a %T", shared)
 	}
 	write := source.SettingsOf[vault.Settings](spec).Write
 	secret := &secretPath{
