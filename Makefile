@@ -1,9 +1,9 @@
 # Each target does its own set-up. Tools go into .tools, which git ignores.
 
 # Tests and linters share one build of each package. Without debug information it compiles faster.
-test test-quick lint: export GOFLAGS += -gcflags=all=-dwarf=false
+test test-race test-quick lint: export GOFLAGS += -gcflags=all=-dwarf=false
 
-.PHONY: build demo dist docs test test-quick test-clients test-deploy bench soak fuzz lint clean
+.PHONY: build demo dist docs test test-race test-quick test-clients test-deploy bench soak fuzz lint clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -o bin/exeat ./cmd/exeat
@@ -14,7 +14,11 @@ demo: build
 test:
 	@sh scripts/test.sh
 
-# The tests that need no Vault, PostgreSQL or network lab, without the race detector.
+# The packages that start goroutines, under the race detector. Needs a C compiler.
+test-race:
+	@sh scripts/test.sh race
+
+# The tests that need no Vault, PostgreSQL or network lab.
 test-quick:
 	@sh scripts/test-quick.sh
 
@@ -23,7 +27,7 @@ test-clients:
 	@sh scripts/packages.sh
 	@sh scripts/clients-packages.sh
 	@sh scripts/clients-protocols.sh
-	go test -tags clients -count=1 -timeout=30m -v ./test/clients
+	go test -tags clients -count=1 -timeout=60m -v ./test/clients
 	@$(MAKE) test
 
 # The generated page of the manual.

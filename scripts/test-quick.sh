@@ -1,5 +1,5 @@
 #!/bin/sh
-# Runs the tests of single packages, without the race detector. It leaves out the packages that start
+# Runs the tests of single packages. It leaves out the packages that start
 # Vault, PostgreSQL, a network lab or a whole gateway. Go reuses the results of unchanged packages.
 set -eu
 cd "$(dirname "$0")/.."
