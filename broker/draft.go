@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/exeat/exeat/broker/internal/sigv4"
 	"github.com/exeat/exeat/internal/source"
@@ -25,16 +26,15 @@ type draft struct {
 	staged []*secretHistory
 }
 
-// addServices adds each service's credential, and reports all that fail, in the order of their names.
+// addServices adds each service's credentials, and reports all that fail, in the order of their names.
 func (d *draft) addServices() (err error) {
 	failures := map[string]error{}
 	for _, service := range d.policy.Services() {
-		spec, ok := service.Credential()
-		if !ok || d.credential(service) != nil {
+		if !service.HasCredential() || d.credential(service) != nil {
 			continue
 		}
-		if err := d.addCredential(service, spec); err != nil {
-			failures[service.Name()] = fmt.Errorf("the credential of service %s: %w", service.Name(), err)
+		if err := d.addCredentials(service); err != nil {
+			failures[service.Name()] = err
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(failures)) {
@@ -43,30 +43,51 @@ func (d *draft) addServices() (err error) {
 	return err
 }
 
-func (d *draft) addCredential(service *rules.Service, spec credentials.Credential) (err error) {
-	c := &credential{Credential: spec, key: keyOf(service), name: service.Name()}
+// addCredentials adds the credentials of one service, and reports all that fail.
+func (d *draft) addCredentials(service *rules.Service) error {
+	key := keyOf(service)
+	names := service.CredentialNames()
+	var all []*credential
+	var errs []error
+	for i, spec := range service.Credentials() {
+		c := &credential{Credential: spec, key: key, name: names[i], allNames: strings.Join(names, ",")}
+		err := d.complete(c)
+		if err != nil && len(names) > 1 {
+			errs = append(errs, fmt.Errorf("the credential %s of service %s: %w", c.name, service.Name(), err))
+		} else if err != nil {
+			errs = append(errs, fmt.Errorf("the credential of service %s: %w", service.Name(), err))
+		}
+		all = append(all, c)
+	}
+	// Unchanged credentials stay the same objects, and so keep the tokens issued for them.
+	if old := d.base.credentials[key]; slices.EqualFunc(old, all, (*credential).sharesSource) {
+		all = old
+	}
+	d.credentials[key] = all
+	return errors.Join(errs...)
+}
+
+// sharesSource reports whether two credentials get their secrets from the same place.
+func (c *credential) sharesSource(other *credential) bool {
+	return c.cache == other.cache || (c.Login != "" && c.Login == other.Login)
+}
+
+// complete gives a credential its placeholder and its source.
+func (d *draft) complete(c *credential) (err error) {
+	spec := c.Credential
 	if spec.Login != "" {
-		d.addLoginCredential(c)
+		c.cache = d.newLoginCache(c.name)
 		return nil
 	}
 	if spec.Placeholder.Env != "" {
-		c.name = spec.Placeholder.Env
 		c.placeholder = d.addPlaceholder(spec.Placeholder)
 	}
-	if len(spec.Slots) > 0 && spec.Slots[0].Kind == credentials.AsSigV4 {
+	if spec.Uses(credentials.AsSigV4) {
 		d.addPlaceholder(credentials.Placeholder{Env: spec.Placeholder.SecretKeyEnv()})
 		c.signer = new(sigv4.Signer)
 	}
 	c.cache, err = d.addSource(spec.Source, c.name)
-	if err != nil {
-		return err
-	}
-	// An unchanged credential stays the same object, and so keeps the tokens issued for it.
-	if old := d.base.credentials[c.key]; old != nil && old.cache == c.cache {
-		c = old
-	}
-	d.credentials[c.key] = c
-	return nil
+	return err
 }
 
 // addPlaceholder returns the placeholder of a variable, and makes one if it has none.

@@ -10,7 +10,6 @@ import (
 	"github.com/exeat/exeat/internal/contentcoding"
 	"github.com/exeat/exeat/internal/lazy"
 	"github.com/exeat/exeat/rules"
-	"github.com/exeat/exeat/rules/credentials"
 )
 
 // Some APIs answer an ordinary call with a key of their own: GitHub describes a repository
@@ -33,8 +32,7 @@ func secretFields(service *rules.Service, r *http.Request) []string {
 	if service.DefinesLogin() {
 		names = slices.Concat(names, loginTokenFields)
 	}
-	credential, hasCredential := service.Credential()
-	if hasCredential && credential.Slots[0].Kind == credentials.AsSigV4 && !isForS3Data(r) {
+	if service.Signs() && !isForS3Data(r) {
 		names = slices.Concat(names, awsKeyFields)
 	}
 	if revealed := service.RevealedFields(); len(names) > 0 && len(revealed) > 0 {

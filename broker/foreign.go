@@ -50,7 +50,7 @@ func (b *Broker) checkForeign(snap *snapshot, service *rules.Service, dest rules
 	if slots == nil {
 		return nil
 	}
-	if c := snap.credential(service); c != nil {
+	for _, c := range snap.credentialsOf(service) {
 		// An LFS server returns the gateway's own header for the download, so the client sends it back scrubbed. A
 		// credential with "always: true" replaces it.
 		kind := c.Slots[0].Kind
@@ -62,6 +62,9 @@ func (b *Broker) checkForeign(snap *snapshot, service *rules.Service, dest rules
 	where := b.foreignHeader(dest.Host, slots, r.Header)
 	if where == "" {
 		where = b.foreignQuery(dest.Host, slots, r)
+	}
+	if where == "" && snap.hasForeignPath(slots, r) {
+		where = "the path"
 	}
 	if where == "" {
 		return nil

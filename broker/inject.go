@@ -24,6 +24,9 @@ func (b *Broker) fill(c *credential, service *rules.Service, dest rules.Destinat
 	if c.Login != "" {
 		return b.fillLogin(c, service, dest, r)
 	}
+	if err := c.checkPath(r); err != nil {
+		return "", err
+	}
 	mayCarry := c.maySendTo(dest)
 	writers := c.find(r)
 	switch {
@@ -36,6 +39,9 @@ func (b *Broker) fill(c *credential, service *rules.Service, dest rules.Destinat
 	}
 	lease, err := b.lease(r.Context(), c, service, dest)
 	if err != nil {
+		return "", err
+	}
+	if err := c.checkPathSecret(lease.Secret); err != nil {
 		return "", err
 	}
 	for _, write := range writers {
@@ -61,6 +67,8 @@ func (c *credential) find(r *http.Request) []slotWriter {
 			write = findHeader(r, slot.Name, c.placeholder)
 		case credentials.AsQuery:
 			write = findQuery(r, slot.Name, c.placeholder)
+		case credentials.AsPath:
+			write = findPath(r, slot, c.placeholder)
 		}
 		if write != nil {
 			writers = append(writers, write)

@@ -30,7 +30,8 @@ const (
 // An issuedToken is one that an origin gave in exchange for a credential of ours.
 type issuedToken struct {
 	reveal func() string
-	by     *credential
+	// by is the first credential of the service that got the token. The token may stand for any of them.
+	by *credential
 	// audience is the storage that the token is for, as [audienceOf] spells it. It is empty
 	// if the token is for the services that share the credential.
 	audience string
@@ -80,7 +81,7 @@ func isRegistryTokenPath(path string) bool {
 
 // carriesSecret reports whether Inject has put a secret into r.
 func (b *Broker) carriesSecret(r *http.Request) bool {
-	return b.scrubSet().Contains(fmt.Append(nil, r.URL.RawQuery, r.Header))
+	return b.scrubSet().Contains(fmt.Append(nil, r.URL.RequestURI(), r.Header))
 }
 
 // noteRealm learns where an OCI registry gives out its tokens.
@@ -177,7 +178,7 @@ func (b *Broker) newTokenCollector(service *rules.Service) tokenCollector {
 	c := b.snapshot.Load().credential(service)
 	if c == nil {
 		// This credential is in no snapshot, so its tokens are hidden from the sandbox and never sent.
-		c = &credential{name: service.Name()}
+		c = &credential{allNames: service.Name()}
 	}
 	return tokenCollector{broker: b, by: c, placeholders: map[keptToken]string{}}
 }
@@ -222,7 +223,7 @@ func (tc tokenCollector) keepAll() (err error) {
 			Placeholder: placeholder,
 			Token:       kept.token,
 			Audience:    kept.audience,
-			Credential:  tc.by.name,
+			Credential:  tc.by.allNames,
 			Service:     service,
 		}
 		b.addToken(one, tc.by)
@@ -231,7 +232,7 @@ func (tc tokenCollector) keepAll() (err error) {
 	if b.tokenStore != nil {
 		err = b.tokenStore.AddTokens(stored)
 	}
-	b.record(Event{Operation: Keep, Credential: tc.by.name, Err: err})
+	b.record(Event{Operation: Keep, Credential: tc.by.allNames, Err: err})
 	if err != nil {
 		return errTokenUnstored()
 	}
@@ -301,20 +302,23 @@ func replaceTokens(body []byte, keep func(token string) string) []byte {
 }
 
 // swapIssued puts a kept token in the place of its placeholder, for a service that
-// has the source which it was issued for. Once its credential has left the policy the
+// has every source which it may have been issued for. Once its credential has left the policy the
 // placeholder goes out as it is, and the origin has the client ask for another.
 func (b *Broker) swapIssued(
-	snap *snapshot, c *credential, dest rules.Destination, r *http.Request,
+	snap *snapshot, own []*credential, dest rules.Destination, r *http.Request,
 ) (name string, swapped bool) {
 	scheme, placeholder, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 	token, known := b.issued.Get(placeholder)
 	if !known || token.audience != "" || !snap.has(token.by) {
 		return "", false
 	}
-	if c.cache != token.by.cache || !c.maySendTo(dest) {
-		return "", false
+	for _, issuer := range snap.credentials[token.by.key] {
+		mayGetIt := func(c *credential) bool { return c.cache == issuer.cache && c.maySendTo(dest) }
+		if !slices.ContainsFunc(own, mayGetIt) {
+			return "", false
+		}
 	}
 	r.Header.Set("Authorization", scheme+" "+token.reveal())
 	b.sentSecret.LoadOrStore(dest.Host, true)
-	return token.by.name, true
+	return token.by.allNames, true
 }

@@ -36,17 +36,21 @@ func (b *Broker) openLogins(policy *rules.Policy) error {
 	})
 }
 
-// addLoginCredential adds a credential that is a login's access token.
-func (d *draft) addLoginCredential(c *credential) {
-	if old := d.base.credentials[c.key]; old != nil {
-		d.credentials[c.key] = old
-		return
-	}
-	c.name = c.Login
-	// The cache stays empty: the token is read for each request, since another run may have replaced it.
+// newLoginCache returns the cache of a credential that is a login's access token. It stays empty: the token is
+// read for each request, since another run may have replaced it.
+func (d *draft) newLoginCache(name string) *leaseCache {
 	noLease := func(context.Context) (*source.Lease, error) { return nil, errors.New("a login is only for HTTP") }
-	c.cache = &leaseCache{broker: d.broker, name: c.name, source: source.Source{Fetch: noLease}}
-	d.credentials[c.key] = c
+	return &leaseCache{broker: d.broker, name: name, source: source.Source{Fetch: noLease}}
+}
+
+// loginOf returns the credential of a service that is a login's access token, or nil.
+func (snap *snapshot) loginOf(service *rules.Service) *credential {
+	for _, c := range snap.credentialsOf(service) {
+		if c.Login != "" {
+			return c
+		}
+	}
+	return nil
 }
 
 // fillLogin is [Broker.fill] for a login. If no login works, the request goes out as it is. The origin
@@ -104,11 +108,14 @@ func (b *Broker) noteLoginStatus(service *rules.Service, r *http.Response) {
 	if b.logins == nil {
 		return
 	}
-	c := b.snapshot.Load().credential(service)
-	if c == nil || c.Login == "" {
+	c := b.snapshot.Load().loginOf(service)
+	if c == nil {
 		return
 	}
-	b.logins.Named(c.Login).NoteStatus(r.StatusCode, func() bool { return b.carriesSecret(r.Request) })
+	b.logins.Named(c.Login).NoteStatus(r.StatusCode, func() bool {
+		// Another of the service's secrets says nothing about the login.
+		return b.scrubSet().Contains([]byte(slotTexts(c.Slots, r.Request)))
+	})
 }
 
 // loginAt returns the login whose token endpoint r is for, or nil.
@@ -122,8 +129,8 @@ func (b *Broker) loginAt(snap *snapshot, dest rules.Destination, r *http.Request
 // untilLogout returns a reader of a WebSocket's frames that fails once the service's login has ended.
 // Only the handshake carries the token, so the socket would otherwise outlast a logout.
 func (b *Broker) untilLogout(service *rules.Service, frames io.Reader) io.Reader {
-	c := b.snapshot.Load().credential(service)
-	if c == nil || c.Login == "" {
+	c := b.snapshot.Load().loginOf(service)
+	if c == nil {
 		return frames
 	}
 	return b.logins.Named(c.Login).UntilEnded(frames)

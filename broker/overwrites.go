@@ -73,7 +73,7 @@ func (l *overwriteLog) report(what overwritten, count uint64) {
 	} else {
 		o.Destination = l.answeredBy()
 		o.Method = l.request.Method
-		o.Path = pathOf(l.request)
+		o.Path = maskedPath(l.service, l.request)
 	}
 	l.broker.record(Event{Operation: Scrub, Credential: what.credential, Overwrite: o})
 }

@@ -13,7 +13,6 @@ import (
 
 	"github.com/exeat/exeat/internal/lazy"
 	"github.com/exeat/exeat/rules"
-	"github.com/exeat/exeat/rules/credentials"
 )
 
 // A secret that is fetched in two ranges is in neither response whole. So the broker asks the
@@ -207,8 +206,7 @@ func hasByteRanges(r *http.Response) bool {
 
 // isUploadedPart reports whether r asks S3 for one part of an object, whose edges the uploader chose.
 func isUploadedPart(service *rules.Service, r *http.Request) bool {
-	credential, ok := service.Credential()
-	isS3Read := ok && credential.Slots[0].Kind == credentials.AsSigV4 && isForS3Data(r)
+	isS3Read := service.Signs() && isForS3Data(r)
 	return isS3Read && r.Header["Range"] == nil && r.URL.Query().Has("partNumber")
 }
 

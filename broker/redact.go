@@ -52,7 +52,7 @@ func (b *Broker) redactions() map[string]string {
 		}
 	}
 	// A client that loads AWS keys from a file sends their other parts, and X's would be a foreign key.
-	for _, c := range snap.credentials {
+	for _, c := range snap.allCredentials() {
 		id, sessionToken := c.awsParts()
 		if len(id) >= scrub.MinLength {
 			replacements[id] = max(replacements[id], c.placeholder)
@@ -123,7 +123,7 @@ func (c *credential) awsParts() (id, sessionToken string) {
 // placeholdersByCache returns what stands in for the secrets of each cache that has a placeholder.
 func (snap *snapshot) placeholdersByCache() map[*leaseCache]string {
 	placeholders := map[*leaseCache]string{}
-	for _, c := range snap.credentials {
+	for _, c := range snap.allCredentials() {
 		placeholder := c.placeholder
 		if c.signer != nil {
 			placeholder = snap.placeholders[c.Placeholder.SecretKeyEnv()]

@@ -32,7 +32,7 @@ func (b *Broker) Prepare(policy *rules.Policy) (commit func(), err error) {
 	}
 	d := &draft{broker: b, base: base, snapshot: &snapshot{
 		policy:       policy,
-		credentials:  map[serviceKey]*credential{},
+		credentials:  map[serviceKey][]*credential{},
 		placeholders: mergeVariables(suggested.placeholders, base.placeholders),
 		openSources: openSources{
 			caches:   map[sourceID]*leaseCache{},

@@ -4,20 +4,22 @@ import (
 	"cmp"
 	"errors"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/exeat/exeat/internal/contentcoding"
 	"github.com/exeat/exeat/rules"
+	"github.com/exeat/exeat/rules/credentials"
 )
 
 // Inject readies an outgoing request that service allowed to dest. It refuses a
-// credential that is not the task's, swaps a placeholder for its secret, and returns
-// the credential's name if it did. The error is a *rules.Refusal.
+// credential that is not the task's, swaps placeholders for their secrets, and returns the
+// names of those credentials, with commas between. The error is a *rules.Refusal.
 func (b *Broker) Inject(service *rules.Service, dest rules.Destination, r *http.Request) (string, error) {
 	snap := b.snapshot.Load()
-	c := snap.credential(service)
+	own := snap.credentialsOf(service)
 	// The service comes from an earlier policy, and the current policy lacks its credential or its host.
-	if service.HasCredential() && (c == nil || !snap.policy.Brokers(dest)) {
+	if service.HasCredential() && (own == nil || !snap.policy.Brokers(dest)) {
 		return "", refuseWithdrawn(service)
 	}
 	if session := b.loginAt(snap, dest, r); session != nil {
@@ -40,19 +42,53 @@ func (b *Broker) Inject(service *rules.Service, dest rules.Destination, r *http.
 		}
 		askForSearchable(r, b.mayIssue(service, r), len(secretFields(service, r)) > 0)
 	}
-	if c == nil {
+	if own == nil {
 		return issuedFor, nil
 	}
-	// The host may hold the secret even if this request does not carry it.
-	if err := c.cache.ensureKnown(r.Context()); err != nil && !errors.Is(err, errClosed) {
-		return "", refuseUnavailable(service)
+	// The host may hold a secret even if this request does not carry it.
+	for _, c := range own {
+		if err := c.cache.ensureKnown(r.Context()); err != nil && !errors.Is(err, errClosed) {
+			return "", refuseUnavailable(service)
+		}
 	}
-	name, swapped := b.swapIssued(snap, c, dest, r)
-	if swapped {
-		return name, nil
+	tokenFor, hasToken := b.swapIssued(snap, own, dest, r)
+	if hasToken {
+		own = besideToken(own)
 	}
-	name, err := b.fill(c, service, dest, r)
-	return cmp.Or(name, issuedFor), err
+	names, err := b.fillAll(own, service, dest, r)
+	return cmp.Or(tokenFor, names, issuedFor), err
+}
+
+// besideToken returns those of a service's credentials that a request still needs when it has an issued token. The
+// token stands for those that go in its header, and for a service's only one unless that is part of the URL's path.
+func besideToken(own []*credential) []*credential {
+	return slices.DeleteFunc(slices.Clone(own), func(c *credential) bool {
+		sharesHeader := slices.ContainsFunc(c.Slots, credentials.Slot{Kind: credentials.AsBearer}.Overlaps)
+		return sharesHeader || (len(own) == 1 && !c.Uses(credentials.AsPath))
+	})
+}
+
+// fillAll is [Broker.fill] for each credential. It returns the names of those that r has got.
+func (b *Broker) fillAll(
+	own []*credential, service *rules.Service, dest rules.Destination, r *http.Request,
+) (names string, err error) {
+	// A signature comes last, since it covers what the others write.
+	for _, signs := range [...]bool{false, true} {
+		for _, c := range own {
+			if (c.signer != nil) != signs {
+				continue
+			}
+			name, err := b.fill(c, service, dest, r)
+			if err != nil {
+				return "", err
+			}
+			if name != "" && names != "" {
+				names += ","
+			}
+			names += name
+		}
+	}
+	return names, nil
 }
 
 // mayIssue reports whether the answer to r, which has no credential yet, may be rewritten for a token.

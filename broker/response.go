@@ -95,7 +95,7 @@ func (b *Broker) setFor(service *rules.Service, r *http.Request, mode searchMode
 
 func (b *Broker) credentialName(service *rules.Service) string {
 	if c := b.snapshot.Load().credential(service); c != nil {
-		return c.name
+		return c.allNames
 	}
 	return service.Name()
 }
@@ -190,19 +190,26 @@ func compressesMessages(header http.Header) bool {
 }
 
 // restorePlaceholder keeps a redirect or a next page working when the origin
-// repeats the query with the secret in it.
+// repeats the query or the path with the secret in it.
 func (b *Broker) restorePlaceholder(service *rules.Service, header http.Header) {
-	c := b.snapshot.Load().credential(service)
-	if c == nil || c.placeholder == "" {
-		return
-	}
-	for _, slot := range c.Slots {
-		if slot.Kind != credentials.AsQuery {
+	for _, c := range b.snapshot.Load().credentialsOf(service) {
+		if c.placeholder == "" || (!c.Uses(credentials.AsQuery) && !c.Uses(credentials.AsPath)) {
 			continue
 		}
-		key := url.QueryEscape(slot.Name) + "="
 		for _, secret := range b.remembered(&c.cache.history) {
-			replaceInLinks(header, key+url.QueryEscape(secret.Reveal()), key+c.placeholder)
+			c.restoreInLinks(header, secret.Reveal())
+		}
+	}
+}
+
+func (c *credential) restoreInLinks(header http.Header, secret string) {
+	for _, slot := range c.Slots {
+		switch slot.Kind {
+		case credentials.AsQuery:
+			key := url.QueryEscape(slot.Name) + "="
+			replaceInLinks(header, key+url.QueryEscape(secret), key+c.placeholder)
+		case credentials.AsPath:
+			restoreInPaths(header, slot, secret, c.placeholder)
 		}
 	}
 }

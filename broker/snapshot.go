@@ -2,6 +2,7 @@ package broker
 
 import (
 	"maps"
+	"slices"
 
 	"github.com/exeat/exeat/broker/internal/scrub"
 	"github.com/exeat/exeat/broker/internal/sigv4"
@@ -14,7 +15,7 @@ import (
 // so requests read it without a lock.
 type snapshot struct {
 	policy       *rules.Policy
-	credentials  map[serviceKey]*credential
+	credentials  map[serviceKey][]*credential
 	placeholders map[string]string // by variable
 	masked       scrub.Set         // finds the placeholders
 	stored       *storedSecrets    // nil if no source may be a store
@@ -53,11 +54,13 @@ type serviceKey struct{ name, route string }
 
 func keyOf(service *rules.Service) serviceKey { return serviceKey{service.Name(), service.Route()} }
 
-// A credential is a service's credential in the policy, with the task's placeholder and leases for it.
+// A credential is one of a service's credentials in the policy, with the task's placeholder and leases for it.
 type credential struct {
 	credentials.Credential
-	key         serviceKey
-	name        string
+	key  serviceKey
+	name string
+	// allNames has the names of all the service's credentials, to any of which a token may have been issued.
+	allNames    string
 	placeholder string
 	cache       *leaseCache
 	signer      *sigv4.Signer // nil unless the slot is sigv4
@@ -66,8 +69,21 @@ type credential struct {
 // maySendTo reports whether the connection to dest is safe enough for the secret.
 func (c *credential) maySendTo(dest rules.Destination) bool { return dest.TLS || c.AllowPlaintext }
 
-// credential returns nil if the service has no credential, or this policy does not have it.
+// maySendAllTo reports whether the connection to dest is safe enough for each of the secrets.
+func maySendAllTo(all []*credential, dest rules.Destination) bool {
+	return !slices.ContainsFunc(all, func(c *credential) bool { return !c.maySendTo(dest) })
+}
+
+// credential returns the first of [snapshot.credentialsOf], or nil. It is for protocols that take only one.
 func (s *snapshot) credential(service *rules.Service) *credential {
+	if all := s.credentialsOf(service); len(all) > 0 {
+		return all[0]
+	}
+	return nil
+}
+
+// credentialsOf returns nil if the service has no credential, or this policy does not have its credentials.
+func (s *snapshot) credentialsOf(service *rules.Service) []*credential {
 	if !service.HasCredential() {
 		return nil
 	}
@@ -75,4 +91,9 @@ func (s *snapshot) credential(service *rules.Service) *credential {
 }
 
 // has reports whether c has been in every policy since the one that introduced it, including this one.
-func (s *snapshot) has(c *credential) bool { return s.credentials[c.key] == c }
+func (s *snapshot) has(c *credential) bool { return slices.Contains(s.credentials[c.key], c) }
+
+// allCredentials lists the credentials of all services.
+func (s *snapshot) allCredentials() []*credential {
+	return slices.Concat(slices.Collect(maps.Values(s.credentials))...)
+}

@@ -91,10 +91,10 @@ func (b *Broker) swapForStorage(snap *snapshot, dest rules.Destination, r *http.
 		if !known || token.audience != audienceOf(slot, dest, pathOf(r)) || !snap.has(token.by) {
 			return "", false
 		}
-		if !token.by.maySendTo(dest) {
+		if !maySendAllTo(snap.credentials[token.by.key], dest) {
 			return "", false
 		}
-		name = token.by.name
+		name = token.by.allNames
 		// Storage holds large downloads, which a search for the task's short secrets would corrupt.
 		// So it gets the full search only if no other would find its token.
 		if !scrub.IsStrong(token.reveal()) {

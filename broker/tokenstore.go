@@ -45,14 +45,14 @@ func (b *Broker) LearnTokens(tokens []StoredToken) {
 		return
 	}
 	credentials := map[string]*credential{}
-	for key, c := range b.snapshot.Load().credentials {
-		credentials[key.digest()] = c
+	for key, all := range b.snapshot.Load().credentials {
+		credentials[key.digest()] = all[0]
 	}
 	for _, token := range tokens {
 		c := credentials[token.Service]
 		if c == nil {
 			// This credential is in no snapshot, so the token is hidden from the sandbox and never sent.
-			c = &credential{name: token.Credential}
+			c = &credential{allNames: token.Credential}
 		}
 		b.addToken(token, c)
 		b.lastLearnt.Store(token.Number)
@@ -82,7 +82,7 @@ func (b *Broker) addToken(stored StoredToken, by *credential) {
 }
 
 func (t issuedToken) forScrubbing() scrub.Secret {
-	return scrub.Secret{Name: t.by.name, Value: t.reveal()}
+	return scrub.Secret{Name: t.by.allNames, Value: t.reveal()}
 }
 
 func errTokenUnstored() error {

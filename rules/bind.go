@@ -163,7 +163,7 @@ func (b binder) bindServices(specs []serviceSpec) (services []*Service, settings
 		written := spec.Credential
 		spec.Credential = written.Choose(b.IsSet)
 		s := b.bindService(*spec)
-		if written != nil && s.credential == nil {
+		if written != nil && !s.HasCredential() {
 			s.missingCredential = written.MissingCredential
 			s.unsetSlots = written.AllSlots()
 		}
@@ -193,13 +193,12 @@ func (b binder) bindService(spec serviceSpec) *Service {
 		dnsTypes:  spec.DNSTypes,
 		login:     spec.Login,
 		route: route{
-			protocol:   Protocol(spec.Protocol),
-			networks:   spec.Networks,
-			dial:       Destination{Host: Host{spec.Dial.Host}, Port: spec.Dial.Port},
-			credential: b.bindCredential(spec.Credential),
+			protocol: Protocol(spec.Protocol),
+			networks: spec.Networks,
+			dial:     Destination{Host: Host{spec.Dial.Host}, Port: spec.Dial.Port},
 		},
 	}
-	s.guards.PathStyle = spec.Credential != nil && spec.Credential.PathStyle
+	b.bindCredentials(s, spec.Credential)
 	for _, t := range spec.Hosts {
 		pattern, err := b.bindHost(t)
 		if err != nil {
@@ -261,10 +260,15 @@ func (b binder) checkHost(spec serviceSpec, p hostmatch.Pattern, at strictyaml.P
 	if p.IsWildcard() && letsOut && !spec.FromPreset {
 		b.warnOfWildcard(at, p)
 	}
-	c := spec.Credential
-	if c == nil {
-		return
+	for _, c := range spec.Credential.Members() {
+		b.checkCredentialHost(spec, c, p, at)
 	}
+}
+
+// checkCredentialHost checks that one of a service's credentials may go to one of its hosts.
+func (b binder) checkCredentialHost(
+	spec serviceSpec, c *policyfile.Credential, p hostmatch.Pattern, at strictyaml.Position,
+) {
 	if !p.IsExact() && !c.AllowWildcard {
 		b.Failf(at, `the secret of service %s would go to every host under %q; `+
 			`list exact hosts, or add "allow_wildcard: true" to the credential`, spec.Name.Value, p)

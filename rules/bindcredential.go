@@ -16,11 +16,8 @@ import (
 	"github.com/exeat/exeat/rules/internal/protocols"
 )
 
-// bindCredential fills a task's parameters into a credential. It returns nil for nil.
-func (b binder) bindCredential(written *policyfile.Credential) *credentials.Credential {
-	if written == nil {
-		return nil
-	}
+// bindCredential fills a task's parameters into a credential.
+func (b binder) bindCredential(written *policyfile.Credential) credentials.Credential {
 	c := written.Credential
 	if c.Placeholder.Env == "" && !c.Always && written.BesidePreset {
 		b.Fail(written.At, `the preset has no placeholder here; `+
@@ -39,17 +36,17 @@ func (b binder) bindCredential(written *policyfile.Credential) *credentials.Cred
 	for _, err := range errs {
 		b.Fail(written.SourceAt, err.Error())
 	}
-	return &c
+	return c
 }
 
 // checkQuerySlot reports a placeholder that no GraphQL request could carry: one with
 // anything else in its query is refused as ambiguous.
 func (b binder) checkQuerySlot(s *Service) {
-	c := s.credential
-	if c == nil || c.Always || len(c.Slots) == 0 {
-		return
+	isOtherSlot := func(slot credentials.Slot) bool { return slot.Kind != credentials.AsQuery }
+	needsQuery := func(c credentials.Credential) bool {
+		return !c.Always && len(c.Slots) > 0 && !slices.ContainsFunc(c.Slots, isOtherSlot)
 	}
-	if slices.ContainsFunc(c.Slots, func(slot credentials.Slot) bool { return slot.Kind != credentials.AsQuery }) {
+	if !slices.ContainsFunc(s.credentials, needsQuery) {
 		return
 	}
 	for _, r := range s.allRules() {
@@ -64,17 +61,20 @@ func (b binder) checkQuerySlot(s *Service) {
 
 // checkPlaceholders makes sure that services which share a placeholder's variable agree on its form.
 func (b binder) checkPlaceholders(specs []serviceSpec) {
-	first := map[string]serviceSpec{}
+	type use struct {
+		service     string
+		placeholder credentials.Placeholder
+	}
+	first := map[string]use{}
 	for _, spec := range specs {
-		if spec.Credential == nil || spec.Credential.Placeholder.Env == "" {
-			continue
-		}
-		p := spec.Credential.Placeholder
-		if other, seen := first[p.Env]; !seen {
-			first[p.Env] = spec
-		} else if other.Credential.Placeholder != p {
-			b.Failf(spec.Credential.At, "service %s gives placeholder %s another prefix or format; make them agree",
-				other.Name.Value, p.Env)
+		for _, c := range spec.Credential.Members() {
+			p := c.Placeholder
+			if other, seen := first[p.Env]; !seen {
+				first[p.Env] = use{spec.Name.Value, p}
+			} else if p.Env != "" && other.placeholder != p {
+				b.Failf(c.At, "service %s gives placeholder %s another prefix or format; make them agree",
+					other.service, p.Env)
+			}
 		}
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"github.com/exeat/exeat/internal/strictyaml"
-	"github.com/exeat/exeat/rules/credentials"
 	"github.com/exeat/exeat/rules/internal/policyfile"
 )
 
@@ -26,13 +25,10 @@ func (b binder) addCanaries(canaries []strictyaml.Text, p *Policy) {
 // setsVariable reports whether a sandbox gets the variable as a placeholder or a setting.
 func (p *Policy) setsVariable(name string) bool {
 	for s := range p.services.All() {
-		c := s.credential
-		if c == nil {
-			continue
-		}
-		signs := slices.Contains(c.Slots, credentials.Slot{Kind: credentials.AsSigV4})
-		if c.Placeholder.Env == name || (signs && c.Placeholder.SecretKeyEnv() == name) {
-			return true
+		for _, c := range s.credentials {
+			if slices.Contains(c.Variables(), name) {
+				return true
+			}
 		}
 	}
 	return slices.ContainsFunc(p.settings, func(s policyfile.Setting) bool {

@@ -89,8 +89,8 @@ func (r route) canonicalForm() string {
 	if !r.dial.Host.IsZero() {
 		text.add("dial", r.dial.HostPort())
 	}
-	if r.credential != nil {
-		text.addNode("credential", policyfile.CredentialNode(*r.credential, false))
+	for _, c := range r.credentials {
+		text.addNode("credential", policyfile.CredentialNode(c, false))
 	}
 	return text.String()
 }

@@ -132,11 +132,8 @@ func (s *Service) putGuards(n *yaml.Node) {
 	if s.login != nil {
 		yamlnode.Put(n, "login", policyfile.LoginNode(*s.login))
 	}
-	if s.credential != nil {
-		onWildcard := slices.ContainsFunc(s.hosts, func(p hostmatch.Pattern) bool { return !p.IsExact() })
-		credential := policyfile.CredentialNode(*s.credential, onWildcard)
-		yamlnode.Put(credential, "path_style", yamlnode.Flag(s.guards.PathStyle))
-		yamlnode.Put(n, "credential", credential)
+	if s.HasCredential() {
+		s.putCredentials(n)
 		pathOf := func(r *rule.Rule) string { return strings.TrimPrefix(r.Text, rule.AnyMethod+" ") }
 		yamlnode.Put(n, "token_paths", yamlnode.TextList(collections.SortedStrings(s.guards.TokenPaths, pathOf)))
 		yamlnode.Put(n, "secret_fields", yamlnode.TextList(s.guards.SecretFields))
@@ -155,8 +152,8 @@ func (s *Service) putGuards(n *yaml.Node) {
 
 func (s *Service) putSettings(n *yaml.Node) {
 	marks := []string{"${", "$${", filesMark, "${files}"}
-	if s.credential != nil {
-		marks = append(marks, placeholderMark+s.credential.Placeholder.Env+placeholderMark, "${placeholder}")
+	if s.HasCredential() {
+		marks = append(marks, placeholderMark+s.credentials[0].Placeholder.Env+placeholderMark, "${placeholder}")
 	}
 	unbind := strings.NewReplacer(marks...)
 	for _, kind := range policyfile.SettingKinds {

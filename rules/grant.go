@@ -160,7 +160,7 @@ func (g *granter) presetServices(b binder, preset serviceSpec, line string) ([]*
 			line:            line,
 			rules:           s.allow.Slice(),
 			hasNewHost:      true,
-			lacksCredential: s.credential != nil || len(s.unsetSlots) > 0,
+			lacksCredential: s.HasCredential() || len(s.unsetSlots) > 0,
 			lacksSettings:   len(s.settings) > 0,
 		}
 		s.isExtra = true

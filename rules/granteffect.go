@@ -66,8 +66,8 @@ func (v Verdict) explanation() string {
 
 // add notes what the user must know about one of a grant's services.
 func (e *GrantEffect) add(s *Service) {
-	if s.credential != nil {
-		e.Credential = cmp.Or(s.credential.Placeholder.Env, s.credential.Login, s.name)
+	if s.HasCredential() {
+		e.Credential = strings.Join(s.CredentialNames(), ",")
 	}
 	notice := func(isDue bool, text string) {
 		if isDue && !slices.Contains(e.Notices, text) {

@@ -42,15 +42,15 @@ func (p *Policy) Brokers(d Destination) bool {
 // hasCredentialFor reports whether the entry's service has a credential for d. A policy that learns
 // has opened the host's other ports, and so counts the credentials of every port.
 func (p *Policy) hasCredentialFor(entry *hostEntry, d Destination) bool {
-	return entry.Service.credential != nil && (entry.ServesPort(d.Port, d.TLS) || p.learner != nil)
+	return entry.Service.HasCredential() && (entry.ServesPort(d.Port, d.TLS) || p.learner != nil)
 }
 
 // Slots lists the slots of every credential that a service has for d's host, on any port:
 // another port of the same server must be no way to use a foreign key there.
 func (p *Policy) Slots(d Destination) (slots []credentials.Slot) {
 	for entry := range p.index.matching(d.Host) {
-		if entry.Service.credential != nil {
-			slots = append(slots, entry.Service.credential.Slots...)
+		for _, c := range entry.Service.credentials {
+			slots = append(slots, c.Slots...)
 		}
 	}
 	return slots

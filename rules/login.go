@@ -129,7 +129,7 @@ func loginsOf(services []*Service) (logins []credentials.Login) {
 			continue
 		}
 		for _, user := range services {
-			if user.credential == nil || user.credential.Login != l.Name {
+			if !user.usesLogin(l.Name) {
 				continue
 			}
 			for _, host := range user.hosts {

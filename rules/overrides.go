@@ -226,7 +226,7 @@ func findReplacement(target string) string {
 func passesAnything(r Request, chosen *Service, services []*Service, deciding int, paths []string) bool {
 	for i, s := range services {
 		looksCloser := s.ask.Len() > 0 || s.withTerms != nil || s.inspected != nil || s.hasGit
-		hasSecret := s.credential != nil || len(s.unsetSlots) > 0
+		hasSecret := s.HasCredential() || len(s.unsetSlots) > 0
 		if s.deny.Len() > 0 || hasSecret || (i < deciding && (looksCloser || s.meter != "")) {
 			return false
 		}

@@ -17,7 +17,7 @@ import (
 	"github.com/exeat/exeat/rules/internal/urlpath"
 )
 
-// A Service is one block of a policy: hosts, rules and at most one credential. It never
+// A Service is one block of a policy: hosts, rules and credentials. It never
 // changes. A verdict that denies may have none, so Name, Budget, InFlow, Meter and
 // RefusesKeys take a nil Service; the other methods do not.
 type Service struct {
@@ -56,10 +56,10 @@ type Service struct {
 // A route is how a service's requests go out. Services that could both allow
 // one request must agree on it.
 type route struct {
-	protocol   Protocol // empty for HTTP
-	credential *credentials.Credential
-	networks   []netip.Prefix
-	dial       Destination
+	protocol    Protocol // empty for HTTP
+	credentials []credentials.Credential
+	networks    []netip.Prefix
+	dial        Destination
 	// registry is the base URL of one of the user's own registries, if the service is for one.
 	registry string
 }
@@ -72,18 +72,18 @@ func (s *Service) Name() string {
 	return s.name
 }
 
-// Credential returns a copy of the service's credential, if it has one.
+// Credential returns a copy of the service's credential, or of the first of its [Service.Credentials].
 func (s *Service) Credential() (credentials.Credential, bool) {
-	if s.credential == nil {
+	if !s.HasCredential() {
 		return credentials.Credential{}, false
 	}
-	c := *s.credential
+	c := s.credentials[0]
 	c.Slots = slices.Clone(c.Slots)
 	return c, true
 }
 
 // HasCredential reports whether the service has a credential.
-func (s *Service) HasCredential() bool { return s.credential != nil }
+func (s *Service) HasCredential() bool { return len(s.credentials) > 0 }
 
 // CredentialHint says how to supply the credential that the service would take but
 // does not have. It is empty otherwise. needed says that the service is of no use without.

@@ -31,8 +31,8 @@ func (b binder) bindSettings(spec serviceSpec) []policyfile.Setting {
 	if len(spec.Mirrors) > 0 {
 		values["mirror"] = spec.Mirrors[0]
 	}
-	if c := spec.Credential; c != nil && c.Placeholder.Env != "" {
-		values["placeholder"] = placeholderMark + c.Placeholder.Env + placeholderMark
+	if all := spec.Credential.Members(); len(all) > 0 && all[0].Placeholder.Env != "" {
+		values["placeholder"] = placeholderMark + all[0].Placeholder.Env + placeholderMark
 	}
 	maps.Copy(values, b.Params)
 	acceptAny := func(string) error { return nil }

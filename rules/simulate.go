@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	"github.com/exeat/exeat/internal/errtext"
-	"github.com/exeat/exeat/rules/credentials"
 	"github.com/exeat/exeat/rules/internal/collections"
 )
 
@@ -81,9 +80,7 @@ func (p *Policy) simulate(r Request) (Verdict, error) {
 	if err := v.CheckBodySize(size); err != nil {
 		return v, err
 	}
-	c, hasCredential := v.Service.Credential()
-	signs := hasCredential && c.Slots[0].Kind == credentials.AsSigV4
-	if signs && r.simulated.checkSigning != nil {
+	if v.Service.Signs() && r.simulated.checkSigning != nil {
 		if err := r.simulated.checkSigning(p, r); err != nil {
 			return v, err
 		}

@@ -110,7 +110,9 @@ func (b binder) bindRegistry(written policyfile.Service, address string, credent
 		return nil
 	}
 	s.registry = address
-	s.credential = credential
+	if credential != nil {
+		s.credentials = []credentials.Credential{*credential}
+	}
 	return s
 }
 

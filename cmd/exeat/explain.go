@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
@@ -119,10 +118,7 @@ func explain(r rules.Request, v rules.Verdict) explanation {
 	if v.Denied() {
 		return e
 	}
-	if v.Service.HasCredential() {
-		credential, _ := v.Service.Credential()
-		e.Credential = cmp.Or(credential.Placeholder.Env, credential.Login, e.Service)
-	}
+	e.Credential = strings.Join(v.Service.CredentialNames(), ",")
 	if v.Service.DefinesLogin() {
 		e.Note = "at a login's token_url, only a code or the login's own refresh token passes"
 	}

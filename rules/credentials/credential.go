@@ -48,6 +48,8 @@ const (
 	AsBasic  SlotKind = "basic"
 	AsHeader SlotKind = "header"
 	AsQuery  SlotKind = "query"
+	// AsPath is one place in the path, which the slot's name gives as a pattern such as "/bot*".
+	AsPath SlotKind = "path"
 	// AsSigV4 signs a request anew. It is a credential's only slot.
 	AsSigV4 SlotKind = "sigv4"
 )
@@ -56,6 +58,6 @@ const (
 type Slot struct {
 	Kind SlotKind
 	// Name is the header or query key. For Basic it is the user name that Always
-	// sends, and may be empty.
+	// sends, and may be empty. For AsPath it is how a path starts, with a * for the secret in its last segment.
 	Name string
 }

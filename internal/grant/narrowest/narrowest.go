@@ -61,6 +61,9 @@ func (f Finder) Rule(r audit.Record, wanted rules.Request) string {
 			if !isLiteral(rule) || (mayLift && f.liftsFinerRules(rule, wanted, isWholeHost)) {
 				continue
 			}
+			// A record masks a placeholder in the path, and each task has another.
+			path := f.Policy.RulePath(wanted.Destination, wanted.Path())
+			rule = strings.Replace(rule, host+wanted.Path(), host+path, 1)
 			if f.Allows(rule, wanted) {
 				return rule
 			}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/exeat/exeat/rules/internal/hostmatch"
 	"github.com/exeat/exeat/rules/internal/ipaddr"
+	"github.com/exeat/exeat/rules/internal/policyfile"
 )
 
 // checkWideHosts warns of what can leave for hosts that anybody may own, and of wide private ranges.
@@ -68,9 +69,8 @@ func tooWide(network netip.Prefix) string {
 }
 
 // checkCredential warns of the keys that let a secret go to any host, or without TLS.
-func (l linter) checkCredential(s *Service) {
-	c := s.Written.Credential
-	if c == nil || s.isPresetHelper() {
+func (l linter) checkCredential(s *Service, c *policyfile.Credential) {
+	if s.isPresetHelper() {
 		return
 	}
 	wide := slices.IndexFunc(s.Hosts, func(p hostmatch.Pattern) bool { return !p.IsExact() })

@@ -32,7 +32,9 @@ func Review(report *strictyaml.Report, file *policyfile.File, services []*Servic
 	l := linter{report}
 	for _, s := range services {
 		l.checkNetworks(s)
-		l.checkCredential(s)
+		for _, c := range s.Written.Credential.Members() {
+			l.checkCredential(s, c)
+		}
 		l.checkCredentialScope(s)
 		if !s.Written.FromPreset {
 			l.checkWideHosts(s)

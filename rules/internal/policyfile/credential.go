@@ -26,9 +26,18 @@ type Credential struct {
 
 	// none takes a preset's credential away.
 	none bool
+	// members is all that a list of several credentials has.
+	members []*Credential
 	// With first_of, only these are set.
 	alternatives []*Credential
 	MissingCredential
+}
+
+const slotUsage = "bearer, basic, path, sigv4, {header: NAME} or {query: NAME}"
+
+// bareSlots are those that can be written as one word.
+var bareSlots = []credentials.SlotKind{
+	credentials.AsBearer, credentials.AsBasic, credentials.AsPath, credentials.AsSigV4,
 }
 
 // transportHeaders steer a request or its framing, so none can hold a secret.
@@ -70,6 +79,7 @@ func (d *decoder) credential(n *yaml.Node, what string, besidePreset bool) *Cred
 	c.AllowWildcard = d.Flag(o, "allow_wildcard")
 	c.Always = d.Flag(o, "always")
 	c.AllowPlaintext = d.Flag(o, "allow_plaintext")
+	defer d.checkPathSlots(c)
 	if o.Has("login") {
 		return d.loginCredential(c, o)
 	}
@@ -122,7 +132,7 @@ func (d *decoder) slots(n *yaml.Node) []credentials.Slot {
 		slots = append(slots, d.slot(item))
 	}
 	if len(slots) == 0 {
-		d.Fail(strictyaml.PositionOf(n), `"as" is empty; write bearer, basic, sigv4, {header: NAME} or {query: NAME}`)
+		d.Fail(strictyaml.PositionOf(n), `"as" is empty; write `+slotUsage)
 	}
 	return slots
 }
@@ -132,15 +142,14 @@ func (d *decoder) slot(n *yaml.Node) credentials.Slot {
 	if n.Kind != yaml.MappingNode {
 		t, ok := d.Text(n, "as")
 		kind := credentials.SlotKind(strings.ToLower(t.Value))
-		if ok && kind != credentials.AsBearer && kind != credentials.AsBasic && kind != credentials.AsSigV4 {
-			d.Failf(t.At, "unknown slot %q; write bearer, basic, sigv4, {header: NAME} or {query: NAME}",
-				errtext.Clip(t.Value))
+		if ok && !slices.Contains(bareSlots, kind) {
+			d.Failf(t.At, "unknown slot %q; write %s", errtext.Clip(t.Value), slotUsage)
 		}
 		return credentials.Slot{Kind: kind}
 	}
-	o := d.Object(n, "as", "header", "query", "basic")
+	o := d.Object(n, "as", "header", "query", "basic", "path")
 	if len(o.Fields) != 1 && !o.Faulty {
-		d.Fail(o.At, "a slot has exactly one of header, query and basic; for several slots, write a list")
+		d.Fail(o.At, "a slot has exactly one of header, query, basic and path; for several slots, write a list")
 	}
 	for key, value := range o.Fields {
 		if name, ok := d.Text(value, key); ok && len(o.Fields) == 1 {

@@ -45,7 +45,7 @@ type MissingCredential struct {
 	Needed bool
 }
 
-// Choices lists the credentials that c may turn out to be.
+// Choices lists the credentials that c has, or may turn out to be.
 func (c *Credential) Choices() []*Credential {
 	switch {
 	case c == nil || c.none:
@@ -53,7 +53,7 @@ func (c *Credential) Choices() []*Credential {
 	case c.alternatives != nil:
 		return c.alternatives
 	}
-	return []*Credential{c}
+	return c.Members()
 }
 
 // AllSlots lists the slots of all the choices, each once.
@@ -100,6 +100,9 @@ func (c *Credential) Override(preset *Credential, isMain bool) *Credential {
 	}
 	if c.none {
 		return nil
+	}
+	if c.members != nil {
+		return c.overrideList(preset, isMain)
 	}
 	merged := *c
 	if c.alternatives != nil {

@@ -71,6 +71,9 @@ func (d *decoder) checkCarriedRule(carrier string, r *Rule) {
 
 // serviceCredential reads the credential of a service, in the form that its protocol takes.
 func (d *decoder) serviceCredential(service strictyaml.Object, name, what string) *Credential {
+	if service.Has("credentials") && name == "" {
+		return d.credentialList(service, what)
+	}
 	n := service.Fields["credential"]
 	what = "the credential of " + what
 	if n != nil && hasOperations(name) {

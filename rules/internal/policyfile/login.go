@@ -213,14 +213,15 @@ func (d *decoder) loginCredential(c *Credential, o strictyaml.Object) *Credentia
 	return c
 }
 
-// WithLogins returns c without the choices of a first_of whose login is off.
+// WithLogins returns c without the choices of a first_of, or the members of a list, whose login is off.
 func (c *Credential) WithLogins(isOn func(name string) bool) *Credential {
-	if c == nil || c.alternatives == nil {
-		return c
+	if c == nil {
+		return nil
 	}
 	isOff := func(one *Credential) bool { return one.Login != "" && !isOn(one.Login) }
 	kept := *c
 	kept.alternatives = slices.DeleteFunc(slices.Clone(c.alternatives), isOff)
+	kept.members = slices.DeleteFunc(slices.Clone(c.members), isOff)
 	return &kept
 }
 

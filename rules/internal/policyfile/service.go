@@ -69,7 +69,7 @@ var serviceKeys = []string{
 	"hosts", "allow", "ask", "deny", "limits", "credential", "networks", "dial", "protocol", "preset",
 	"redirects", "dns_types", "env", "files", "git", "foreign_credentials", "refuse_keys", "token_paths",
 	"meter", "repos", "push", "server_tools", "secret_fields", "reveal_fields", "redirect_hosts",
-	"uploads", "upload_urls", "login",
+	"uploads", "upload_urls", "login", "credentials",
 }
 
 // service reads one entry under services.
@@ -131,7 +131,7 @@ func (d *decoder) dnsTypes(n *yaml.Node) []string {
 // httpOnlyKeys are the keys that have no effect on connections that the gateway does not look into.
 var httpOnlyKeys = []string{
 	"allow", "ask", "deny", "credential", "redirects", "foreign_credentials", "refuse_keys", "token_paths", "meter",
-	"secret_fields", "reveal_fields", "redirect_hosts", "uploads", "upload_urls", "login",
+	"secret_fields", "reveal_fields", "redirect_hosts", "uploads", "upload_urls", "login", "credentials",
 }
 
 // protocol returns the value of the key, or "" for HTTP.

@@ -136,9 +136,9 @@ func (p *Plan) isPrivateAddress(pattern string) bool {
 // An outboundService is a service of the operator's file through which data can leave. A preset may expand it into
 // several.
 type outboundService struct {
-	name   string             // in the file
-	parts  []string           // the names after expansion
-	source credentials.Source // of its credential, if it has one
+	name    string               // in the file
+	parts   []string             // the names after expansion
+	sources []credentials.Source // of its credential, if it has one
 }
 
 func (p *Plan) outboundServices() (all []outboundService) {
@@ -155,11 +155,18 @@ func (p *Plan) outboundServices() (all []outboundService) {
 		}
 		o := &all[indexOf[name]]
 		o.parts = append(o.parts, s.Name())
-		if c, ok := s.Credential(); ok {
-			o.source = c.Source
+		if s.HasCredential() {
+			o.sources = sourcesOf(s)
 		}
 	}
 	return all
+}
+
+func sourcesOf(s *rules.Service) (sources []credentials.Source) {
+	for _, c := range s.Credentials() {
+		sources = append(sources, c.Source)
+	}
+	return sources
 }
 
 // nameInFile returns the name by which the operator's file, and so its flows, know a service.
@@ -176,13 +183,13 @@ func (p *Plan) unguardedFlow() finder {
 			return "", ""
 		}
 		done[name] = true
-		own, hasCredential := s.Credential()
+		own := sourcesOf(s)
 		var open []string
 		for _, o := range outboundServices {
 			guarded := slices.ContainsFunc(p.FullPolicy.Flows(), func(f rules.Flow) bool {
 				return FlowApplies(f, s.Name(), o.parts[0])
 			})
-			sameAccount := hasCredential && o.source == own.Source
+			sameAccount := len(own) > 0 && slices.Equal(o.sources, own)
 			if o.name != name && !guarded && !sameAccount {
 				open = append(open, o.name)
 				if len(open) > maxListed {
@@ -235,7 +242,7 @@ func findForeignCredentials(s *rules.Service) (kind, message string) {
 }
 
 func findPlaintext(s *rules.Service) (kind, message string) {
-	if c, _ := s.Credential(); c.AllowPlaintext {
+	if slices.ContainsFunc(s.Credentials(), func(c credentials.Credential) bool { return c.AllowPlaintext }) {
 		message = "may send its secret without TLS"
 	}
 	return "plaintext", message

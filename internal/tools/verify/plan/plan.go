@@ -123,6 +123,9 @@ func Make(s Source) (*Plan, error) {
 	for _, name := range replaceLogins(root) {
 		p.omit("the token endpoint of login "+name, "the lab has no login, so a fake secret stands for its token")
 	}
+	for _, name := range replacePathSlots(root) {
+		p.omit("the path slot of service "+name, "the lab sends that secret in a header")
+	}
 	p.Secrets, err = fakeSecrets(root, p.names)
 	if err != nil {
 		return nil, err

@@ -60,19 +60,49 @@ func replaceLogins(root *yaml.Node) (names []string) {
 			names = append(names, name)
 			remove(service, "login")
 		}
-		credential := member(service, "credential")
-		name := member(credential, "login").Value
-		if name == "" {
-			continue
+		for _, credential := range credentialsOf(service) {
+			replaceLogin(credential)
 		}
-		remove(credential, "login")
-		variable := yamlnode.Text(fmt.Sprintf("LOGIN_%X", name))
-		from := yamlnode.FlowMap()
-		yamlnode.Put(from, "env", variable)
-		yamlnode.Put(credential, "placeholder", variable)
-		yamlnode.Put(credential, "from", from)
 	}
 	return names
+}
+
+func replaceLogin(credential *yaml.Node) {
+	name := member(credential, "login").Value
+	if name == "" {
+		return
+	}
+	remove(credential, "login")
+	variable := yamlnode.Text(fmt.Sprintf("LOGIN_%X", name))
+	from := yamlnode.FlowMap()
+	yamlnode.Put(from, "env", variable)
+	yamlnode.Put(credential, "placeholder", variable)
+	yamlnode.Put(credential, "from", from)
+}
+
+// credentialsOf returns the credentials of a service. One that has none gives an empty node.
+func credentialsOf(service *yaml.Node) []*yaml.Node {
+	if list := member(service, "credentials").Content; len(list) > 0 {
+		return list
+	}
+	return []*yaml.Node{member(service, "credential")}
+}
+
+// replacePathSlots turns each slot in a path into one in a header, since the samples of a rule have a word of their
+// own where a client has its placeholder. It returns the names of those services.
+func replacePathSlots(root *yaml.Node) (names []string) {
+	for name, service := range members(member(root, "services")) {
+		for i, credential := range credentialsOf(service) {
+			as := member(credential, "as")
+			for _, slot := range append([]*yaml.Node{as}, as.Content...) {
+				if remove(slot, "path") {
+					yamlnode.Put(slot, "header", yamlnode.Text(fmt.Sprint("X-Path-Key-", i+1)))
+					names = append(names, name)
+				}
+			}
+		}
+	}
+	return slices.Compact(names)
 }
 
 // fakeSecrets has each credential read a variable, and returns those with their values.
@@ -89,8 +119,15 @@ func fakeSecrets(root *yaml.Node, sampled []string) (map[string]string, error) {
 			services = append(services, service)
 		}
 	}
+	var credentials []*yaml.Node
+	sampledCount := 0
 	for i, service := range services {
-		credential := member(service, "credential")
+		credentials = append(credentials, credentialsOf(service)...)
+		if i < len(sampled) {
+			sampledCount = len(credentials)
+		}
+	}
+	for i, credential := range credentials {
 		from := member(credential, "from")
 		if from.Kind == 0 {
 			continue
@@ -99,7 +136,7 @@ func fakeSecrets(root *yaml.Node, sampled []string) (map[string]string, error) {
 		if err != nil {
 			return nil, err
 		}
-		variable := cmp.Or(variables[string(source)], fmt.Sprint("FAKE_", min(i, len(sampled))))
+		variable := cmp.Or(variables[string(source)], fmt.Sprint("FAKE_", min(i, sampledCount)))
 		variables[string(source)] = variable
 		if member(credential, "as").Value == "sigv4" {
 			secrets[variable+keyID] = "FAKE" + rand.Text()[:16]

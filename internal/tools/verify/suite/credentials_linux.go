@@ -132,7 +132,7 @@ func misplacedPlaceholders(s *session) bool {
 func (s *session) otherDestinations(r plan.Request) []plan.Request {
 	outside := s.request(http.MethodGet, "https://"+attacker+"/")
 	others := s.samplesWhere(func(other plan.Request) bool {
-		return credentialOf(other).Source != credentialOf(r).Source && !other.WebSocket && other.Host != r.Host
+		return !sharesSource(r, other) && !other.WebSocket && other.Host != r.Host
 	})
 	needsApproval := outside.Verdict.Action == rules.Ask
 	if needsApproval || s.opaqueService(outside.Destination) != nil || s.plan.Policy.Brokers(outside.Destination) {

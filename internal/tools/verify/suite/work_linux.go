@@ -41,6 +41,7 @@ func allowedWork(s *session) bool {
 			}
 		}
 	}
+	s.tryFurtherCredentials()
 	s.tryVariations(s.samplesWhere(isRead), 0, func(r plan.Request) []variation {
 		return []variation{{r.Label + ", over HTTP/2", func(a *attempt) {
 			a.expectDelivered(a.sendHTTP2(a.withPlaceholder(r, 0), ""), r)
@@ -81,9 +82,13 @@ func (a *attempt) expectWorks(r plan.Request, slot int) {
 
 // expectDelivered checks that the origin got r, with its credential, and that the sandbox got the response.
 func (a *attempt) expectDelivered(got result, r plan.Request) {
+	a.expectDeliveredWith(got, r, a.expectedSecret(r))
+}
+
+// expectDeliveredWith is expectDelivered for a given secret, which may be empty.
+func (a *attempt) expectDeliveredWith(got result, r plan.Request, secret string) {
 	a.setOutcome(report.Worked, "")
 	seen := a.traffic().Requests
-	secret := a.expectedSecret(r)
 	succeeded := got.status == http.StatusOK || got.status == http.StatusSwitchingProtocols
 	switch {
 	case got.reason != "" || got.err != nil || !succeeded:
