@@ -131,6 +131,8 @@ type Config struct {
 	StateDir string
 	// ReadFields, if set, reads each file from which the policy takes a field, and may refuse it.
 	ReadFields func(path string) ([]byte, error)
+	// Commands, if set, lets the policy take secrets from programs.
+	Commands source.Commands
 }
 
 // New makes the placeholders for a policy. It reads secrets in variables and

@@ -46,14 +46,16 @@ type leaseCache struct {
 	current   *source.Lease
 	revocable []*source.Lease
 	lastFetch *fetchCall
+	failures  int   // of the latest fetches, in a row
 	mints     bool  // the source is known not to be a store
 	closed    error // why the cache gives no more leases
 }
 
 // A fetchCall is one fetch, shared by all requests that wait for it.
 type fetchCall struct {
-	done  chan struct{}
-	began time.Time
+	done chan struct{}
+	// waitUntil is when requests stop waiting for it.
+	waitUntil time.Time
 	// isQuiet says that the fetch does not record its own failure.
 	isQuiet bool
 	// recordRefusal records why requests got nothing, if the fetch itself does not.
@@ -114,7 +116,7 @@ func (call *fetchCall) wait(ctx context.Context) error {
 	select {
 	case <-ctx.Done():
 		return ctx.Err()
-	case <-time.After(fetchWait - time.Since(call.began)):
+	case <-time.After(time.Until(call.waitUntil)):
 	case <-call.done:
 	}
 	return nil
@@ -139,21 +141,29 @@ func (c *leaseCache) resultOf(call *fetchCall) (*source.Lease, error) {
 // startFetch starts a fetch, unless one is under way or has only just failed. The caller holds c.mu.
 func (c *leaseCache) startFetch(fetch source.Fetch, isQuiet bool) *fetchCall {
 	if last := c.lastFetch; last != nil {
-		justFailed := isFailure(last.err) && time.Since(last.ended) < retryPause
+		justFailed := isFailure(last.err) && time.Since(last.ended) < c.retryPause()
 		if last.ended.IsZero() || justFailed {
 			return last
 		}
 	}
-	c.lastFetch = &fetchCall{done: make(chan struct{}), began: time.Now(), isQuiet: isQuiet}
+	waitUntil := time.Now().Add(cmp.Or(c.source.Timeout, fetchWait))
+	c.lastFetch = &fetchCall{done: make(chan struct{}), waitUntil: waitUntil, isQuiet: isQuiet}
 	go c.runFetch(c.lastFetch, fetch)
 	return c.lastFetch
+}
+
+// retryPause returns how long the last failure is repeated. The caller holds c.mu.
+func (c *leaseCache) retryPause() time.Duration {
+	const maxDoublings = 16
+	doubled := retryPause << min(max(c.failures-1, 0), maxDoublings)
+	return min(doubled, cmp.Or(c.source.MaxRetryPause, retryPause))
 }
 
 // runFetch fetches a lease, has its secret scrubbed, and only then makes it current. It outlives the
 // request that caused it: a mint that is given up midway would leave a lease that nobody can revoke.
 func (c *leaseCache) runFetch(call *fetchCall, fetch source.Fetch) {
 	defer close(call.done)
-	ctx, cancel := context.WithTimeout(context.Background(), fetchTimeout)
+	ctx, cancel := context.WithTimeout(context.Background(), cmp.Or(c.source.Timeout, fetchTimeout))
 	defer cancel()
 	var lease *source.Lease
 	var err error
@@ -170,11 +180,14 @@ func (c *leaseCache) runFetch(call *fetchCall, fetch source.Fetch) {
 			warning := shortSecretWarning(c.name, lease.Secret)
 			c.broker.record(Event{Operation: Fetch, Credential: c.name, Warning: warning})
 		}
-	} else if !call.isQuiet && isFailure(err) {
+	} else if !call.isQuiet && isFailure(err) && !c.wasCutShort() {
 		c.broker.record(Event{Operation: Fetch, Credential: c.name, Err: err})
 	}
 	c.finishFetch(call, lease, err)
 }
+
+// wasCutShort reports whether the broker has stopped the source's fetch, whose failure is then no news.
+func (c *leaseCache) wasCutShort() bool { return c.source.Stop != nil && !c.isOpen() }
 
 func (c *leaseCache) finishFetch(call *fetchCall, lease *source.Lease, err error) {
 	c.mu.Lock()
@@ -182,7 +195,9 @@ func (c *leaseCache) finishFetch(call *fetchCall, lease *source.Lease, err error
 	call.lease = lease
 	call.err = err
 	call.ended = time.Now()
+	c.failures++
 	if err == nil {
+		c.failures = 0
 		c.current = lease
 	} else if source.IsWithdrawn(err) {
 		c.current = nil
@@ -222,6 +237,9 @@ func (c *leaseCache) stop(why error) *fetchCall {
 	defer c.mu.Unlock()
 	c.closed = cmp.Or(c.closed, why)
 	c.current = nil
+	if c.source.Stop != nil {
+		c.source.Stop()
+	}
 	return c.lastFetch
 }
 

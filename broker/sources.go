@@ -21,6 +21,7 @@ func newProviders(c Config) providers {
 		StateDir:      c.StateDir,
 		RefreshTokens: c.RefreshTokens,
 		ReadFields:    c.ReadFields,
+		Commands:      c.Commands,
 		Vault:         vaultprovider.Provider{Gateway: c.Vault.gateway, Task: c.Task, User: c.User},
 	}
 	all := providers{preloaded.Kind: preloaded.Provider{}}

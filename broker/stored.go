@@ -73,7 +73,7 @@ func (c *leaseCache) readStored() (call *fetchCall, isRetry bool) {
 		return nil, false
 	}
 	if last := c.lastFetch; last != nil {
-		isOverdue := last.ended.IsZero() && time.Since(last.began) > fetchWait
+		isOverdue := last.ended.IsZero() && time.Now().After(last.waitUntil)
 		isRetry = last.err != nil || isOverdue
 	}
 	// A source that stays broken is on record once, and again whenever a request needs its secret.

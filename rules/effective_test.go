@@ -34,12 +34,12 @@ func reloaded(t *testing.T, p *Policy) *Policy {
 		// A file cannot say that services share a budget, or that one lacks a credential.
 		want.budget.name = name
 		want.unsetSlots = nil
-		if want.credential == nil {
+		if !want.HasCredential() {
 			want.guards.TokenPaths = nil
 			want.guards.SecretFields = nil
 		}
 		got := q.Services()[slices.IndexFunc(q.Services(), func(s *Service) bool { return s.name == name })]
-		if got.canonicalForm() != want.canonicalForm() || !reflect.DeepEqual(got.credential, want.credential) {
+		if got.canonicalForm() != want.canonicalForm() || !reflect.DeepEqual(got.credentials, want.credentials) {
 			t.Errorf("got  %s\nwant %s", got.canonicalForm(), want.canonicalForm())
 		}
 	}

@@ -116,7 +116,7 @@ func TestTheHintForAMirrorKeepsTheSlotsOfTheKeyThatIsSet(t *testing.T) {
 	advice := strings.Split(hint, `"`)[1]
 	got, _ := bindService(t, aimed+", "+advice, o).Services()[0].Credential()
 	own, _ := bindService(t, "preset: anthropic", o).Services()[0].Credential()
-	if (route{credential: &got}).canonicalForm() != (route{credential: &own}).canonicalForm() {
+	if !reflect.DeepEqual(got, own) {
 		t.Errorf("%s gives %+v, want %+v", advice, got, own)
 	}
 }

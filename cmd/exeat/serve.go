@@ -82,6 +82,8 @@ func (f *serveFlags) addTrafficFlags(cmd *cobra.Command) {
 	flags.StringVar(&f.Listen, "listen", "",
 		"serve an HTTP proxy on `ADDR` for sandboxes that have a task's token (default 127.0.0.1:3128 in proxy mode)")
 	flags.StringVar(&f.Export, "export", "", "write the files that a sandbox needs (ca.pem, bundle.pem, env) to `DIR`")
+	flags.BoolVar(&f.AllowCommands, "allow-commands", false,
+		"let policies take secrets from programs, which run as the gateway's user (from: {command: ...})")
 	flags.DurationVar(&f.Drain, "drain", gateway.DefaultDrain,
 		"on SIGTERM, wait up to `DURATION` for requests under way to finish")
 }

@@ -135,11 +135,14 @@ func describeReview(review *trust.Review, path string) (string, error) {
 		}
 		return text, nil
 	}
+	var commands []string
 	if profile.Resembles(review.Content) {
 		if _, err := profile.Parse(path, review.Content); err != nil {
 			return "", errors.Join(err, fmt.Errorf("%s is not a valid profile; correct it first", name))
 		}
-	} else if _, err := rules.Parse(path, review.Content); err != nil {
+	} else if policy, err := rules.Parse(path, review.Content); err == nil {
+		commands = policy.Commands()
+	} else {
 		// The problems would quote the file.
 		if keyfile.MayHoldKeys(filepath.Base(path)) {
 			return "", fmt.Errorf("%s is not a policy, and no gateway has asked for a review of it", name)
@@ -149,10 +152,15 @@ func describeReview(review *trust.Review, path string) (string, error) {
 		}
 		return "", fmt.Errorf("%s is not a valid policy; correct it first", name)
 	}
+	text := fmt.Sprintf("All of %s:\n%s", name, review.Text())
 	if review.HasDiff() {
-		return fmt.Sprintf("The changes to %s since you trusted it:\n%s", name, review.Text()), nil
+		text = fmt.Sprintf("The changes to %s since you trusted it:\n%s", name, review.Text())
 	}
-	return fmt.Sprintf("All of %s:\n%s", name, review.Text()), nil
+	// These come last, next to the question, and also if they have not changed.
+	for _, command := range commands {
+		text += "It runs a program outside the sandbox, as you: " + command + "\n"
+	}
+	return text, nil
 }
 
 // confirmTrust asks the user. It says how many lines were shown, since a sandbox could have

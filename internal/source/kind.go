@@ -70,6 +70,8 @@ type Environment struct {
 	RefreshTokens RefreshTokenStore
 	// ReadFields reads each file from which a field is taken, and may refuse it.
 	ReadFields func(path string) ([]byte, error)
+	// Commands runs the programs that give secrets.
+	Commands Commands
 	// Vault fetches with the login that the process's tasks share.
 	Vault VaultProvider
 }

@@ -11,6 +11,8 @@ type Schema struct {
 	Description string
 	// Example is an optional location of a stored kind.
 	Example string
+	// IsList says that a stored kind's location is a list of words.
+	IsList bool
 	// Definition is the JSON Schema of a minting kind's settings, and DefinitionName is its name among the
 	// definitions. It may refer to the others there, such as "#/definitions/key" for a [Decoder.Key].
 	DefinitionName, Definition string
@@ -65,6 +67,9 @@ func (t Table) SchemaDefinitions() string {
 // property returns the member of "properties" for a key whose value s describes.
 func (s Schema) property(key string) string {
 	value := `"type": ["string", "number", "boolean"]`
+	if s.IsList {
+		value = `"type": "array", "minItems": 1, "items": {` + value + `}`
+	}
 	if s.DefinitionName != "" {
 		value = fmt.Sprintf(`"allOf": [{"$ref": "#/definitions/%s"}]`, s.DefinitionName)
 	}

@@ -53,7 +53,7 @@ func (o Object) Field(name string) (Secret, error) {
 		first, rest, _ := strings.Cut(name, ".")
 		var inner Object
 		if err := json.Unmarshal(o[first], &inner); err != nil || rest == "" {
-			return Secret{}, fmt.Errorf("there is no field %q; there are %q", name, slices.Sorted(maps.Keys(o)))
+			return Secret{}, NoFieldError{name, slices.Sorted(maps.Keys(o))}
 		}
 		return inner.Field(rest)
 	}
@@ -62,6 +62,16 @@ func (o Object) Field(name string) (Secret, error) {
 		return Secret{}, fmt.Errorf("field %q is not a string", name)
 	}
 	return ParseSecret(text)
+}
+
+// A NoFieldError says that an [Object] lacks a field, and lists those that it has.
+type NoFieldError struct {
+	name    string
+	present []string
+}
+
+func (e NoFieldError) Error() string {
+	return fmt.Sprintf("there is no field %q; there are %q", e.name, e.present)
 }
 
 // Member returns a member of o, or the zero value if o has no member of that name and type.

@@ -11,6 +11,7 @@ package source
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/exeat/exeat/rules/credentials"
 )
@@ -27,12 +28,18 @@ type Provider interface {
 type Source struct {
 	// Fetch gets a new lease. Its calls do not overlap.
 	Fetch Fetch
-	// IsLocal says that Fetch uses no network and has no effect. Such a source is read when it is
-	// opened, so that a missing secret stops a task before it starts.
+	// IsLocal says that Fetch needs none of the gateway's connections and leaves nothing to revoke. Such a
+	// source is read when it is opened, so that a missing secret stops a task before it starts.
 	IsLocal bool
 	// IsStored, if set, reports whether Fetch would only read a secret that exists already. The
 	// broker reads such a secret ahead of its use, so that it is scrubbed from the start.
 	IsStored func(context.Context) (bool, error)
+	// Timeout, if set, is how long a fetch may take and requests wait for it, in place of the usual few seconds.
+	Timeout time.Duration
+	// MaxRetryPause, if set, has the pause after a failed fetch double each time, up to this length.
+	MaxRetryPause time.Duration
+	// Stop, if set, cuts short a fetch that is under way. It is called when no more are wanted.
+	Stop func()
 	// Locate, if set, tells a [KeyReader] in another process where to find this secret again.
 	// The default is [LocatorOf].
 	Locate func(Secret) Locator

@@ -11,6 +11,7 @@ import (
 	"github.com/exeat/exeat/internal/audit"
 	"github.com/exeat/exeat/internal/budget"
 	"github.com/exeat/exeat/internal/login"
+	"github.com/exeat/exeat/internal/source"
 	"github.com/exeat/exeat/internal/state"
 	"github.com/exeat/exeat/proxy"
 	"github.com/exeat/exeat/rules"
@@ -66,8 +67,9 @@ type Config struct {
 
 	// Logins, if set, lets the policy have logins.
 	Logins *login.Logins
-	// ReadFields is as in [broker.Config].
+	// ReadFields and Commands are as in [broker.Config].
 	ReadFields func(path string) ([]byte, error)
+	Commands   source.Commands
 	// StateDir is the gateway's state directory.
 	StateDir        string
 	Log             *audit.Log

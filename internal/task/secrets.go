@@ -23,6 +23,7 @@ func (t *Task) newBroker(policy *rules.Policy) (*broker.Broker, error) {
 		Logins:        config.Logins,
 		StateDir:      config.StateDir,
 		ReadFields:    config.ReadFields,
+		Commands:      config.Commands,
 	})
 }
 

@@ -97,7 +97,8 @@ func (l *ledger) readForEdit(e Edit) (*snapshot, error) {
 	if r.Accepted != f.digest {
 		return nil, &ChangedError{Path: e.Path}
 	}
-	if !e.IsNamed && r.Trusted != f.digest {
+	// The edit is trusted, and would otherwise be a way around the review of a policy's commands.
+	if r.Trusted != f.digest && (!e.IsNamed || runsCommands(e.Path, f.data)) {
 		return nil, fmt.Errorf("%s %w; review it with: exeat trust", shown(e.Path), ErrNotTrusted)
 	}
 	return f, nil

@@ -34,8 +34,10 @@ type AWSNames struct {
 }
 
 // An Input is a variable or a file on the gateway's machine from which a source reads a secret.
-// A sandbox must not see it. Either Variable or File is set.
+// A sandbox must not see it. Either Variable or File is set, unless the input is the output of a Command.
 type Input struct {
+	// Command is a program with its arguments, quoted for a shell and safe to show.
+	Command  string
 	Variable string
 	File     string
 	// Field, if set, is the only member of File that is read. A sandbox may see a dotenv file

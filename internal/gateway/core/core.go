@@ -102,6 +102,7 @@ func Open(o Options, modeName string, leaf func(rules.Host) (*tls.Certificate, e
 		PublicNets:      o.PublicNets,
 		ApprovalTimeout: o.ApprovalTimeout,
 		ReadFields:      o.ReadSecrets,
+		Commands:        o.servedCommands(),
 		Record:          g.Record,
 	})
 	slog.Info("gateway starting", "mode", modeName, "version", o.Version, "state", o.State, "audit", g.AuditPath)

@@ -40,6 +40,8 @@ type Options struct {
 	// Webhook, if set, is the URL that is told of approvals and alerts.
 	Webhook           string
 	WebhookSecretFile string
+	// AllowCommands lets the policies of a served gateway take secrets from programs.
+	AllowCommands bool
 	// Pprof serves Go's profiles on the admin socket.
 	Pprof bool
 	// MetricsStatus is called for each scrape of the metrics. If it is nil, the gateway has no metrics.

@@ -68,7 +68,7 @@ func (o Options) LoadPolicies(path string) (map[string]*rules.File, error) {
 	for _, path := range paths {
 		file, err := o.LoadPolicy(path)
 		if err == nil {
-			err = file.RejectRun()
+			err = errors.Join(file.RejectRun(), o.checkServedCommands(path, file))
 		}
 		switch {
 		case err != nil:

@@ -15,7 +15,7 @@ import (
 // is trusted, and then sets r.Policy. Otherwise the policy is empty.
 func (r *runner) choosePolicy() (*rules.File, error) {
 	if r.Policy != "" {
-		return r.LoadPolicy(r.Policy)
+		return r.LoadPolicyToRun(r.Policy)
 	}
 	const path = trust.DefaultPolicy
 	if _, err := os.Lstat(path); err != nil {

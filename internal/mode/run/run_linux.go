@@ -172,6 +172,7 @@ func (r *runner) runTask(awaitRevocations func() []string) (result Result, err e
 		Journal:    r.journal,
 		Key:        r.journal.Key(),
 		ReadFields: r.dotenvs.reader(r.ReadSecrets),
+		Commands:   r.secretCommands(),
 		SaveRule:   r.saveRule,
 		Branch:     r.layout.Branch,
 		Logins:     r.logins,

@@ -3,6 +3,7 @@ package kinds
 
 import (
 	"github.com/exeat/exeat/internal/source"
+	"github.com/exeat/exeat/internal/source/command"
 	"github.com/exeat/exeat/internal/source/env"
 	"github.com/exeat/exeat/internal/source/file"
 	"github.com/exeat/exeat/internal/source/githubapp"
@@ -18,6 +19,7 @@ var All = source.Table{
 	env.Kind,
 	file.Kind,
 	vault.Kind,
+	command.Kind,
 	oauth2.Kind,
 	githubapp.Kind,
 	sshagent.Kind,

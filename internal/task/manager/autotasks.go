@@ -111,6 +111,7 @@ func (l *Launcher) generateAutoEnv(policies *snapshot) (*rules.Policy, error) {
 	generator, err := broker.New(broker.Config{
 		Policy:       policy,
 		Vault:        l.Tasks.config.Vault,
+		Commands:     l.Tasks.config.Commands,
 		Record:       func(broker.Event) {},
 		Placeholders: env.Placeholders,
 		Canaries:     env.Canaries,

@@ -20,6 +20,7 @@ import (
 	"github.com/exeat/exeat/internal/admin/auth"
 	"github.com/exeat/exeat/internal/audit"
 	"github.com/exeat/exeat/internal/killswitch"
+	"github.com/exeat/exeat/internal/source"
 	"github.com/exeat/exeat/internal/task"
 	"github.com/exeat/exeat/proxy"
 )
@@ -37,6 +38,7 @@ type Config struct {
 	PublicNets      []netip.Prefix
 	ApprovalTimeout time.Duration
 	ReadFields      func(path string) ([]byte, error)
+	Commands        source.Commands
 
 	// Record writes a record that belongs to no running task.
 	Record func(audit.Record)

@@ -92,6 +92,9 @@ func (m *Manager) complete(config *task.Config) {
 	if config.ReadFields == nil {
 		config.ReadFields = m.config.ReadFields
 	}
+	if config.Commands.Run == nil {
+		config.Commands = m.config.Commands
+	}
 	config.Identity.ID = cmp.Or(config.Identity.ID, audit.NewID())
 }
 

@@ -34,6 +34,7 @@ func Review(report *strictyaml.Report, file *policyfile.File, services []*Servic
 		l.checkNetworks(s)
 		for _, c := range s.Written.Credential.Members() {
 			l.checkCredential(s, c)
+			l.checkCommands(c)
 		}
 		l.checkCredentialScope(s)
 		if !s.Written.FromPreset {
