@@ -77,7 +77,7 @@ func (c *check) findProgram(name string) (string, error) {
 	if program := c.lookPath(name); program != "" {
 		return program, nil
 	}
-	if skipped, _ := exec.LookPath(name); filepath.IsAbs(skipped) {
+	if skipped, _ := exec.LookPath(name); skipped != "" {
 		return "", errWritable(skipped)
 	}
 	return "", fmt.Errorf("%s is not on PATH; install it, or give its full path", shown(name))

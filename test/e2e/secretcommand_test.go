@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"fmt"
 	"testing"
 
 	"github.com/exeat/exeat/test/lab"
@@ -11,7 +10,7 @@ import (
 
 func TestACommandRunsOnlyUnderATrustedPolicyAndMayPrompt(t *testing.T) {
 	l := site.New(t, lab.Ordinary)
-	l.Write("../unlock", "touch $0.ran; printf 'Password: ' >&2; read typed; test $typed = right && echo "+secret)
+	l.Write("../unlock", "touch $0.ran; printf 'Password: ' >&2; read typed; test x$typed = xright && echo "+secret)
 	script := l.Sh(0, `printf %s "$(realpath ../unlock)"`)
 	writeAPIPolicy(l, "{command: [sh, "+script+"]}")
 	has(t, l.Sh(125, "exeat run --policy policy.yaml -- true"), "runs a program", "exeat trust policy.yaml")
@@ -23,11 +22,12 @@ func TestACommandRunsOnlyUnderATrustedPolicyAndMayPrompt(t *testing.T) {
 	lacks(t, out, "Password")
 	wantNoTraffic(t, l)
 
-	l.Write("call", `echo $((1+1))ready; read line; curl -sS -H "Authorization: Bearer $TOKEN" https://api.test/v1/$line`)
+	l.Write("call", `echo $((1+1))ready; read line
+		curl -sS -H "Authorization: Bearer $TOKEN" https://api.test/v1/$line`)
 	c := openConsole(t, l)
 	c.press("exeat run -- sh call; echo status $?\r", "Password: ")
 	c.press("right\r", "2ready")
 	c.press("me\r", "hello from api.test", "status 0")
 	lacks(t, c.Output(), secret)
-	has(t, fmt.Sprint(l.Seen()), "/v1/me", secret)
+	has(t, l.Seen().Requests[0].Header.Get("Authorization"), "Bearer "+secret)
 }

@@ -53,7 +53,8 @@ func TestSeveralCredentialsOnAService(t *testing.T) {
 	r.awaitRecord(`"credential":"BOT,APP,api#4"`)
 
 	// A placeholder in another's slot stays as it is, or gives way to a credential that is always sent.
-	want(t, s.send(get, "", "Authorization", "Bearer "+s.Env["APP"], "X-App", s.Env["BOT"], "X-Edge", s.Env["BOT"]), "200")
+	swapped := []string{"Authorization", "Bearer " + s.Env["APP"], "X-App", s.Env["BOT"], "X-Edge", s.Env["BOT"]}
+	want(t, s.send(get, "", swapped...), "200")
 	r.wantSeen("/ Bearer " + s.Env["APP"] + " " + s.Env["BOT"] + edge)
 	want(t, s.send(get, "", "X-App", "mine"), "foreign_credential")
 	r.wantSeen()
@@ -82,7 +83,8 @@ func TestAnIssuedTokenGoesOnlyWhereAllItsCredentialsDo(t *testing.T) {
 	_, placeholder := s.fetch("GET https://api.test/token", "Authorization", "Bearer "+s.Env["TOKEN"])
 	r.noteHeaders("Authorization", "X-App")
 	for _, host := range []string{"api.test", "other.test"} {
-		want(t, s.send("GET https://"+host+"/", "", "Authorization", "Bearer "+placeholder, "X-App", s.Env["APP"]), "200")
+		got := s.send("GET https://"+host+"/", "", "Authorization", "Bearer "+placeholder, "X-App", s.Env["APP"])
+		want(t, got, "200")
 	}
 	r.wantSeen("/ Bearer "+issued+" app-key-9876543210", "/ Bearer "+placeholder+" app-key-9876543210")
 }
@@ -160,7 +162,9 @@ func TestACommandRunsOnceForConcurrentRequests(t *testing.T) {
 	s := r.start(task.Identity{})
 	var sending sync.WaitGroup
 	for range 3 {
-		sending.Go(func() { want(t, s.send("GET https://api.test/", "", "Authorization", "Bearer "+s.Env["TOKEN"]), "200") })
+		sending.Go(func() {
+			want(t, s.send("GET https://api.test/", "", "Authorization", "Bearer "+s.Env["TOKEN"]), "200")
+		})
 	}
 	sending.Wait()
 	line := "GET / Bearer " + secret
@@ -206,7 +210,9 @@ func TestACredentialProcessSignsBesideAnotherCredential(t *testing.T) {
 	}
 	r.handle(func(_ http.ResponseWriter, got *http.Request) {
 		keys := aws.Credentials{
-			AccessKeyID: "ASIAREALKEY012345678", SecretAccessKey: "real-0123456789ab", SessionToken: "session-0123456789",
+			AccessKeyID:     "ASIAREALKEY012345678",
+			SecretAccessKey: "real-0123456789ab",
+			SessionToken:    "session-0123456789",
 		}
 		at, _ := time.Parse("20060102T150405Z", got.Header.Get("X-Amz-Date"))
 		isValid := got.Header.Get("Authorization") == sign(keys, secret, at).Header.Get("Authorization")
