@@ -9,6 +9,7 @@ import (
 	"github.com/exeat/exeat/internal/protocol/git"
 	"github.com/exeat/exeat/internal/protocol/graphql"
 	"github.com/exeat/exeat/internal/protocol/mcp"
+	"github.com/exeat/exeat/internal/protocol/sql"
 )
 
 // All has each protocol. If several recognize a request in learning mode, the first is taken.
@@ -16,6 +17,7 @@ var All = []protocol.Protocol{
 	git.Protocol{},
 	graphql.Protocol{},
 	mcp.Protocol{},
+	sql.Protocol{},
 }
 
 // named returns the protocol that has the name, or nil.

@@ -32,6 +32,9 @@ func TestALearnedRuleNamesOnlyItsOperation(t *testing.T) {
 	// Git learns only from the paths of its endpoints, and other protocols from any.
 	const path = "/app/git-receive-pack"
 	for _, p := range All {
+		if p.Name() == "sql" {
+			continue // Its rules name a database and verbs, but no operation.
+		}
 		for verb, traits := range p.Verbs() {
 			name := p.SampleName(verb)
 			grant, ok := p.Learn(verb, name, path)
