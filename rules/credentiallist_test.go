@@ -109,3 +109,26 @@ func FuzzCutPath(f *testing.F) {
 		}
 	})
 }
+
+func TestALoginThatIsOffLeavesTheOtherCredentials(t *testing.T) {
+	file, err := Parse("policy.yaml", []byte(`version: 1
+services:
+  auth: {hosts: [auth.test], login: {name: mine, token_url: "https://auth.test/token", unless_set: [OFF]}}
+  api:
+    hosts: [api.test]
+    allow: [GET /**]
+    credentials: [{login: mine}, {placeholder: EDGE, from: {env: EDGE}, as: {header: X-Edge}}]
+`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for isOff, want := range map[bool]string{false: "[mine EDGE] 1", true: "[EDGE] 0"} {
+		p, err := file.Bind(Options{IsSet: func(string) bool { return isOff }})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := fmt.Sprint(p.Services()[0].CredentialNames(), " ", len(p.Logins())); got != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}

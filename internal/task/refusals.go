@@ -52,7 +52,7 @@ func (t proxyTask) OfferGrant(e proxy.Event) (hint string) {
 	if e.Verdict.Reason == rules.RedirectDenied {
 		wanted = e.Redirect
 	}
-	if wanted.Host.IsZero() || t.HoldsSecret(wanted.Host.String()+wanted.Path()) {
+	if wanted.Host.IsZero() || t.holdsStraySecret(wanted) {
 		return ""
 	}
 	state := t.grantState()

@@ -1,6 +1,9 @@
 package task
 
 import (
+	"maps"
+	"slices"
+
 	"github.com/exeat/exeat/broker"
 	"github.com/exeat/exeat/rules"
 )
@@ -58,6 +61,19 @@ func (t *Task) Redact(text string) string { return t.broker.Redact(text) }
 // RedactDotenv is [Task.Redact] for the text of a dotenv file from which the policy takes fields.
 func (t *Task) RedactDotenv(path, text string) (string, error) {
 	return t.broker.RedactDotenv(path, text)
+}
+
+// holdsStraySecret reports whether a request's host or path has a secret or a placeholder, apart from a placeholder
+// at the place of a credential for the path. A rule has a * there, and so need not quote it.
+func (t *Task) holdsStraySecret(r rules.Request) bool {
+	path := r.Path()
+	placeholders := slices.Collect(maps.Values(t.Placeholders()))
+	for _, slot := range t.Policy().Slots(r.Destination) {
+		if before, value, after, found := slot.CutPath(path); found && slices.Contains(placeholders, value) {
+			path = before + "*" + after
+		}
+	}
+	return t.HoldsSecret(r.Host.String() + path)
 }
 
 // HoldsSecret reports whether text has a secret in it that the task has read.

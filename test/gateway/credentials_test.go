@@ -222,3 +222,30 @@ func TestACredentialProcessSignsBesideAnotherCredential(t *testing.T) {
 	want(t, s.do(sign(fake, s.Env["EDGE"], time.Now())), "200")
 	r.wantSeen("true " + secret)
 }
+
+func TestAGrantAndAReloadKeepASecretAtItsPlaceInThePath(t *testing.T) {
+	t.Setenv("APP_KEY", "app-key-9876543210")
+	const policy = `services:
+  bot:
+    hosts: ["PLAIN"]
+    allow: [GET /bot*/getMe]
+    credentials:
+      - {placeholder: BOT, from: {env: TEST_API_KEY}, as: path, allow_plaintext: true}
+`
+	r := newHarness(t, policy, loopbackIsPublic)
+	s := r.start(task.Identity{ID: "job"})
+	post := r.addresses.Replace("POST http://PLAIN/bot") + s.Env["BOT"] + "/send"
+	want(t, s.send(post, ""), "operation_not_allowed")
+	choice := must(r.Refusals(t.Context(), "job")).Refusals[0].Choices[0]
+	want(t, s.grant(choice.Rule), "/bot*/send BOT <nil>")
+	want(t, s.grant("PUT PLAIN/files/*"), "<nil>")
+	want(t, s.send(r.addresses.Replace("PUT http://PLAIN/files/")+s.Env["BOT"], ""), "ambiguous_request")
+	r.wantSeen()
+	want(t, s.send(post, ""), "200")
+	r.wantSeen("POST /bot" + secret + "/send")
+
+	r.write("main.yaml", policy+"      - {from: {env: APP_KEY}, always: true, allow_plaintext: true}\n")
+	must(r.Reload(t.Context()))
+	want(t, s.send(post, ""), "200")
+	r.wantSeen("POST /bot" + secret + "/send Bearer app-key-9876543210")
+}
