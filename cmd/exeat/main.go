@@ -36,8 +36,8 @@ A flag that shows an environment variable in brackets can also be set by that va
 A flag takes one value, unless its help says that it is repeatable. The variable of a
 repeatable flag takes one value on each line.`,
 		Example: `  exeat demo
+  exeat claude --allow npm --allow github
   exeat run --allow example.com -- curl https://example.com/
-  exeat run --allow anthropic --allow npm --allow github -- claude
   exeat init && exeat run -- ./agent
   exeat explain --policy policy.yaml DELETE https://api.example.com/v1/things/7`,
 		Version:       version(),

@@ -22,8 +22,9 @@ func TestTheCommandReferenceIsCurrent(t *testing.T) {
 		anchor := strings.ReplaceAll(cmd.CommandPath(), " ", "-")
 		fmt.Fprintf(&page, "| [`%s`](#%s) | %s |\n", cmd.CommandPath(), anchor, cmd.Short)
 	}
-	// Many commands share the same flags. Each is described where it first appears.
+	// Many commands share the same flags. Each is described under exeat run, or else where it first appears.
 	describedAt := map[string]string{}
+	newRun().LocalFlags().VisitAll(func(f *pflag.Flag) { describedAt[flagRow(f)] = "exeat run" })
 	for _, cmd := range commands {
 		writeCommand(&page, cmd)
 		writeFlags(&page, cmd, describedAt)
@@ -65,7 +66,7 @@ func writeFlags(page *strings.Builder, cmd *cobra.Command, describedAt map[strin
 	cmd.LocalFlags().VisitAll(func(f *pflag.Flag) {
 		row := flagRow(f)
 		other := describedAt[row]
-		if other == "" {
+		if other == "" || other == cmd.CommandPath() {
 			describedAt[row] = cmd.CommandPath()
 			rows = append(rows, row)
 			return

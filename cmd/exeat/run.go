@@ -19,11 +19,12 @@ func newRun() *cobra.Command {
 		Short: "Run a command in a sandbox whose only network path is the gateway",
 		Long: `Run starts a command in its own Linux namespaces, and needs no root. The command can
 write the working directory and read the system's programs. It gets placeholders
-instead of secrets, and can reach only what the policy and --allow permit.
+instead of secrets, and can reach only what the policy and --allow permit. At a terminal,
+press Ctrl-] to allow something that was refused.
 
 The exit status is the command's, or 125 if Exeat itself failed.`,
 		Example: `  exeat run --allow example.com -- curl https://example.com/
-  exeat run --allow anthropic --allow npm --allow github -- claude
+  exeat run --profile codex --allow npm -- npx @openai/codex
   exeat run --learn --audit seen.jsonl -- ./build.sh
   exeat run --allow npm --publish 5173 --localhost 5432 -- npm run dev
   exeat run --allow 'GET,POST api.example.com/v1/**' --keep-home -- bash
