@@ -7,21 +7,32 @@ set -eu
 cd "$(dirname "$0")/.."
 prefix=$PWD/.tools/bench
 
-if [ ! -d "$prefix/debian" ]; then
-	echo "Unpacking nginx, Squid and dnsmasq from Debian into .tools/bench" >&2
-	wanted="nginx squid-openssl squid-common squid-langpack dnsmasq-base"
-	apt-cache show nginx >/dev/null 2>&1 || apt-get update -qq
-	# shellcheck disable=SC2086
-	missing=$(apt-get install --simulate --no-install-recommends $wanted |
+# unpack PROGRAM PACKAGE... unpacks Debian's packages, and the libraries that the machine
+# lacks for them, unless the program is there already.
+unpack() {
+	[ ! -x "$prefix/debian/usr/sbin/$1" ] || return 0
+	shift
+	echo "Unpacking $* from Debian into .tools/bench" >&2
+	apt-cache show "$1" >/dev/null 2>&1 || apt-get update -qq
+	missing=$(apt-get install --simulate --no-install-recommends "$@" |
 		awk '$1 == "Inst" && $2 ~ /^lib/ { print $2 }')
-	mkdir -p "$prefix/unpacking"
+	mkdir -p "$prefix/unpacking" "$prefix/debian"
 	(
 		cd "$prefix/unpacking"
 		# shellcheck disable=SC2086
-		apt-get download -qq $wanted $missing
+		apt-get download -qq "$@" $missing
 		for package in *.deb; do dpkg-deb --extract "$package" . && rm "$package"; done
 	)
-	mv "$prefix/unpacking" "$prefix/debian"
+	cp -a "$prefix/unpacking/." "$prefix/debian"
+	rm -r "$prefix/unpacking"
+}
+
+unpack nginx nginx squid-openssl squid-common squid-langpack dnsmasq-base
+unpack pgbouncer pgbouncer
+if [ ! -x "$prefix/postgresql/bin/pgbench" ]; then
+	echo "Installing PostgreSQL from conda-forge into .tools/bench" >&2
+	micromamba create --yes --quiet --prefix "$prefix/postgresql" --override-channels --channel conda-forge \
+		postgresql=18.6 >&2
 fi
 if [ ! -x "$prefix/mitmproxy/bin/mitmdump" ]; then
 	echo "Installing mitmproxy from conda-forge into .tools/bench" >&2

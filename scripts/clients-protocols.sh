@@ -81,6 +81,7 @@ chromium_and_libraries() {
 once node-runtime from_conda_forge nodejs=26.10.0
 once openssh from_conda_forge openssh=10.5p1
 once postgresql from_conda_forge postgresql=18.6
+once pg from_npm --ignore-scripts pg@8.23.1
 once awscli from_conda_forge awscli=2.36.47 requests=2.34.2
 once openjdk from_conda_forge openjdk=25.0.2
 once agents from_npm @anthropic-ai/sdk@1.25.0 openai@7.79.0 @anthropic-ai/claude-code@2.1.358

@@ -72,6 +72,7 @@ func (a adminAPI) StartTask(request api.StartRequest, by server.Starter) (api.St
 
 	env[manager.TaskVariable] = t.ID()
 	maps.Copy(env, sandboxenv.Variables(cmp.Or(request.Export, exporter.Dir())))
+	sandboxenv.AddPostgresRoots(env, t.Policy(), cmp.Or(request.Export, exporter.Dir()))
 	setup := t.Setup(sandboxenv.FilesIn(cmp.Or(request.Export, row.Sandbox.Files)))
 	maps.Copy(env, setup.Env)
 	if request.Export == "" {

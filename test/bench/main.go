@@ -74,6 +74,7 @@ func measureAll(o options) (err error) {
 		tb.measureWorkloads,
 		tb.measureEvents,
 		tb.measureLookups,
+		tb.measurePostgres,
 		tb.measureMemory,
 		tb.measureStart,
 	}

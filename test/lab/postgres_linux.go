@@ -1,14 +1,23 @@
 package lab
 
 import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"errors"
 	"fmt"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 )
 
 // A Postgres is a real server on loopback. It asks every role for its password.
@@ -23,6 +32,44 @@ const PostgresAdmin = "admin"
 
 // StartPostgres starts a server, and returns once it answers. The server ends with the test.
 func StartPostgres(t testing.TB) *Postgres {
+	t.Helper()
+	return startPostgres(t)
+}
+
+// StartPostgresWithTLS is [StartPostgres] for a server that also offers TLS as host. It returns the root to trust.
+func StartPostgresWithTLS(t testing.TB, host string) (_ *Postgres, root []byte) {
+	t.Helper()
+	certificate, key := SelfSigned(t, host)
+	path := filepath.Join(t.TempDir(), "server.pem")
+	if err := os.WriteFile(path, slices.Concat(certificate, key), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return startPostgres(t, "-c", "ssl=on", "-c", "ssl_cert_file="+path, "-c", "ssl_key_file="+path), certificate
+}
+
+// SelfSigned returns a server's certificate and its key in PEM, for a program that reads them from files.
+func SelfSigned(t testing.TB, host string) (certificate, key []byte) {
+	t.Helper()
+	private, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		t.Fatal(err)
+	}
+	template := &x509.Certificate{
+		Subject:   pkix.Name{CommonName: host},
+		DNSNames:  []string{host},
+		NotBefore: time.Now().Add(-time.Hour),
+		NotAfter:  time.Now().Add(24 * time.Hour),
+	}
+	der, signErr := x509.CreateCertificate(rand.Reader, template, template, private.Public(), private)
+	keyDER, keyErr := x509.MarshalPKCS8PrivateKey(private)
+	if err := errors.Join(signErr, keyErr); err != nil {
+		t.Fatal(err)
+	}
+	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}),
+		pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER})
+}
+
+func startPostgres(t testing.TB, flags ...string) *Postgres {
 	t.Helper()
 	server, err := filepath.EvalSymlinks(Need(t, "postgres"))
 	if err != nil {
@@ -43,6 +90,7 @@ func StartPostgres(t testing.TB) *Postgres {
 	host, port, _ := net.SplitHostPort(p.Address)
 	running := p.command("postgres", "-D", data, "-h", host, "-p", port, "-k", "", "-F",
 		"-c", "dynamic_shared_memory_type=mmap")
+	running.Args = append(running.Args, flags...)
 	// Unlike a kill, this also ends the server's children and frees its shared memory.
 	running.Cancel = func() error { return running.Process.Signal(syscall.SIGQUIT) }
 	if err := running.Start(); err != nil {

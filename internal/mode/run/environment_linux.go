@@ -40,6 +40,7 @@ func (r *runner) environment() (map[string]string, error) {
 	env := r.layout.Environment()
 	placeholders := r.task.Placeholders()
 	maps.Copy(env, sandboxenv.Variables(sandbox.FilesDir))
+	sandboxenv.AddPostgresRoots(env, r.task.Policy(), sandbox.FilesDir)
 	maps.Copy(env, r.task.Setup(sandboxenv.FilesIn(sandbox.FilesDir)).Env)
 	env[manager.TaskVariable] = r.task.ID()
 	for _, word := range r.Env {

@@ -135,6 +135,7 @@ func (l *Launcher) writeAutoEnv(policy *rules.Policy) error {
 	env := l.autoEnv.Load()
 	setup := policy.Setup(env.Placeholders, sandboxenv.FilesIn(l.Exporter.Dir()))
 	maps.Copy(setup.Env, env.Canaries)
+	sandboxenv.AddPostgresRoots(setup.Env, policy, l.Exporter.Dir())
 	if id := l.AutoTask.Identity.ID; id != "" {
 		setup.Env[TaskVariable] = id
 	}
