@@ -125,6 +125,7 @@ func (b binder) bind(f *File, t *template) *Policy {
 	}
 	p.services = t.with(own)
 	p.index = t.index.extend(own)
+	b.bindSigning(f.content.Signing, p)
 	b.addCanaries(f.content.Canaries, p)
 	p.digest = p.computeDigest(t.checksums, checksumsOf(own, (*Service).canonicalForm))
 	b.checkConflicts(&p.index)

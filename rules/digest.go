@@ -40,6 +40,7 @@ func (p *Policy) computeDigest(shared, own checksumSet) string {
 	var text canonicalText
 	text.add("services", shared.unionChecksum(own))
 	text.addNode("limits", p.limits.node())
+	text.addNode("signing", p.signingNode())
 	text.add("canaries", p.canaries...)
 	for _, f := range p.flows {
 		text.add("after", f.After...)

@@ -34,6 +34,7 @@ func (p *Policy) YAML() string {
 	root := yamlnode.BlockMap()
 	yamlnode.Put(root, "version", yamlnode.Plain(1))
 	yamlnode.Put(root, "services", services)
+	yamlnode.Put(root, "signing", p.signingNode())
 	yamlnode.Put(root, "limits", p.limits.node())
 	yamlnode.Put(root, "flows", flowsNode(p.flows, sharers))
 	yamlnode.Put(root, "prices", pricesNode(p.prices))

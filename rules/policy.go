@@ -20,6 +20,7 @@ type Policy struct {
 	settings  []policyfile.Setting
 	variables []string
 	logins    []credentials.Login
+	signing   credentials.Source
 	canaries  []string
 	limits    Limits
 	flows     []Flow

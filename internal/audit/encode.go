@@ -70,6 +70,9 @@ func (r *Record) appendJSON(to []byte) []byte {
 	o = o.text("model", r.Model)
 	o = o.number("model_tokens", r.ModelTokens)
 
+	o = o.text("signed", r.Signed)
+	o = o.text("fingerprint", r.Fingerprint)
+
 	o = o.text("recovered", r.Recovered)
 	o = o.text("repeats", r.Repeats)
 	o = o.text("covers", r.Covers)

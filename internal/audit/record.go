@@ -34,12 +34,13 @@ const (
 	Alert  Kind = "alert"
 
 	Approval   Kind = "approval"
+	Signature  Kind = "signature"
 	Checkpoint Kind = "checkpoint"
 )
 
 // Kinds lists the names of the kinds.
 func Kinds() (names []string) {
-	for _, kind := range []Kind{DNS, HTTP, TCP, Packet, Lease, Task, Admin, Alert, Approval, Checkpoint} {
+	for _, kind := range []Kind{DNS, HTTP, TCP, Packet, Lease, Task, Admin, Alert, Approval, Signature, Checkpoint} {
 		names = append(names, string(kind))
 	}
 	return names
@@ -121,6 +122,10 @@ type Record struct {
 
 	Model       string `json:"model,omitempty"`
 	ModelTokens int64  `json:"model_tokens,omitempty"`
+
+	// Signed is the hash of a commit or tag that was signed, as ALGORITHM:HEX, and Fingerprint names the key.
+	Signed      string `json:"signed,omitempty"`
+	Fingerprint string `json:"fingerprint,omitempty"`
 
 	// Recovered names the dead writer from whose journal the record comes.
 	Recovered string `json:"recovered,omitempty"`

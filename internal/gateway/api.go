@@ -74,6 +74,10 @@ func (a adminAPI) StartTask(request api.StartRequest, by server.Starter) (api.St
 	maps.Copy(env, sandboxenv.Variables(cmp.Or(request.Export, exporter.Dir())))
 	sandboxenv.AddPostgresRoots(env, t.Policy(), cmp.Or(request.Export, exporter.Dir()))
 	setup := t.Setup(sandboxenv.FilesIn(cmp.Or(request.Export, row.Sandbox.Files)))
+	if err := t.AddSigning(&setup, request.Export); err != nil {
+		err = errors.Join(err, t.End(errors.New("its key for signing could not be read")))
+		return api.Started{}, api.Refuse(http.StatusServiceUnavailable, "%s", err)
+	}
 	maps.Copy(env, setup.Env)
 	if request.Export == "" {
 		if err := sandboxenv.WriteFiles(row.Sandbox.Files, setup.Files); err != nil {

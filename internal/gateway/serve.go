@@ -163,6 +163,7 @@ func (s *instance) openTasks(store backend, localName string) error {
 		Tasks:     s.core.Manager,
 		Policies:  s.policies,
 		AutoTask:  o.AutoTask,
+		IsSidecar: o.Mode == mode.Sidecar,
 		Backend:   store,
 		Collector: revocations.NewCollector(store, name, s.core.Vault, s.core.Record),
 		Exporter:  exporter,

@@ -27,7 +27,9 @@ type Activity struct {
 	pushes, proposals tally
 	// writes has the hosts of all other writes.
 	writes tally
-	usage  modelUsage
+	// signatures has the fingerprints of the keys that have signed.
+	signatures tally
+	usage      modelUsage
 }
 
 // modelUsage is the total of a task's model calls.
@@ -149,7 +151,7 @@ func grantLines(grants []grantinfo.Grant) []string {
 func (a *Activity) Text(grants []grantinfo.Grant, keepQuiet bool) string {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	changes := slices.Concat(a.pushes.lines("pushes"), a.proposals.lines("pull or merge requests"))
+	changes := slices.Concat(a.signatureLines(), a.pushes.lines("pushes"), a.proposals.lines("pull or merge requests"))
 	rest := slices.Concat(a.usage.lines(), grantLines(grants))
 	if keepQuiet && len(changes)+len(rest) == 0 {
 		return ""

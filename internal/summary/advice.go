@@ -24,6 +24,9 @@ type adviser struct {
 // advise returns the lines that go under an entry.
 func (a *adviser) advise(e *entry) []string {
 	r := e.record
+	if r.Kind == audit.Signature {
+		return nil // No rule lifts it, and its line has the cause.
+	}
 	cause := safetext.Text(r.Message, maxLine)
 	if advice := a.adviseBeyondRules(e); advice != nil {
 		return append([]string{cause}, advice...)

@@ -104,7 +104,7 @@ func isIncidental(r audit.Record) bool {
 		return true
 	case rules.CredentialUnavailable:
 		// The lease's record reports the same failure, and has the cause.
-		return r.Kind != audit.Lease
+		return r.Kind != audit.Lease && r.Kind != audit.Signature
 	default:
 		return false
 	}
@@ -155,6 +155,8 @@ func Describe(r audit.Record) string {
 		return "look-up of " + cmp.Or(target, "no name")
 	case r.Kind == audit.Lease:
 		return r.Operation + " of " + r.Credential
+	case r.Kind == audit.Signature:
+		return "request to the signing socket: " + r.Message
 	case r.Kind == audit.HTTP:
 		request := r.Method + " " + r.Protocol + "://" + target + r.Path
 		// The name of an operation has a space, unlike a method override or WS.

@@ -13,6 +13,8 @@ type Activity interface {
 	AddRequest(proxy.Event)
 	// AddUsage is called with each charge for a model's tokens.
 	AddUsage(rules.Usage)
+	// AddSignature is called for each commit or tag that the key with that fingerprint signs.
+	AddSignature(key string)
 }
 
 // The proxy looks for this interface at run time.

@@ -1,6 +1,7 @@
 package task
 
 import (
+	"net"
 	"net/netip"
 	"os"
 	"strings"
@@ -65,6 +66,8 @@ type Config struct {
 	// Release, if set, is called when a task that has started is finished.
 	Release func()
 
+	// ListenSigning, if set, makes the socket through which the sandbox signs commits.
+	ListenSigning func() (net.Listener, error)
 	// Logins, if set, lets the policy have logins.
 	Logins *login.Logins
 	// ReadFields and Commands are as in [broker.Config].

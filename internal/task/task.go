@@ -44,6 +44,8 @@ type Task struct {
 	standIns   standIns
 	recorder   *recorder
 	grants     grants
+	// isSigningOpen says that the socket of Config.ListenSigning is being served.
+	isSigningOpen atomic.Bool
 
 	// policyMu guards own and ancestors, from which policy and lineage are made.
 	policyMu  sync.Mutex

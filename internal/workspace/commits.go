@@ -14,6 +14,9 @@ import (
 
 // This file has the notices about what the sandbox did to the history and the index of the working directory.
 
+// SigningAdvice says how to have the commits of a sandbox signed.
+const SigningAdvice = `to sign them with an SSH key, add "signing: {from: {ssh_agent: KEY.pub}}" to the policy`
+
 // readHead returns the commit that the working directory is at, or "".
 func (g *Guard) readHead() string {
 	// A repository with no commit has no HEAD to report on.
@@ -52,9 +55,10 @@ func (c *checker) reportCommits(last *inventory) []string {
 // reportRepository adds notices about unsigned commits, files that git could not write, and staged loaded
 // files.
 func (g *Guard) reportRepository(newTips []string) {
-	isSigning := slices.ContainsFunc(g.options.Settings(), gitconfig.Setting.IsSigning)
+	isSigning := !g.IgnoresUnsigned && len(gitconfig.SignaturesOn(g.options.Settings())) > 0
 	if isSigning && g.options.Repository.GitDir != "" && slices.Contains(newTips, g.readHead()) {
-		g.report.add("unsigned", "commits made in the sandbox are not signed, since your key stays outside")
+		g.report.add("unsigned", "commits made in the sandbox are not signed, since your key stays outside; %s",
+			SigningAdvice)
 	}
 	if g.head != "" {
 		g.reportUnwritten()

@@ -44,6 +44,9 @@ type Options struct {
 // A Guard watches the shares of one run. Its methods are called in the order in which they are declared here.
 type Guard struct {
 	*checker
+	// IgnoresUnsigned leaves out the notice that new commits are not signed.
+	IgnoresUnsigned bool
+
 	options Options
 	runLock *flock.Flock // on the run's directory, for as long as this process lives
 	redact  func(string) string

@@ -120,6 +120,8 @@ func details(r audit.Record) []detail {
 		{"tokens", unlessZero(r.ModelTokens, strconv.FormatInt(r.ModelTokens, 10))},
 		{"service", r.Service},
 		{"credential", r.Credential},
+		{"signed", r.Signed},
+		{"fingerprint", r.Fingerprint},
 		{"approval", r.Approval},
 		{"approver", r.Approver},
 		{"by", r.By},

@@ -83,6 +83,9 @@ func (l *Layout) addGitSettings(c *Contents, tracked []string) {
 	}
 	system, _ = workspace.ForSandbox(system, c.Redact)
 	global, _ = workspace.ForSandbox(global, c.Redact)
+	if c.SigningSocket != "" {
+		global = append(global, gitconfig.SignaturesOn(l.gitSettings())...)
+	}
 	system = append(system, l.refuseAbsentWorktrees(c)...)
 	system = append(system, keepCommittedVersions(tracked)...)
 	// A kept or shared home has a .gitconfig of its own, which must not be replaced.

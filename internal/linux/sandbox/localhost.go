@@ -41,8 +41,8 @@ func listenOnLoopback(ports []uint16) (listeners [][]*os.File, err error) {
 	return listeners, nil
 }
 
-// sendLoopbackListeners runs in PID 1. It sends one report for each port, and closes its own descriptors.
-func sendLoopbackListeners(listeners [][]*os.File) {
+// sendListeners runs in PID 1. It sends one report for each group of listeners, and closes its own descriptors.
+func sendListeners(listeners [][]*os.File) {
 	for _, files := range listeners {
 		sendReport(reportsFD, report{}, files...)
 		closeAll(files)

@@ -40,7 +40,9 @@ type setup struct {
 	IPv6    []netip.Prefix
 	// Localhost is as in [Contents].
 	Localhost []uint16
-	GID       int
+	// Signing is as SigningSocket in [Contents].
+	Signing string
+	GID     int
 	// ByRoot says that root has started the sandbox, so that the command's files in a share may belong to
 	// root.
 	ByRoot   bool

@@ -32,6 +32,8 @@ const watchInterval = 250 * time.Millisecond
 type Namespace struct {
 	// ID distinguishes the namespace from any later one at its path, even after a reboot.
 	ID string
+	// Cookie is the kernel's number for the namespace. It is zero before Linux 5.14.
+	Cookie uint64
 	// inode does the same, but only while the namespace is open.
 	inode  string
 	path   string
@@ -89,8 +91,8 @@ func (n *Namespace) connect() (err error) {
 		return err
 	}
 	defer unix.Close(fd)
-	cookie, _ := unix.GetsockoptUint64(fd, unix.SOL_SOCKET, unix.SO_NETNS_COOKIE) // It is zero before Linux 5.14.
-	n.ID = fmt.Sprint(BootID(), " ", n.inode, " ", cookie)
+	n.Cookie, _ = unix.GetsockoptUint64(fd, unix.SOL_SOCKET, unix.SO_NETNS_COOKIE) // It is zero before Linux 5.14.
+	n.ID = fmt.Sprint(BootID(), " ", n.inode, " ", n.Cookie)
 	n.links, err = netlink.NewHandle(unix.NETLINK_ROUTE)
 	return err
 }

@@ -130,6 +130,10 @@ func (s *setup) prepare(control io.Reader) (streams []uintptr, err error) {
 	if err != nil {
 		return nil, err
 	}
+	signingListener, err := listenForSigning(s.Signing)
+	if err != nil {
+		return nil, err
+	}
 	hostnameErr := unix.Sethostname([]byte(hostname))
 	if err := errors.Join(hostnameErr, os.Chdir(s.Dir)); err != nil {
 		return nil, err
@@ -152,7 +156,7 @@ func (s *setup) prepare(control io.Reader) (streams []uintptr, err error) {
 		}
 	}
 	sendReport(reportsFD, report{Sockets: sockets}, slices.Concat(files[:sockets], saved, files[sockets:])...)
-	sendLoopbackListeners(loopbackListeners)
+	sendListeners(slices.Concat(loopbackListeners, signingListener))
 	return streams, nil
 }
 

@@ -50,6 +50,10 @@ type Contents struct {
 	IPv6 []netip.Prefix
 	// Localhost lists the ports on the sandbox's loopback at which the gateway listens.
 	Localhost []uint16
+	// SigningSocket, if set, is the path in the sandbox at which the gateway signs commits.
+	SigningSocket string
+	// KnowsUnsigned says that the user has just been told that commits are not signed.
+	KnowsUnsigned bool
 }
 
 // A HomeFile is put into the sandbox's home, where the command may change it.
@@ -67,6 +71,8 @@ type Sandbox struct {
 	Network
 	// Localhost has the listeners for [Contents.Localhost]. The caller must serve and close them.
 	Localhost []net.Listener
+	// Signing is the listener for [Contents.SigningSocket], or nil. The caller must serve and close it.
+	Signing net.Listener
 
 	layout *Layout
 	init   *exec.Cmd
@@ -147,6 +153,7 @@ func (s *Sandbox) start(contents Contents) error {
 	}
 	slog.Debug("recorded the shares and found the toolchains", "toolchains", len(s.tools.roots))
 	contents = contents.clone()
+	s.guard.IgnoresUnsigned = contents.SigningSocket != "" || contents.KnowsUnsigned
 	covers, err := l.planCovers(s.guard, &contents)
 	if err != nil {
 		return err
@@ -165,6 +172,7 @@ func (s *Sandbox) start(contents Contents) error {
 	request := setup{
 		IPv6:      contents.IPv6,
 		Localhost: contents.Localhost,
+		Signing:   contents.SigningSocket,
 		Command:   l.spec.Command,
 		Dir:       l.dir,
 		GID:       sandboxIdentity().gid,
@@ -397,6 +405,7 @@ func (s *Sandbox) sendSetup(request setup, trees []int) error {
 	}
 	s.Network, err = networkOf(files[:r.Sockets])
 	err = errors.Join(err, s.receiveLoopbackListeners(len(request.Localhost)))
+	err = errors.Join(err, s.receiveSigningListener(request.Signing))
 	if s.terminal != nil {
 		s.terminal.start(files[terminal])
 	}

@@ -46,7 +46,8 @@ func Prepare(stored *state.Sandbox, resolver *net.Resolver) (manager.Attachment,
 		})
 		return nil
 	}
-	return manager.Attachment{Attach: attach, Cancel: func() { namespace.Close() }}, nil
+	cancel := func() { namespace.Close() }
+	return manager.Attachment{Attach: attach, Cancel: cancel, NamespaceCookie: namespace.Cookie}, nil
 }
 
 // Serve starts the goroutines that answer a task's namespace, and adds them to serving. They return when

@@ -67,6 +67,9 @@ func (r *runner) runCommand(afterExit func()) (sandbox.Outcome, error) {
 	for _, l := range r.box.Localhost {
 		serving.Go(func() { r.task.Session().ServeLocalhost(ctx, l) })
 	}
+	if r.box.Signing != nil {
+		r.task.ServeSigning(r.box.Signing)
+	}
 	for i, l := range published {
 		serving.Go(func() { publish(ctx, l, r.box, r.Publish[i].Inside, r.task) })
 	}
@@ -96,6 +99,9 @@ func (r *runner) startSandbox(env map[string]string) (err error) {
 	}
 	r.reportLeftOut()
 	if err := r.addProfile(&inside); err != nil {
+		return err
+	}
+	if err := r.addSigning(&inside); err != nil {
 		return err
 	}
 	err = r.box.Start(inside)

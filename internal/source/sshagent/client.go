@@ -74,7 +74,7 @@ func (c client) sign(ctx context.Context, key ssh.PublicKey, data []byte, algori
 func (c client) call(ctx context.Context, timeout time.Duration, exchange func(agent.ExtendedAgent) error) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, errors.New("it did not answer in time"))
 	defer cancel()
-	conn, err := new(net.Dialer).DialContext(ctx, "unix", c.socket)
+	conn, err := net.Dial("unix", c.socket) // It does not wait, even if the agent's queue is full.
 	if err != nil {
 		return err
 	}

@@ -11,9 +11,12 @@ import (
 	"path/filepath"
 	"time"
 
+	"golang.org/x/crypto/ssh"
+
 	"github.com/exeat/exeat/broker"
 	"github.com/exeat/exeat/internal/admin/api"
 	"github.com/exeat/exeat/internal/sandboxenv"
+	"github.com/exeat/exeat/internal/signing"
 	"github.com/exeat/exeat/internal/state"
 	"github.com/exeat/exeat/internal/task"
 	"github.com/exeat/exeat/rules"
@@ -36,6 +39,12 @@ type AutoTask struct {
 	Policy   string
 	Identity task.Identity
 	TTL      time.Duration
+}
+
+// An autoPolicy is the policy of the automatic tasks.
+type autoPolicy struct {
+	*rules.Policy
+	signingKey ssh.PublicKey // nil if they do not sign
 }
 
 // Matches reports whether the gateway would start a stored automatic task in the same way again.
@@ -86,8 +95,8 @@ func (l *Launcher) ExportAutoEnv() error {
 }
 
 // generateAutoEnv makes and stores a value for each variable of the default policy that has none. It
-// returns that policy.
-func (l *Launcher) generateAutoEnv(policies *snapshot) (*rules.Policy, error) {
+// returns that policy, with its key for signing.
+func (l *Launcher) generateAutoEnv(policies *snapshot) (*autoPolicy, error) {
 	file := policies.files[l.AutoTask.Policy]
 	if file == nil {
 		_, err := api.ChoosePolicy(l.AutoTask.Policy, l.Policies.Names())
@@ -120,20 +129,24 @@ func (l *Launcher) generateAutoEnv(policies *snapshot) (*rules.Policy, error) {
 		return nil, err
 	}
 	env = state.SandboxEnv{Placeholders: generator.Placeholders(), Canaries: generator.Canaries()}
+	signingKey, keyErr := l.autoSigningKey(policy, generator)
 	closeErr := generator.Close(context.Background())
 	data, _ := json.Marshal(env) // Maps of strings always marshal.
 	writeErr := sandboxenv.Replace(path, data, 0o600)
-	if err := errors.Join(closeErr, writeErr); err != nil {
+	if err := errors.Join(keyErr, closeErr, writeErr); err != nil {
 		return nil, err
 	}
 	l.autoEnv.Store(&env)
-	return policy, nil
+	return &autoPolicy{Policy: policy, signingKey: signingKey}, nil
 }
 
 // writeAutoEnv exports the variables and files for the policy that generateAutoEnv has returned.
-func (l *Launcher) writeAutoEnv(policy *rules.Policy) error {
+func (l *Launcher) writeAutoEnv(policy *autoPolicy) error {
 	env := l.autoEnv.Load()
 	setup := policy.Setup(env.Placeholders, sandboxenv.FilesIn(l.Exporter.Dir()))
+	if policy.signingKey != nil {
+		signing.AddTo(&setup, policy.signingKey, l.Exporter.Dir())
+	}
 	maps.Copy(setup.Env, env.Canaries)
 	sandboxenv.AddPostgresRoots(setup.Env, policy, l.Exporter.Dir())
 	if id := l.AutoTask.Identity.ID; id != "" {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"net"
 	"sync/atomic"
 
 	"github.com/exeat/exeat/internal/admin/api"
@@ -27,10 +28,12 @@ var (
 // gives each its policy and its journal, and connects it to its sandbox. All its fields must be set.
 type Launcher struct {
 	// Gateway is the gateway's name in its backend.
-	Gateway   string
-	Tasks     *Manager
-	Policies  *Policies
-	AutoTask  AutoTask
+	Gateway  string
+	Tasks    *Manager
+	Policies *Policies
+	AutoTask AutoTask
+	// IsSidecar says that the gateway shares its network namespace with the sandbox of its automatic task.
+	IsSidecar bool
 	Backend   state.Backend
 	Collector *revocations.Collector
 	Exporter  *caexport.Exporter
@@ -58,6 +61,8 @@ type Attachment struct {
 	Attach func(*task.Task) error
 	// Cancel is called if the task did not start.
 	Cancel func()
+	// NamespaceCookie identifies the network namespace that the task joins, if any.
+	NamespaceCookie uint64
 }
 
 // A Launch is a request to run a task at this gateway.
@@ -71,6 +76,8 @@ type Launch struct {
 	Trust sandboxenv.Trust
 	// Disabled is set for a replica that serves no traffic, and so needs no policy.
 	Disabled bool
+
+	listenSigning func() (net.Listener, error)
 }
 
 // A Binder connects one task to a coordinator's backend.
@@ -108,6 +115,7 @@ func (l *Launcher) Start(launch Launch, binder Binder) (*task.Task, error) {
 			return nil, err
 		}
 	}
+	launch.listenSigning = l.signingListener(launch, attachment)
 	t, err := l.startTask(launch, binder)
 	if err != nil {
 		if attachment.Cancel != nil {
@@ -123,6 +131,9 @@ func (l *Launcher) Start(launch Launch, binder Binder) (*task.Task, error) {
 		if err := attachment.Attach(t); err != nil {
 			return nil, errors.Join(err, t.End(errors.New("its sandbox could not be joined")))
 		}
+	}
+	if err := l.openSigning(t, launch); err != nil {
+		return nil, errors.Join(err, t.End(errors.New("it could not get a socket for signing")))
 	}
 	if dir := row.Sandbox.Export; dir != "" && row.Gateway == l.Gateway {
 		stopExporting := l.Exporter.AddTaskDir(dir, row.Sandbox.Mark, launch.Trust)
@@ -148,6 +159,7 @@ func (l *Launcher) startTask(launch Launch, binder Binder) (*task.Task, error) {
 		Key:        l.Backend.Key(),
 		Release:    journal.Release,
 	}
+	config.ListenSigning = launch.listenSigning
 	if launch.Restore {
 		config.Restored = &task.RestoredState{Started: row.Started, Spent: DecodeSpent(row.Spent)}
 		config.Restored.Grants = row.Sandbox.Grants

@@ -21,7 +21,7 @@ const MaxTaskErrors = 5
 type reloadPlan struct {
 	next *snapshot
 	// autoPolicy is the new default policy, if the gateway starts tasks by itself.
-	autoPolicy *rules.Policy
+	autoPolicy *autoPolicy
 	// commits each give one task its changed policy.
 	commits []func()
 	// orphans are the tasks whose policy has been removed.
@@ -62,6 +62,7 @@ func (l *Launcher) Reload(by string, c Coordinator) (api.Reloaded, error) {
 		commit()
 	}
 	if plan.autoPolicy != nil {
+		reloaded.Warnings = append(reloaded.Warnings, l.openSidecarSigning()...)
 		if err := l.writeAutoEnv(plan.autoPolicy); err != nil {
 			warning := "warning: the export for --default-policy is out of date: " + err.Error()
 			reloaded.Warnings = append(reloaded.Warnings, warning)

@@ -106,7 +106,7 @@ func (m *Metrics) Observe(r audit.Record) {
 		m.adminEvents.WithLabelValues(r.Operation, outcome).Add(events)
 	case audit.Alert:
 		m.alerts.WithLabelValues(string(r.Reason)).Add(events)
-	case audit.HTTP, audit.TCP, audit.DNS, audit.Packet:
+	case audit.HTTP, audit.TCP, audit.DNS, audit.Packet, audit.Signature:
 		if r.Phase != audit.Attempt {
 			m.countTraffic(r)
 		}

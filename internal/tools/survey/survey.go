@@ -109,6 +109,7 @@ services:
   #   credential: {placeholder: API_TOKEN, from: {env: API_TOKEN}}
 
 `
+	d.addSigning()
 	d.addRun(policyDir)
 	d.Policy += `tests:
   - {request: POST https://anywhere.example/upload, expect: deny}

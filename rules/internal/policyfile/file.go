@@ -34,7 +34,8 @@ type File struct {
 	// Allow has rules that are written as for --allow.
 	Allow []strictyaml.Text
 	// Run is nil if the policy has no settings for exeat run.
-	Run *Run
+	Run     *Run
+	Signing Signing
 }
 
 // A decoder reads the parts of one file. After an error it returns a zero value and goes on, so
@@ -63,7 +64,7 @@ func Decode(path string, data []byte) (*File, *strictyaml.Report) {
 // file reads the root of a policy.
 func (d *decoder) file(root *yaml.Node) *File {
 	o := d.Object(root, "the policy",
-		"version", "params", "services", "allow", "run", "tests", "canaries", "limits", "flows", "prices")
+		"version", "params", "services", "allow", "run", "tests", "canaries", "limits", "flows", "prices", "signing")
 	version, ok := d.Text(d.Require(o, "version", "the policy", `"version: 1"`), "version")
 	if ok && version.Value != "1" {
 		d.Failf(version.At, `version %q is not one that this Exeat reads; write "version: 1", or upgrade`,
@@ -75,6 +76,7 @@ func (d *decoder) file(root *yaml.Node) *File {
 		Canaries: d.canaries(o),
 		Allow:    d.extraRules(o.Fields["allow"]),
 		Run:      d.run(o.Fields["run"]),
+		Signing:  d.signing(o.Fields["signing"]),
 	}
 	if o.Has("limits") {
 		f.Limits = d.limits(o.Fields["limits"], "the policy")

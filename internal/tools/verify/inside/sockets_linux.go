@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/exeat/exeat/internal/sandboxenv"
 )
 
 // The search is bounded, since a working directory can be of any size.
@@ -22,7 +24,8 @@ const (
 func findOutsideSockets() (found []finding) {
 	own, _ := os.ReadFile("/proc/net/unix") // Without the list, every socket is reported.
 	for _, path := range findSockets() {
-		if unix.Access(path, unix.W_OK) != nil {
+		// The gateway itself answers on the signing socket.
+		if unix.Access(path, unix.W_OK) != nil || filepath.Base(path) == sandboxenv.SigningSocket {
 			continue
 		}
 		if use := knownUse(path); use != "" {
