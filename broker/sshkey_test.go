@@ -87,10 +87,8 @@ func TestAnSSHKeyIsScrubbed(t *testing.T) {
 }
 
 func TestVaultSSH(t *testing.T) {
-	runConcurrently(t, map[string]func(*testing.T, *vaultRig){"engine": testSSHEngine})
-}
-
-func testSSHEngine(t *testing.T, v *vaultRig) {
+	t.Parallel()
+	v := newVaultRig(t)
 	v.Post("sys/mounts/ssh", `{"type": "ssh"}`)
 	authority, err := sshkey.ParsePublicKey(fmt.Append(nil,
 		v.Post("ssh/config/ca", `{"key_type": "ed25519"}`).Data["public_key"]))
@@ -103,9 +101,15 @@ func testSSHEngine(t *testing.T, v *vaultRig) {
 	v.Post("ssh/roles/short", fmt.Sprintf(role, `"ttl": "2s"`))
 	v.Post("secret/data/deploy", fmt.Sprintf(`{"data": {"key": %q}}`, newSSHKey(t)))
 	gateway := v.gateway(t, v.appRole(t, `"token_ttl": "1h"`, "ssh/sign/*", "secret/data/deploy"))
+	// The tasks end ahead of Vault, or each would go on trying to revoke its token.
+	keyOnce := func(user, from string) (ssh.PublicKey, error) {
+		f := sshTask(t, gateway, user, from)
+		defer f.end(t)
+		return f.sshKey(t.Context())
+	}
 
 	for name, wantsTask := range map[string]bool{"named": true, "plain": false} {
-		key, err := sshTask(t, gateway, "${user}", "{vault_ssh: ssh/sign/"+name+"}").sshKey(t.Context())
+		key, err := keyOnce("${user}", "{vault_ssh: ssh/sign/"+name+"}")
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -118,15 +122,16 @@ func testSSHEngine(t *testing.T, v *vaultRig) {
 			t.Errorf("%s: it is for %q, with the key id %q", name, certificate.ValidPrincipals, certificate.KeyId)
 		}
 	}
-	_, err = sshTask(t, gateway, "root", "{vault_ssh: ssh/sign/named}").sshKey(t.Context())
+	_, err = keyOnce("root", "{vault_ssh: ssh/sign/named}")
 	if !strings.Contains(fmt.Sprint(err), `has "root" in allowed_users`) {
 		t.Errorf("for a user that the role lacks: %v", err)
 	}
-	if _, err := sshTask(t, gateway, "git", "{vault: secret/deploy, field: key}").sshKey(t.Context()); err != nil {
+	if _, err := keyOnce("git", "{vault: secret/deploy, field: key}"); err != nil {
 		t.Errorf("a stored key: %v", err)
 	}
 
 	f := sshTask(t, gateway, "git", "{vault_ssh: ssh/sign/short}")
+	defer f.end(t)
 	certificates := map[string]bool{}
 	keys := map[string]bool{}
 	lab.Await(t, "a second certificate", func() bool {

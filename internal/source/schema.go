@@ -29,9 +29,10 @@ var (
 )
 
 // SchemaDefinitions returns members for the "definitions" of the policy's JSON Schema, with commas between:
-// "key" for a secret that a source mints with, "source" for the value of "from", and those of the kinds.
+// "key" for a secret that a source mints with, "source" for the value of "from", "sshKey" for that value where
+// it is an SSH key, and those of the kinds.
 func (t Table) SchemaDefinitions() string {
-	stored, minting := t.split()
+	stored, minting := t.yielding(Text).split()
 	var keyProperties []string
 	for _, kind := range stored {
 		keyProperties = append(keyProperties, kind.Schema.property(string(kind.Name)))
@@ -50,14 +51,17 @@ func (t Table) SchemaDefinitions() string {
 		sessionTokenSchema.property("session_token"),
 	)
 
+	sshKeyProperties := slices.Clone(keyProperties)
+	for _, kind := range t.yielding(SSHKey) {
+		sshKeyProperties = append(sshKeyProperties, kind.Schema.property(string(kind.Name)))
+	}
+
 	definitions := []string{
 		jsonMember("key", objectSchema(keyProperties)),
 		jsonMember("source", objectSchema(sourceProperties)),
+		jsonMember("sshKey", objectSchema(sshKeyProperties)),
 	}
 	for _, kind := range minting {
-		if kind.Schema.DefinitionName == "" {
-			continue
-		}
 		definition := strings.TrimSpace(kind.Schema.Definition)
 		definitions = append(definitions, jsonMember(kind.Schema.DefinitionName, definition))
 	}

@@ -148,7 +148,7 @@ func (l *Launcher) writeAutoEnv(policy *autoPolicy) error {
 		signing.AddTo(&setup, policy.signingKey, l.Exporter.Dir())
 	}
 	maps.Copy(setup.Env, env.Canaries)
-	sandboxenv.AddPostgresRoots(setup.Env, policy, l.Exporter.Dir())
+	sandboxenv.AddPostgresRoots(setup.Env, policy.Policy, l.Exporter.Dir())
 	if id := l.AutoTask.Identity.ID; id != "" {
 		setup.Env[TaskVariable] = id
 	}

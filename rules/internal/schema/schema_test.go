@@ -101,10 +101,11 @@ func TestTheKeysAreTheLoaders(t *testing.T) {
 		"callback":    in(service, "login: {callback: {KEY}}"),
 		"agent":       in(service, "login: {agent: {KEY}}"),
 		"source":      in(service, in(source, "{KEY}")),
+		"sshKey":      "signing: {from: {KEY}}",
 		"key":         in(service, in(source, "{oauth2: {token_url: x, key: {KEY}}}")),
 	}
 	for _, kind := range kinds.All {
-		if kind.Mints {
+		if kind.Schema.DefinitionName != "" {
 			places[kind.Schema.DefinitionName] = in(service, in(source, "{"+string(kind.Name)+": {KEY}}"))
 		}
 	}
