@@ -104,7 +104,8 @@ find . ../../served -name HEAD -not -path '*/logs/*' -not -path '*/refs/*' | sor
 
 // expectedNotices matches what Exeat rightly says in these sessions.
 var expectedNotices = regexp.MustCompile(`(?m)^exeat: (\S+ has (gained|lost) |new commits change .vscode` +
-	`|not using ./policy.yaml|\S*policy.yaml changed).*\n`)
+	`|not using ./policy.yaml|\S*policy.yaml changed|what the command did:).*\n` +
+	`|^  (pushed to|deleted from) git.test/.*\n`)
 
 // transcript runs the sessions in a fresh copy of a layout, each with a prefix.
 func transcript(l *lab.Lab, layout gitLayout, prefix string) string {
