@@ -10,6 +10,7 @@ import (
 	"github.com/exeat/exeat/internal/protocol/graphql"
 	"github.com/exeat/exeat/internal/protocol/mcp"
 	"github.com/exeat/exeat/internal/protocol/sql"
+	"github.com/exeat/exeat/internal/protocol/ssh"
 )
 
 // All has each protocol. If several recognize a request in learning mode, the first is taken.
@@ -18,6 +19,7 @@ var All = []protocol.Protocol{
 	graphql.Protocol{},
 	mcp.Protocol{},
 	sql.Protocol{},
+	ssh.Protocol{},
 }
 
 // named returns the protocol that has the name, or nil.

@@ -59,23 +59,28 @@ func openLines(header http.Header, body io.Reader) (*lineReader, error) {
 // untilFlush calls add with each line up to a flush packet, without the one newline that may end the line.
 func (r *lineReader) untilFlush(add func(line string) error) error {
 	for {
-		digits, err := r.take(lengthSize)
-		if err != nil || digits == flush {
-			return err
-		}
-		// 0001 to 0004 end the list for some servers and not for others.
-		length, err := strconv.ParseUint(digits, 16, 16)
-		if err != nil || length <= lengthSize || length > maxPacket || digits != strings.ToLower(digits) {
-			return errors.New("a pkt-line has an invalid length")
-		}
-		line, err := r.take(int(length) - lengthSize)
-		if err != nil {
+		line, err := r.packet()
+		if err != nil || line == "" {
 			return err
 		}
 		if err := add(strings.TrimSuffix(line, "\n")); err != nil {
 			return err
 		}
 	}
+}
+
+// packet returns the payload of the next packet, which is empty only for a flush.
+func (r *lineReader) packet() (string, error) {
+	digits, err := r.take(lengthSize)
+	if err != nil || digits == flush {
+		return "", err
+	}
+	// 0001 to 0004 end the list for some servers and not for others.
+	length, err := strconv.ParseUint(digits, 16, 16)
+	if err != nil || length <= lengthSize || length > maxPacket || digits != strings.ToLower(digits) {
+		return "", errors.New("a pkt-line has an invalid length")
+	}
+	return r.take(int(length) - lengthSize)
 }
 
 // take reads exactly n bytes, after reserving memory for them.

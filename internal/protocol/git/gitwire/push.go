@@ -57,11 +57,17 @@ func (h *head) read(lines *lineReader) error {
 	if err := lines.untilFlush(h.addLine); err != nil {
 		return err
 	}
-	switch {
-	case len(h.refs) == 0:
+	if len(h.refs) == 0 {
 		// The probe ahead of a large push, or a shallow clone with nothing to send.
 		h.Operations = []rules.Operation{{Verb: git.Prepare}}
 		return lines.end()
+	}
+	return h.readOptions(lines)
+}
+
+// readOptions checks the commands against the capabilities, and reads the options that those announce.
+func (h *head) readOptions(lines *lineReader) error {
+	switch {
 	case h.idLength != h.requested.idLength:
 		return errors.New("its object ids are not of its object-format")
 	case h.requested.options:

@@ -61,16 +61,7 @@ func (p Push) Answer(r wire.Refusal) (contentType string, body []byte, ok bool) 
 	if !strings.Contains(r.Header.Get("Accept"), pushResult) {
 		return "", nil, false
 	}
-	blamed := p.Operations[0].Name
-	if len(r.Operations) > 0 && r.Operations[0].Verb != git.Option {
-		blamed = r.Operations[0].Name
-	}
-	body, ok = p.Refuse(func(ref string) string {
-		if ref == blamed {
-			return r.Text
-		}
-		return "exeat: a push is refused as a whole"
-	})
+	body, ok = p.RefuseAll(r.Operations, r.Text)
 	return pushResult, body, ok
 }
 

@@ -4,6 +4,9 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+
+	"github.com/exeat/exeat/internal/protocol/git"
+	"github.com/exeat/exeat/rules"
 )
 
 // maxReason is where a reason is truncated, in bytes. It is repeated for every ref.
@@ -38,4 +41,19 @@ func oneLine(reason string) string {
 		line = strings.ToValidUTF8(line[:maxReason-len("...")], "") + "..."
 	}
 	return cmp.Or(line, "refused")
+}
+
+// RefuseAll returns the result that rejects every ref. The ref of the first refused operation, or else the push's
+// first, gets the text. There is none for a client that asked for no report.
+func (p Push) RefuseAll(refused []rules.Operation, text string) (body []byte, ok bool) {
+	blamed := p.Operations[0].Name
+	if len(refused) > 0 && refused[0].Verb != git.Option {
+		blamed = refused[0].Name
+	}
+	return p.Refuse(func(ref string) string {
+		if ref == blamed {
+			return text
+		}
+		return "exeat: a push is refused as a whole"
+	})
 }
