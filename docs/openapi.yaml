@@ -312,6 +312,7 @@ components:
           properties:
             ca: {type: string, format: byte, description: The content of ca.pem}
             bundle: {type: string, format: byte, description: The content of bundle.pem}
+            known_hosts: {type: string, format: byte, description: "The content of known_hosts, with the gateway's SSH host key"}
         files:
           type: array
           items:

@@ -4,16 +4,22 @@ import (
 	"fmt"
 
 	"github.com/exeat/exeat/internal/protocol/sql/sqlwire"
+	"github.com/exeat/exeat/proxy/internal/ssh"
 	"github.com/exeat/exeat/rules"
 )
 
 // This file lists the handlers of the protocols other than HTTP.
+
+// SSHConfig has the host key with which the proxy ends SSH, and reads the keys that it expects of origins.
+type SSHConfig = ssh.Config
 
 // serveProtocol runs the handler of the connection's protocol until the connection is over.
 func (c *interceptedConn) serveProtocol() error {
 	switch c.protocol {
 	case rules.Postgres:
 		return c.servePostgres()
+	case rules.SSH:
+		return ssh.Serve(c, c.session.proxy.config.SSH)
 	default:
 		return errNoHandler(c.protocol)
 	}
@@ -24,6 +30,8 @@ func readText(r *rules.Request, text string) error {
 	switch r.Protocol {
 	case rules.Postgres:
 		return sqlwire.ReadText(r, text)
+	case rules.SSH:
+		return ssh.ReadText(r, text)
 	default:
 		return errNoHandler(r.Protocol)
 	}

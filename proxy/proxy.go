@@ -41,6 +41,8 @@ import (
 type Config struct {
 	// Certificate returns what the proxy shows to a client that asks for a host.
 	Certificate func(rules.Host) (*tls.Certificate, error)
+	// SSH is needed only for services with protocol ssh.
+	SSH SSHConfig
 	// RecordTaskless gets the requests that belong to no task. Only
 	// [Proxy.ServeExplicit] needs it.
 	RecordTaskless func(Event)

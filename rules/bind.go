@@ -200,6 +200,7 @@ func (b binder) bindService(spec serviceSpec) *Service {
 		},
 	}
 	b.bindCredentials(s, spec.Credential)
+	s.hostKeys = spec.HostKeys
 	for _, t := range spec.Hosts {
 		pattern, err := b.bindHost(t)
 		if err != nil {

@@ -87,6 +87,7 @@ func (r route) canonicalForm() string {
 	text.addOptional("protocol", string(r.protocol))
 	text.add("networks", collections.SortedStrings(r.networks, netip.Prefix.String)...)
 	text.addOptional("registry", r.registry)
+	text.addOptional("host_keys", strings.Join(r.hostKeys, ","))
 	if !r.dial.Host.IsZero() {
 		text.add("dial", r.dial.HostPort())
 	}

@@ -109,6 +109,7 @@ func (s *Service) node() *yaml.Node {
 	} else {
 		yamlnode.Put(n, "networks", yamlnode.TextList(collections.SortedStrings(s.networks, netip.Prefix.String)))
 	}
+	yamlnode.Put(n, "host_keys", yamlnode.TextList(s.hostKeys))
 	yamlnode.Put(n, "dns_types", yamlnode.TextList(s.dnsTypes))
 	if !s.protocol.IsRelayed() {
 		yamlnode.Put(n, "allow", rulesNode(s.allow.Slice()))

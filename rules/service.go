@@ -60,6 +60,7 @@ type route struct {
 	credentials []credentials.Credential
 	networks    []netip.Prefix
 	dial        Destination
+	hostKeys    []string
 	// registry is the base URL of one of the user's own registries, if the service is for one.
 	registry string
 }

@@ -112,6 +112,9 @@ func (p *Policy) Setup(placeholders map[string]string, dir string) Setup {
 	setup := Setup{Env: map[string]string{}}
 	gitCount := 0
 	for _, s := range p.settings {
+		if p.divertsSSH(s) {
+			continue
+		}
 		value := fill.Replace(s.Value)
 		switch s.Kind {
 		case policyfile.EnvSetting:

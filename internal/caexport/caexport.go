@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"log/slog"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
@@ -32,7 +33,7 @@ type Exporter struct {
 	mu        sync.Mutex
 	authority *pki.Authority
 	current   sandboxenv.Trust
-	// written are the roots that dir has.
+	// written is the version of the files that dir has.
 	written  []byte
 	taskDirs map[*taskDir]struct{}
 }
@@ -50,6 +51,9 @@ func TrustOf(authority *pki.Authority, extraRoots []byte) sandboxenv.Trust {
 	return sandboxenv.Trust{CA: authority.PEM(), Bundle: authority.Bundle(extraRoots)}
 }
 
+// versionOf returns what differs between two states of the CA. Two CAs under one root differ only in their host keys.
+func versionOf(t sandboxenv.Trust) []byte { return slices.Concat(t.CA, t.KnownHosts) }
+
 // New writes the trust files into dir, which must be absolute. Each later change of the CA goes to record.
 func New(ca *pki.Follower, dir string, extraRoots []byte, record func(audit.Record)) (*Exporter, error) {
 	e := &Exporter{
@@ -62,7 +66,7 @@ func New(ca *pki.Follower, dir string, extraRoots []byte, record func(audit.Reco
 	if err := e.loadCA(); err != nil {
 		return nil, err
 	}
-	e.written = e.current.CA
+	e.written = versionOf(e.current)
 	_, err := sandboxenv.Write(dir, e.current, nil)
 	return e, err
 }
@@ -86,12 +90,12 @@ func (e *Exporter) Update() error {
 	loadErr := e.loadCA()
 	err := errors.Join(loadErr, e.writeShared())
 	for dir := range e.taskDirs {
-		if bytes.Equal(dir.written, e.current.CA) {
+		if bytes.Equal(dir.written, versionOf(e.current)) {
 			continue
 		}
 		done, updateErr := sandboxenv.Update(dir.path, dir.mark, e.current)
 		if done {
-			dir.written = e.current.CA
+			dir.written = versionOf(e.current)
 		} else if updateErr != nil {
 			const format = "cannot update %s: %w; let the gateway write there, or end the task"
 			err = errors.Join(err, fmt.Errorf(format, dir.path, updateErr))
@@ -117,18 +121,19 @@ func (e *Exporter) loadCA() error {
 	}
 	e.authority = authority
 	e.current = TrustOf(authority, e.extraRoots)
+	e.current.KnownHosts = authority.KnownHosts()
 	return err
 }
 
 // writeShared brings the shared directory up to date. The caller holds e.mu.
 func (e *Exporter) writeShared() error {
-	if bytes.Equal(e.written, e.current.CA) {
+	if bytes.Equal(e.written, versionOf(e.current)) {
 		return nil
 	}
 	if err := sandboxenv.Refresh(e.dir, e.current); err != nil {
 		return err
 	}
-	e.written = e.current.CA
+	e.written = versionOf(e.current)
 	return nil
 }
 
@@ -144,7 +149,7 @@ func (e *Exporter) TrustForTask() (sandboxenv.Trust, error) {
 // AddTaskDir keeps a task's directory up to date until remove is called. The caller who started the
 // task writes the first files there.
 func (e *Exporter) AddTaskDir(path, mark string, written sandboxenv.Trust) (remove func()) {
-	dir := &taskDir{path: path, mark: mark, written: written.CA}
+	dir := &taskDir{path: path, mark: mark, written: versionOf(written)}
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.taskDirs[dir] = struct{}{}

@@ -73,7 +73,16 @@ func (a adminAPI) StartTask(request api.StartRequest, by server.Starter) (api.St
 	env[manager.TaskVariable] = t.ID()
 	maps.Copy(env, sandboxenv.Variables(cmp.Or(request.Export, exporter.Dir())))
 	sandboxenv.AddPostgresRoots(env, t.Policy(), cmp.Or(request.Export, exporter.Dir()))
-	setup := t.Setup(sandboxenv.FilesIn(cmp.Or(request.Export, row.Sandbox.Files)))
+	filesDir := sandboxenv.FilesIn(cmp.Or(request.Export, row.Sandbox.Files))
+	setup := t.Setup(filesDir)
+	if t.Policy().HasSSH() {
+		sandboxenv.SSHSetup{
+			Trust:     trusted,
+			TrustDir:  cmp.Or(request.Export, exporter.Dir()),
+			FilesDir:  filesDir,
+			UsesProxy: row.Sandbox.Location == state.Location{},
+		}.AddTo(&setup)
+	}
 	if err := t.AddSigning(&setup, request.Export); err != nil {
 		err = errors.Join(err, t.End(errors.New("its key for signing could not be read")))
 		return api.Started{}, api.Refuse(http.StatusServiceUnavailable, "%s", err)

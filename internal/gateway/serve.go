@@ -120,7 +120,7 @@ func (s *instance) openCore(ctx context.Context) error {
 		return err
 	}
 	o.MetricsStatus = s.status
-	s.core, err = core.Open(o.Options, o.Mode, s.ca.Leaf)
+	s.core, err = core.Open(o.Options, o.Mode, s.ca)
 	if err != nil {
 		return err
 	}

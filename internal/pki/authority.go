@@ -33,6 +33,7 @@ const (
 // An Authority signs leaves with the active CA. It also exports the root of the staged CA, if there is one.
 type Authority struct {
 	active  *issuer
+	staged  *issuer // nil if there is none
 	roots   []byte
 	leafKey *ecdsa.PrivateKey
 	leaves  *lru.Cache[rules.Host, *tls.Certificate]
@@ -58,7 +59,7 @@ func newAuthority(c contents) (*Authority, error) {
 		roots = append(roots, EncodeCertificates(c.staged.root())...)
 	}
 	leaves, err := lru.New[rules.Host, *tls.Certificate](maxLeaves)
-	return &Authority{active: c.active, roots: roots, leafKey: key, leaves: leaves}, err
+	return &Authority{active: c.active, staged: c.staged, roots: roots, leafKey: key, leaves: leaves}, err
 }
 
 // PEM returns the roots that a sandbox must trust: that of the active CA, and that of a staged one.

@@ -27,6 +27,8 @@ const (
 type Trust struct {
 	CA     []byte `json:"ca"`
 	Bundle []byte `json:"bundle"`
+	// KnownHosts trusts the gateway's SSH host key.
+	KnownHosts []byte `json:"known_hosts,omitempty"`
 }
 
 // Files returns the content of each trust file, by the file's name.
@@ -34,7 +36,11 @@ func (t Trust) Files() map[string][]byte { return t.FilesWith(t.Roots()) }
 
 // FilesWith is [Trust.Files] for a caller that has decoded the roots already.
 func (t Trust) FilesWith(roots Roots) map[string][]byte {
-	return map[string][]byte{CAFile: t.CA, BundleFile: t.Bundle, JavaFile: roots.JavaStore(nil)}
+	files := map[string][]byte{CAFile: t.CA, BundleFile: t.Bundle, JavaFile: roots.JavaStore(nil)}
+	if len(t.KnownHosts) > 0 {
+		files[KnownHostsFile] = t.KnownHosts
+	}
+	return files
 }
 
 // FilesIn returns the directory in dir that has a policy's files.

@@ -108,12 +108,17 @@ func (a *adviser) adviseTCP(e *entry) []string {
 		return nil
 	}
 	target := net.JoinHostPort(e.host, strconv.Itoa(int(r.Port)))
-	advice := a.addService(serviceName(target), fmt.Sprintf("{hosts: [%q], protocol: tcp}", target))
-	if r.Port == 22 && advice != nil {
-		const overHTTPS = "for git, use the remote's https:// URL, which needs no SSH key in the sandbox"
-		return append([]string{overHTTPS}, advice...)
+	if r.Port != rules.SSH.DefaultPort() {
+		return a.addService(serviceName(target), fmt.Sprintf("{hosts: [%q], protocol: tcp}", target))
 	}
-	return advice
+	const keys = "{hosts: [%q], protocol: ssh, allow: [git fetch /OWNER/REPO], " +
+		"credential: {user: git, from: {file: ~/.ssh/id_ed25519}}}"
+	advice := a.addService(serviceName(target), fmt.Sprintf(keys, target))
+	if advice == nil {
+		return nil
+	}
+	const choices = "for git, use the remote's https:// URL, or protocol ssh, which keeps your key outside the sandbox"
+	return append([]string{choices}, advice...)
 }
 
 // adviseServerTool is for a deny rule that an entry of server_tools turns off.

@@ -54,7 +54,7 @@ func New(t *testing.T, config Config) *Gateway {
 	options := core.Options{State: config.StateDir}
 	ca, err := pki.StoreIn(config.StateDir).Open(t.Context(), config.CA)
 	check(err)
-	g.core, err = core.Open(options, mode.Proxy, ca.Leaf)
+	g.core, err = core.Open(options, mode.Proxy, ca)
 	check(err)
 	t.Cleanup(func() {
 		g.Suspend()

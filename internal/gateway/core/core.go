@@ -3,6 +3,7 @@
 package core
 
 import (
+	"crypto/ed25519"
 	"crypto/tls"
 	"fmt"
 	"log/slog"
@@ -42,9 +43,14 @@ type Gateway struct {
 	vaultHealth vaultHealth
 }
 
-// Open makes a gateway for one of the modes in package mode. The function leaf signs the certificates
-// with which the proxy opens TLS.
-func Open(o Options, modeName string, leaf func(rules.Host) (*tls.Certificate, error)) (*Gateway, error) {
+// An Authority has the keys with which the proxy ends TLS and SSH.
+type Authority interface {
+	Leaf(rules.Host) (*tls.Certificate, error)
+	SSHHostKey() (ed25519.PrivateKey, error)
+}
+
+// Open makes a gateway for one of the modes in package mode.
+func Open(o Options, modeName string, ca Authority) (*Gateway, error) {
 	if err := os.MkdirAll(o.State, 0o700); err != nil {
 		return nil, fmt.Errorf("cannot make the state directory: %w; give --state a directory that you can write", err)
 	}
@@ -81,7 +87,8 @@ func Open(o Options, modeName string, leaf func(rules.Host) (*tls.Certificate, e
 		g.notifyOfApprovals = o.Notice
 	}
 	g.Proxy = proxy.New(proxy.Config{
-		Certificate:    leaf,
+		Certificate:    ca.Leaf,
+		SSH:            proxy.SSHConfig{HostKey: ca.SSHHostKey, ReadFile: o.ReadSecrets},
 		RecordTaskless: func(e proxy.Event) { g.RecordTaskless(task.RecordOf(e)) },
 		Roots:          roots,
 		Upstream:       o.Upstream,

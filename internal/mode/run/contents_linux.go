@@ -31,6 +31,7 @@ func contents(trusted sandboxenv.Trust, t *task.Task) sandbox.Contents {
 	for _, settings := range []string{"/etc/chromium", "/etc/opt/chrome", "/etc/opt/chrome_for_testing"} {
 		c.Files[settings+"/policies/managed/exeat.json"] = browser
 	}
+	addKnownHosts(&c, trusted)
 	dir := sandboxenv.FilesIn(sandbox.FilesDir)
 	for _, file := range t.Setup(dir).Files {
 		if file.InHome {

@@ -41,6 +41,7 @@ type runner struct {
 	box     *sandbox.Sandbox
 	journal *revocations.Journal
 	gateway *core.Gateway
+	ca      *pki.Authority
 	trust   sandboxenv.Trust
 	task    *task.Task
 	logins  *login.Logins
@@ -135,11 +136,12 @@ func (r *runner) openGateway() error {
 	if err != nil {
 		return err
 	}
-	r.gateway, err = core.Open(r.Options, mode.Run, authority.Leaf)
+	r.gateway, err = core.Open(r.Options, mode.Run, authority)
 	if err != nil {
 		return err
 	}
 	r.gateway.Manager.SetAccess(access)
+	r.ca = authority
 	r.trust = caexport.TrustOf(authority, r.gateway.ExtraRoots)
 	return nil
 }
@@ -189,6 +191,9 @@ func (r *runner) runTask(awaitRevocations func() []string) (result Result, err e
 		return result, err
 	}
 	reportToolSettings()
+	if r.task.Policy().HasSSH() {
+		r.trust.KnownHosts = r.ca.KnownHosts()
+	}
 	outcome, err := r.runAndTrackWrites()
 	if cause := context.Cause(r.task.Context()); cause != nil {
 		outcome.Notices = append(outcome.Notices, "the task ended before the command did: "+cause.Error())

@@ -84,7 +84,9 @@ func cutPart(text string) (part, rest string, err error) {
 	return text[:1], text[1:], nil
 }
 
-func errSyntax(c byte) error { return fmt.Errorf("it has %q, which the server's shell would interpret", c) }
+func errSyntax(c byte) error {
+	return fmt.Errorf("it has %q, which the server's shell would interpret", c)
+}
 
 // Join returns the command that has the words.
 func Join(words []string) string {

@@ -17,6 +17,9 @@ var namedPrograms = []string{
 	"sh", "ash", "bash", "csh", "dash", "fish", "ksh", "tcsh", "zsh", "eval", "exec", "command", "env",
 }
 
+// Covers implements [protocol.Protocol]. The engine calls Matches in its place.
+func (Protocol) Covers(protocol.Rule, protocol.Verb) protocol.Match { return protocol.Never }
+
 // Matches implements [protocol.Connection].
 func (Protocol) Matches(r protocol.Rule, names []string, v protocol.Verb, name string) bool {
 	switch {

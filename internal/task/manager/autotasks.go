@@ -156,6 +156,9 @@ func (l *Launcher) writeAutoEnv(policy *autoPolicy) error {
 	if err != nil {
 		return err
 	}
+	if policy.HasSSH() {
+		sandboxenv.SSHSetup{Trust: trusted, TrustDir: l.Exporter.Dir()}.AddTo(&setup)
+	}
 	_, err = sandboxenv.WriteShared(l.Exporter.Dir(), trusted, setup.Env, setup.Files)
 	return err
 }

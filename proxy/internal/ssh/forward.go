@@ -143,4 +143,3 @@ func (c *connection) join(client, origin *channel, meter intercept.Meter) {
 	_ = client.Close()
 	<-uploaded
 }
-

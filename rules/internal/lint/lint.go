@@ -37,6 +37,7 @@ func Review(report *strictyaml.Report, file *policyfile.File, services []*Servic
 			l.checkCommands(c)
 		}
 		l.checkCredentialScope(s)
+		l.checkSSHAccess(s)
 		if !s.Written.FromPreset {
 			l.checkWideHosts(s)
 			l.checkIdleRules(s)

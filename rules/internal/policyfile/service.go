@@ -44,6 +44,7 @@ type Service struct {
 	Login      *credentials.Login
 	Redirects  string
 	DNSTypes   []string
+	HostKeys   []string
 	Settings   []Setting
 	Guards     Guards
 
@@ -69,7 +70,7 @@ var serviceKeys = []string{
 	"hosts", "allow", "ask", "deny", "limits", "credential", "networks", "dial", "protocol", "preset",
 	"redirects", "dns_types", "env", "files", "git", "foreign_credentials", "refuse_keys", "token_paths",
 	"meter", "repos", "push", "server_tools", "secret_fields", "reveal_fields", "redirect_hosts",
-	"uploads", "upload_urls", "login", "credentials",
+	"uploads", "upload_urls", "login", "host_keys", "credentials",
 }
 
 // service reads one entry under services.
@@ -109,6 +110,7 @@ func (d *decoder) service(entry strictyaml.Entry) Service {
 		DNSTypes:   d.dnsTypes(o.Fields["dns_types"]),
 		Protocol:   protocol,
 	}
+	s.HostKeys = d.hostKeys(o, protocol)
 	d.addLogin(&s, o)
 	d.checkCarriedRules(&s)
 	if s.Protocol == "" && !o.Has("preset") && s.RuleCount()+len(s.DNSTypes) == 0 {
