@@ -75,6 +75,7 @@ func measureAll(o options) (err error) {
 		tb.measureEvents,
 		tb.measureLookups,
 		tb.measurePostgres,
+		tb.measureSSHPush,
 		tb.measureMemory,
 		tb.measureStart,
 	}
