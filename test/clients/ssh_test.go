@@ -19,6 +19,8 @@ func startDaemon(t *testing.T, l *lab.Lab, ready, script string) {
 	var p *lab.Process
 	l.InUpstream(func() error {
 		p = l.Start(`cd .. && exec unshare --mount --ipc sh -ec 'mount --bind passwd /etc/passwd; `+
+			// With no group tty, sshd can take over a terminal.
+			`mount --bind passwd /etc/group; `+
 			`exec unshare --map-user=7 --map-group=7 sh -ec "$0"' "$1 || echo daemon failed"`, script)
 		return nil
 	})

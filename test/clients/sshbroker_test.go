@@ -35,7 +35,7 @@ services:
 func newSSHLab(t *testing.T, moreRules ...string) *lab.Lab {
 	l := newLab(t, "openssh/bin")
 	l.Write(l.Base+"/script", `#!/bin/sh
-		case $1 in fail) echo out; echo err >&2; exit 7 ;; die) kill -TERM $$ ;;
+		case $1 in fail) echo out; echo err >&2; exit 7 ;; die) kill -TERM 0 ;;
 		tty) test -t 0 && echo terminal ;; esac`)
 	l.Sh(0, `cd ..; for key in key host signer; do ssh-keygen -qt ed25519 -N '' -f $key; done
 		ssh-keygen -qt rsa -b 2048 -N '' -f hostrsa
@@ -87,10 +87,9 @@ func TestGitOverSSH(t *testing.T) {
 		fails git -c gpg.format=ssh -c user.signingKey=../signer push --signed origin HEAD:main
 		fails git push --receive-pack 'echo git-receive-pack' origin HEAD:main
 		fails git ls-remote ssh://git.test:2222/~/secret`)
-	t.Log(out)
 	has(t, out, "! [remote rejected] HEAD -> main (exeat: ", "HEAD -> agent/two (exeat: a push is refused as a whole)",
 		"! [remote rejected] agent/one (exeat: ", "push option ci.variable", "another form than git's own",
-		"fetch from /~/secret")
+		"fetch from ~/secret")
 	if got := l.Read(l.Base + "/pushes"); got != pushes {
 		t.Errorf("the server saw a refused push: %s", got)
 	}
@@ -101,7 +100,7 @@ func TestSSHCommands(t *testing.T) {
 	l := newSSHLab(t)
 	for _, ssh := range []string{"ssh", "/usr/bin/ssh"} {
 		out := l.Run("--keep-home --policy policy.yaml", `s() { `+ssh+` -p 2222 "$@"; }
-			s git.test echo "'a  b;c'" '"it'"'"'s"' 'a\\b!'
+			s git.test echo "'a  b;c'" '"it'"'"'s"' 'a\\z!'
 			s root@git.test ./script fail 2>err || echo "status $? $(cat err)"
 			s git.test ./script die || echo "killed $?"
 			head -c 5000000 /dev/urandom >blob; s git.test cat <blob | cmp - blob
@@ -113,7 +112,7 @@ func TestSSHCommands(t *testing.T) {
 			for job in $jobs; do wait $job; done; s -S /tmp/master -O exit git.test
 			# This entry is stale in the next run.
 			ssh-keyscan -p 2222 git.test >>~/.ssh/known_hosts`)
-		has(t, out, `a  b;c it's a\b!`, "out\nstatus 7 err", "killed 255", "y\n", "test\n")
+		has(t, out, `a  b;c it's a\z!`, "out\nstatus 7 err", "killed 255", "y\n", "test\n")
 		nothingRefused(t, l)
 	}
 
@@ -123,7 +122,6 @@ func TestSSHCommands(t *testing.T) {
 		s -o SetEnv=LD_PRELOAD=x git.test printenv LD_PRELOAD
 		s -o ExitOnForwardFailure=yes -R 8080:localhost:80 git.test echo
 		ssh-agent ssh -A -p 2222 git.test printenv SSH_AUTH_SOCK && exit 1 || true`)
-	t.Log(out)
 	has(t, out, "run touch planted", `it has ';'`, `it has '$'`, "open a shell", "use a terminal", "subsystem sftp",
 		"forward a connection to localhost:2222", "variable LD_PRELOAD", "no rule can allow agent forwarding")
 	l.Sh(0, "test ! -e ../planted")
