@@ -96,6 +96,15 @@ func TestGitOverSSH(t *testing.T) {
 	l.Sh(0, `! git -C ../app.git cat-file -e $(git -C app rev-parse HEAD) 2>/dev/null`)
 }
 
+func TestLFSGoesFromAnSSHRemoteToHTTPS(t *testing.T) {
+	l := newSSHLab(t)
+	lab.Need(t, "git-lfs")
+	l.Write("policy.yaml", l.Read("policy.yaml")+"  web: {hosts: [git.test], allow: [git fetch /other]}\n")
+	out := l.Run("--policy policy.yaml", `git init -q; git remote add origin ssh://git.test:2222/app.git
+		if git lfs locks; then exit 1; fi`)
+	has(t, out, "https://git.test/app.git/info/lfs/locks")
+}
+
 func TestSSHCommands(t *testing.T) {
 	l := newSSHLab(t)
 	for _, ssh := range []string{"ssh", "/usr/bin/ssh"} {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"sync"
 
 	"golang.org/x/crypto/ssh"
 
@@ -20,8 +21,12 @@ type channel struct {
 	// data is what the peer sends. It is read in place of the Channel.
 	data *stream
 	// closed ends when the peer has closed the channel, or is gone.
-	closed context.Context
+	closed  context.Context
+	sendEOF sync.Once
 }
+
+// closeWrite sends an EOF, unless it has been sent. If that fails, the peer is gone.
+func (ch *channel) closeWrite() { ch.sendEOF.Do(func() { _ = ch.CloseWrite() }) }
 
 // watch returns a channel whose requests go to answer, which must not wait for the channel's peer. The caller must
 // close its data.
@@ -87,7 +92,7 @@ func (c *connection) causeOr(err error) error {
 // upload screens, charges and passes on all that the client sends on a channel, and then its EOF.
 func (c *connection) upload(origin *channel, from io.Reader, meter intercept.Meter) {
 	if c.copy(origin, c.conn.ScreenReader(from), meter.Upload) {
-		_ = origin.CloseWrite()
+		origin.closeWrite()
 	}
 }
 

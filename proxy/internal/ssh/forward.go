@@ -138,7 +138,7 @@ func (c *connection) join(client, origin *channel, meter intercept.Meter) {
 		<-client.closed.Done()
 	})
 	c.download(client, origin.data, meter)
-	_ = client.CloseWrite()
+	client.closeWrite()
 	<-origin.closed.Done()
 	_ = client.Close()
 	<-uploaded

@@ -66,7 +66,7 @@ func (s *session) run() {
 		s.tell(err)
 		result = exitWith(refusedStatus)
 	}
-	_ = s.client.CloseWrite()
+	s.client.closeWrite()
 	if result != nil {
 		_, _ = s.client.SendRequest(result.request, false, result.payload)
 	}
@@ -193,7 +193,7 @@ func (p *process) sendOutput(stderr io.Reader) error {
 	cutOff := s.causeOr(nil)
 	if cutOff == nil && p.refusedPush.Load() == nil {
 		// The command may still read after it has closed its output.
-		_ = s.client.CloseWrite()
+		s.client.closeWrite()
 	}
 	<-p.origin.closed.Done()
 	if result := p.exit.Load(); result != nil && cutOff == nil {

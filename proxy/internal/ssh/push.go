@@ -33,7 +33,7 @@ func (p *process) sendPush() (finish func(error)) {
 	}
 	p.refusedPush.Store(refused)
 	_, _ = io.WriteString(p.origin, gitwire.Flush)
-	_ = p.origin.CloseWrite()
+	p.origin.closeWrite()
 	if refused != nil {
 		_, _ = io.Copy(io.Discard, input)
 	}
@@ -86,7 +86,7 @@ func (r *refusedPush) answer(s *session, inputEnded <-chan struct{}) (*exit, err
 		return nil, r.why
 	}
 	_, _ = s.client.Write(r.report)
-	_ = s.client.CloseWrite()
+	s.client.closeWrite()
 	<-inputEnded
 	return exitWith(0), nil
 }
