@@ -120,6 +120,9 @@ func Make(s Source) (*Plan, error) {
 	}
 	p.names = slices.Sorted(maps.Keys(p.document.Services))
 	p.names = p.names[:min(len(p.names), maxServices)]
+	if remove(root, "signing") {
+		p.omit("signing", "the lab does not use your key, and a signature sends nothing out")
+	}
 	for _, name := range replaceLogins(root) {
 		p.omit("the token endpoint of login "+name, "the lab has no login, so a fake secret stands for its token")
 	}
