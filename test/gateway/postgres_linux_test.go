@@ -46,6 +46,7 @@ func TestPostgres(t *testing.T) {
 		{"reloads", sqlWrites, postgresReloads},
 		{"cancel", sqlAsks, postgresCancel},
 		{"limits and flows", sqlReads, postgresLimits},
+		{"holes in SQL", sqlReads, sqlHoles},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			d.t = t

@@ -8,9 +8,13 @@ import (
 	"github.com/exeat/exeat/rules"
 )
 
-func bind(lists string) (*rules.Policy, error) {
+func parse(lists string) (*rules.File, error) {
 	text := "version: 1\nservices: {db: {hosts: [db.example], protocol: postgres, " + lists + "}}"
-	f, err := rules.Parse("policy.yaml", []byte(text))
+	return rules.Parse("policy.yaml", []byte(text))
+}
+
+func bind(lists string) (*rules.Policy, error) {
+	f, err := parse(lists)
 	if err != nil {
 		return nil, err
 	}
@@ -73,6 +77,25 @@ func TestALearnedRuleNamesOneDatabase(t *testing.T) {
 	for _, location := range []string{"/", "/*", "/app any", "/a/b", "/${db}", "/app..."} {
 		if _, ok := (sql.Protocol{}).Learn(sql.Select, "", location); ok {
 			t.Errorf("%s is learned", location)
+		}
+	}
+}
+
+func TestRulesWithNoEffectAreWarnedOf(t *testing.T) {
+	for lists, want := range map[string]string{
+		`allow: [sql app select, sql * any]`:                    "adds nothing",
+		`allow: [sql app insert], ask: ["sql app insert,ddl"]`:  "never passes without approval",
+		`allow: [sql app call], deny: [sql app ddl]`:            "sql app ddl",
+		`allow: [sql app any], deny: [sql app ddl]`:             "",
+		`allow: [sql app select], ask: ["sql app insert,call"]`: "",
+	} {
+		f, err := parse(lists)
+		if err != nil {
+			t.Fatal(err)
+		}
+		got := f.Review()
+		if (len(got) == 0) != (want == "") || !strings.Contains(got.Error(), want) {
+			t.Errorf("with %s the warnings are %v", lists, got)
 		}
 	}
 }

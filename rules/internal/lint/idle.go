@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/exeat/exeat/internal/protocol/git"
+	"github.com/exeat/exeat/internal/protocol/sql"
 	"github.com/exeat/exeat/rules/internal/glob"
 	"github.com/exeat/exeat/rules/internal/pathtrie"
 	"github.com/exeat/exeat/rules/internal/policyfile"
@@ -134,6 +135,9 @@ func coversOperations(wide, narrow *rule.Rule) bool {
 	verb := narrow.Operation.Verb
 	if wide.Operation.Verb == "" || verb == "" {
 		return wide.Operation.Verb == verb
+	}
+	if verb == sql.Statement {
+		return coversStatements(wide, narrow)
 	}
 	if narrow.Methods[0] == rule.OnConnection {
 		// Only the protocol knows what the names of such a rule mean.

@@ -45,7 +45,7 @@ var nestings = []nesting{
 	{"select ", "(select from f(a => 1 or 1 and ", "1", "))"},
 	{"select ", "json_array(select 1 or 1 and ", "1", ")"},
 	{"select ", "json_objectagg(1: 1) over (order by 1 or 1 and ", "1", ")"},
-	{"select ", "(with a as (merge into t using u on 1 when matched then update set (a) = 1 or 1 and ", "1", ") select)"},
+	{"select ", "(with a as (merge into t using u on 1 when matched then update set (a)=1 or 1 and ", "1", ") select)"},
 	{"select '\\'", "", "", "+1"},
 	{"select e'\\''", "", "", "+1"},
 	{"select e'a''\\''", "", "", "+1"},
