@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/exeat/exeat/client"
+	"github.com/exeat/exeat/internal/gateway/core"
 	"github.com/exeat/exeat/internal/pki"
 )
 
@@ -54,6 +55,7 @@ func newCAShow() *cobra.Command {
 func newCAStage() *cobra.Command {
 	var f caFlags
 	var from pki.Source
+	var network core.Options
 	var replace bool
 	cmd := &cobra.Command{
 		Use:   "stage [flags]",
@@ -66,6 +68,11 @@ func newCAStage() *cobra.Command {
 			if err := checkCASource(cmd, from); err != nil {
 				return usageError{err}
 			}
+			dialer, err := network.OwnDialer()
+			if err != nil {
+				return err
+			}
+			from.Dialer = dialer
 			status, err := pki.StoreIn(f.state).Stage(cmd.Context(), from, replace)
 			if err != nil {
 				return err
@@ -77,6 +84,7 @@ func newCAStage() *cobra.Command {
 		}),
 	}
 	addCASource(cmd, &from)
+	addUpstream(cmd, &network)
 	f.addTo(cmd).Flags().BoolVar(&replace, "replace", false, "discard a CA that is staged already")
 	return cmd
 }

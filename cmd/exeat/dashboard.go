@@ -41,6 +41,7 @@ For access from other machines, exeat serve --admin has the same page at /dashbo
 	}
 	flags := cmd.Flags()
 	addState(cmd, &f.State)
+	addUpstream(cmd, &f.Options)
 	flags.StringVar(&f.Audit, "audit", "",
 		"read the records of ended runs from `FILE` (default audit.jsonl in the state directory)")
 	bindVariables(flags)
@@ -88,7 +89,10 @@ func (f *dashboardFlags) serve(ctx context.Context) error {
 // revokeAbandoned revokes the leases of dead gateways after a kill, and returns the problems.
 func (f *dashboardFlags) revokeAbandoned() []string {
 	// It writes to the default log. This command's --audit names a log to read.
-	return gateway.RevokeAbandoned(core.Options{State: f.State, Notify: printNotice}).Problems
+	o := f.Options
+	o.Audit = ""
+	o.Notify = printNotice
+	return gateway.RevokeAbandoned(o).Problems
 }
 
 // printLinks prints a login link, and another for each line of standard input.

@@ -30,7 +30,7 @@ func addState(cmd *cobra.Command, state *string) {
 	cmd.Flags().StringVar(state, "state", "",
 		"use `DIR` as the state directory, which holds the CA, the store, the admin sockets "+
 			"and the default audit log (default $XDG_STATE_HOME/exeat)")
-	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
+	addPreRun(cmd, func(cmd *cobra.Command) error {
 		if *state != "" {
 			return nil
 		}
@@ -43,6 +43,18 @@ func addState(cmd *cobra.Command, state *string) {
 		}
 		*state = userState
 		return err
+	})
+}
+
+// addPreRun has cmd call step before it runs, after the steps that it has already.
+func addPreRun(cmd *cobra.Command, step func(*cobra.Command) error) {
+	earlier := cmd.PreRunE
+	cmd.PreRunE = func(cmd *cobra.Command, args []string) error {
+		var err error
+		if earlier != nil {
+			err = earlier(cmd, args)
+		}
+		return errors.Join(err, step(cmd))
 	}
 }
 
@@ -97,26 +109,27 @@ func addGateway(cmd *cobra.Command, o *core.Options) {
 	}
 }
 
-// addUpstream adds the flags for an upstream proxy. It must come after addState.
-func addUpstream(cmd *cobra.Command, o *core.Options) {
+// addUpstream adds the flags for an upstream proxy.
+func addUpstream(cmd *cobra.Command, o *core.Options) { addPreRun(cmd, addUpstreamFlags(cmd, o)) }
+
+// addUpstreamFlags returns the step that checks the flags, and completes o.
+func addUpstreamFlags(cmd *cobra.Command, o *core.Options) func(*cobra.Command) error {
 	flags := cmd.Flags()
 	// The URL is parsed later, since an error from a flag would quote its password.
 	upstream := flags.String("upstream-proxy", "",
-		"connect to origins through the HTTP proxy at `URL`, which may have USER:PASSWORD@")
+		"connect to origins, Vault and other servers through the HTTP proxy at `URL`, which may have USER:PASSWORD@")
 	flags.StringVar(&o.Bypass, "upstream-bypass", "",
 		"connect directly, not through --upstream-proxy, to the hosts in `LIST`, which is written like NO_PROXY")
 	flags.StringArrayVar(&o.UpstreamCAs, "upstream-ca", nil,
-		"verify origins with the CA certificates in `FILE` as well as the system's; repeatable")
+		"verify origins and other servers with the CA certificates in `FILE` as well as the system's; repeatable")
 
-	findState := cmd.PreRunE
-	cmd.PreRunE = func(cmd *cobra.Command, args []string) error {
-		var err error
+	return func(*cobra.Command) (err error) {
 		if *upstream != "" {
 			o.Upstream, err = core.ParseUpstream(*upstream)
 		} else if o.Bypass != "" {
 			err = errors.New("--upstream-bypass has no effect without --upstream-proxy")
 		}
-		return errors.Join(err, findState(cmd, args))
+		return err
 	}
 }
 

@@ -45,7 +45,7 @@ func TestImportsPointOneWay(t *testing.T) {
 		"internal/login", "internal/logintemplate", "internal/ports",
 		"internal/lazy", "internal/panics", "internal/param", "internal/protocol",
 		"internal/safetext", "internal/share", "internal/source", "internal/statefile",
-		"internal/strictyaml", "internal/vaultclient", "internal/wsframe", "internal/yamlnode",
+		"internal/strictyaml", "internal/upstream", "internal/vaultclient", "internal/wsframe", "internal/yamlnode",
 	}
 	for _, layer := range []string{"rules", "dns", "proxy", "broker", "internal/state"} {
 		t.Run(layer, func(t *testing.T) {

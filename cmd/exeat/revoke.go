@@ -24,6 +24,14 @@ func addRevoking(cmd *cobra.Command, o *core.Options) {
 		"(default audit.jsonl in the state directory)"
 	cmd.Flags().StringVar(&o.Audit, "audit", "", usage)
 	addVault(cmd, &o.Vault)
+	checkUpstream := addUpstreamFlags(cmd, o)
+	addPreRun(cmd, func(cmd *cobra.Command) error {
+		// A faulty variable must not keep tasks from being stopped.
+		if err := checkUpstream(cmd); err != nil {
+			printNotice(err.Error())
+		}
+		return nil
+	})
 	o.Notify = printNotice
 }
 

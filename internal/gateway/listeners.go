@@ -56,7 +56,10 @@ func (l *listeners) bind(ctx context.Context, o ServeOptions, config net.ListenC
 	if l.admin == nil {
 		return nil
 	}
-	var err error
+	dialer, err := o.OwnDialer()
+	if err != nil {
+		return err
+	}
 	l.certificate, err = tlscert.Open(ctx, tlscert.Config{
 		State:  o.State,
 		Names:  o.Admin.Names,
@@ -66,7 +69,7 @@ func (l *listeners) bind(ctx context.Context, o ServeOptions, config net.ListenC
 		ACME:   o.Admin.ACME,
 		Email:  o.Admin.Email,
 		Roots:  o.Admin.Roots,
-		Dialer: o.Dialer,
+		Dialer: dialer,
 		Notify: o.Notice,
 	})
 	return err

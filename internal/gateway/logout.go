@@ -11,11 +11,11 @@ import (
 
 // Logout removes a stored login, and records that in the name of by.
 func Logout(ctx context.Context, o core.Options, name, by string) (login.Logout, error) {
-	route, err := o.OriginRoute()
+	dialer, err := o.OwnDialer()
 	if err != nil {
 		return login.Logout{}, err
 	}
-	logout, err := login.Remove(ctx, o.State, name, route)
+	logout, err := login.Remove(ctx, o.State, name, dialer)
 	if err != nil {
 		return logout, err
 	}

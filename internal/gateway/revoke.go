@@ -13,6 +13,12 @@ import (
 // o's audit log. It is for a process that is no gateway. Only a lease that cannot revoke itself
 // needs o.Vault.
 func RevokeAbandoned(o core.Options) revocations.Result {
+	dialer, err := o.OwnDialer()
+	if err != nil {
+		// A bad file of roots must not keep the leases that need none of them from being revoked.
+		o.Notice(err.Error())
+	}
+	o.Vault.Dialer = dialer
 	vault := broker.NewVault(o.Vault)
 	defer vault.Close()
 	var records []audit.Record

@@ -114,7 +114,10 @@ func (s *instance) openCore(ctx context.Context) error {
 	for _, warning := range warnings {
 		o.Notice(warning)
 	}
-	o.CA.Dialer = &o.Dialer
+	o.CA.Dialer, err = o.OwnDialer()
+	if err != nil {
+		return err
+	}
 	s.ca, err = pki.StoreIn(o.State).Open(ctx, o.CA)
 	if err != nil {
 		return err

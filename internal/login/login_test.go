@@ -12,8 +12,8 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/exeat/exeat/internal/source/tokenendpoint"
 	"github.com/exeat/exeat/internal/statefile"
+	"github.com/exeat/exeat/internal/upstream"
 	"github.com/exeat/exeat/rules"
 	"github.com/exeat/exeat/rules/credentials"
 )
@@ -264,7 +264,7 @@ func TestALoginNeedsConsent(t *testing.T) {
 		wantOK(t, r.logInAs("ann"))
 		wantEqual(t, "questions", len(r.asked), 0)
 		later := m.start(justStarted)
-		_, err := Remove(t.Context(), m.state, "acme", tokenendpoint.Route{})
+		_, err := Remove(t.Context(), m.state, "acme", upstream.Dialer{})
 		must(t, err)
 		wantOK(t, later.logInAs("mallory"))
 		wantEqual(t, "questions", len(later.asked), 1)
@@ -317,7 +317,7 @@ func TestALoginThatCannotBeUsedIsNamedAndLeftAlone(t *testing.T) {
 			must(t, err)
 			wantEqual(t, "file", string(after), string(before))
 
-			_, err = Remove(t.Context(), m.state, "acme", tokenendpoint.Route{})
+			_, err = Remove(t.Context(), m.state, "acme", upstream.Dialer{})
 			must(t, err)
 			wantOK(t, r.logInAs("ann"))
 		})
@@ -343,7 +343,7 @@ func TestALogoutEndsALoginAtOnceAndRevokesIt(t *testing.T) {
 			_, err := socket.Read(make([]byte, 1))
 			must(t, err)
 
-			logout, err := Remove(t.Context(), m.state, "acme", tokenendpoint.Route{})
+			logout, err := Remove(t.Context(), m.state, "acme", upstream.Dialer{})
 			must(t, err)
 			_, err = socket.Read(make([]byte, 1))
 			wantTexts(t, []string{fmt.Sprint(err)}, "you have logged out")
@@ -354,7 +354,7 @@ func TestALogoutEndsALoginAtOnceAndRevokesIt(t *testing.T) {
 			revocation.mu.Lock()
 			revocation.before = answerWith(http.StatusOK, "")
 			revocation.mu.Unlock()
-			logout, err = Remove(t.Context(), m.state, "acme", tokenendpoint.Route{})
+			logout, err = Remove(t.Context(), m.state, "acme", upstream.Dialer{})
 			must(t, err)
 			wantEqual(t, "logout", logout, Logout{})
 			wantEqual(t, "requests", revocation.requestCount(), 3)
@@ -414,7 +414,7 @@ func TestALogoutIsPendingUntilBothTokensAreRevoked(t *testing.T) {
 	m := newMachine(t)
 	m.policy += "      revoke_url: " + server.URL + "\n"
 	wantOK(t, m.start().logInAs("ann"))
-	logout, err := Remove(t.Context(), m.state, "acme", tokenendpoint.Route{})
+	logout, err := Remove(t.Context(), m.state, "acme", upstream.Dialer{})
 	must(t, err)
 	wantEqual(t, "pending", logout.IsPending, true)
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/exeat/exeat/internal/logintemplate"
 	"github.com/exeat/exeat/internal/source/tokenendpoint"
 	"github.com/exeat/exeat/internal/statefile"
+	"github.com/exeat/exeat/internal/upstream"
 )
 
 // A Logout is the result of [Remove].
@@ -21,7 +22,7 @@ type Logout struct {
 }
 
 // Remove ends a stored login for every run, revokes its tokens and deletes its file.
-func Remove(ctx context.Context, state, name string, route tokenendpoint.Route) (Logout, error) {
+func Remove(ctx context.Context, state, name string, dialer upstream.Dialer) (Logout, error) {
 	f, err := openFile(state, name)
 	if err != nil {
 		return Logout{}, err
@@ -43,7 +44,7 @@ func Remove(ctx context.Context, state, name string, route tokenendpoint.Route) 
 	// Runs stop using the tokens first, since the provider may take long to answer.
 	r.Ended = "you have logged out"
 	endErr := f.write(r)
-	logout := r.revoke(ctx, route)
+	logout := r.revoke(ctx, dialer)
 	if logout.IsPending && endErr == nil {
 		return logout, nil
 	}
@@ -58,24 +59,24 @@ func (f file) remove() error {
 
 // revoke revokes the refresh token and the access token. Many providers revoke both with the first,
 // and then refuse the second.
-func (r *record) revoke(ctx context.Context, route tokenendpoint.Route) Logout {
+func (r *record) revoke(ctx context.Context, dialer upstream.Dialer) Logout {
 	if r.Tokens[refreshToken] == "" {
-		return r.revokeToken(ctx, route, accessToken)
+		return r.revokeToken(ctx, dialer, accessToken)
 	}
-	logout := r.revokeToken(ctx, route, refreshToken)
+	logout := r.revokeToken(ctx, dialer, refreshToken)
 	if logout.IsPending {
 		return logout
 	}
-	if second := r.revokeToken(ctx, route, accessToken); second.IsPending {
+	if second := r.revokeToken(ctx, dialer, accessToken); second.IsPending {
 		return second
 	}
 	return logout
 }
 
-func (r *record) revokeToken(ctx context.Context, route tokenendpoint.Route, name string) Logout {
+func (r *record) revokeToken(ctx context.Context, dialer upstream.Dialer, name string) Logout {
 	ctx, cancel := context.WithTimeout(ctx, providerTimeout)
 	defer cancel()
-	reply, err := route.Send(ctx, r.revocation(name))
+	reply, err := tokenendpoint.Send(ctx, dialer, r.revocation(name))
 	switch {
 	case err != nil:
 		return Logout{NotRevoked: err, IsPending: true}

@@ -5,10 +5,11 @@ import (
 	"context"
 	"encoding/pem"
 	"fmt"
-	"net"
 	"os"
 	"strings"
 	"time"
+
+	"github.com/exeat/exeat/internal/upstream"
 )
 
 // A Source says where a new CA comes from. The zero Source makes a root here.
@@ -20,8 +21,8 @@ type Source struct {
 	Vault string
 	// TTL, if set, is the lifetime of a CA that is not the operator's.
 	TTL time.Duration
-	// Dialer, if set, reaches Vault.
-	Dialer *net.Dialer
+	// Dialer reaches Vault.
+	Dialer upstream.Dialer
 }
 
 // obtain loads the operator's CA, has Vault sign a new one, or makes a root.

@@ -7,7 +7,6 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"os"
 	"path"
@@ -15,6 +14,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/exeat/exeat/internal/upstream"
 	"github.com/exeat/exeat/internal/vaultclient"
 )
 
@@ -27,7 +27,7 @@ const (
 
 // signedByVault makes a key, and has Vault's PKI engine sign an intermediate CA for it.
 // It sends only a signing request: the key never leaves this machine.
-func signedByVault(ctx context.Context, dialer *net.Dialer, mount string, lifetime time.Duration) (*issuer, error) {
+func signedByVault(ctx context.Context, dialer upstream.Dialer, mount string, lifetime time.Duration) (*issuer, error) {
 	// The client would resolve dots, and so leave the mount.
 	if mount == "" || path.Clean("/"+mount) != "/"+mount {
 		return nil, errors.New("write the path of a mount, such as pki, or of an issuer, such as pki/issuer/NAME")
@@ -72,7 +72,7 @@ var errNoVaultCertificate = errors.New("the reply has no certificate; name a mou
 
 // askVault sends a signing request, and returns all the certificates in the reply.
 func askVault(
-	ctx context.Context, dialer *net.Dialer, endpoint string, request map[string]any,
+	ctx context.Context, dialer upstream.Dialer, endpoint string, request map[string]any,
 ) ([]*x509.Certificate, error) {
 	client, err := vaultclient.New("", dialer)
 	if err != nil {
@@ -134,7 +134,7 @@ func explainVaultError(err error, endpoint string) error {
 	switch {
 	case errors.Is(err, vaultclient.ErrBadReply):
 		return errNoVaultCertificate
-	case errors.Is(err, vaultclient.ErrUntrusted):
+	case errors.Is(err, vaultclient.ErrUntrusted), errors.As(err, new(*upstream.Error)):
 		return err
 	case errors.Is(err, vaultclient.ErrUnreachable):
 		return fmt.Errorf("%w; check VAULT_ADDR", err)

@@ -1,11 +1,10 @@
 package source
 
 import (
-	"net"
-
 	"go.yaml.in/yaml/v4"
 
 	"github.com/exeat/exeat/internal/strictyaml"
+	"github.com/exeat/exeat/internal/upstream"
 	"github.com/exeat/exeat/rules/credentials"
 )
 
@@ -63,7 +62,7 @@ type Option struct {
 // An Environment is what the gateway offers to the providers of one task. Any field but Vault may be zero.
 type Environment struct {
 	// Dialer must make every connection, since a sidecar's firewall lets no other out.
-	Dialer *net.Dialer
+	Dialer upstream.Dialer
 	// StateDir is where to keep what must outlast the task.
 	StateDir string
 	// RefreshTokens keeps rotated refresh tokens in place of StateDir.

@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"github.com/hashicorp/vault/api"
+
+	"github.com/exeat/exeat/internal/upstream"
 )
 
 // These are the failures of a call that has no [StatusError].
@@ -33,24 +35,38 @@ func (e *StatusError) Error() string {
 	if e.Status == http.StatusServiceUnavailable {
 		return "the server is sealed or down for maintenance"
 	}
+	if e.Status == http.StatusPreconditionFailed {
+		return "the server keeps answering 412, as a standby does that lags behind; check Vault's replication"
+	}
 	return fmt.Sprintf("the server answered %d %s", e.Status, http.StatusText(e.Status))
 }
 
 // classify replaces an error of the library, whose text can hold the body of a reply.
-func classify(err error) error {
+func (c *Client) classify(err error) error {
+	if refused, ok := errors.AsType[*upstream.Error](err); ok {
+		return fmt.Errorf("the call to Vault goes through --upstream-proxy: %w", refused)
+	}
 	if answer, ok := errors.AsType[*api.ResponseError](err); ok {
 		return newStatusError(answer.StatusCode, strings.Join(answer.Errors, " "))
 	}
 	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		return ErrUntrusted
+		return c.withProxyAdvice(ErrUntrusted)
 	}
 	if errors.Is(err, context.DeadlineExceeded) {
-		return ErrTimeout
+		return c.withProxyAdvice(ErrTimeout)
 	}
 	if network, ok := errors.AsType[*net.OpError](err); ok {
 		return fmt.Errorf("%w: %w", ErrUnreachable, network)
 	}
-	return errors.New("the exchange with the server failed; check VAULT_ADDR")
+	return c.withProxyAdvice(errors.New("the exchange with the server failed; check VAULT_ADDR"))
+}
+
+// withProxyAdvice adds the remedy for a failure that the upstream proxy may have caused.
+func (c *Client) withProxyAdvice(err error) error {
+	if !c.isProxied {
+		return err
+	}
+	return fmt.Errorf("%w (the call goes through --upstream-proxy; %s)", err, upstream.BypassAdvice)
 }
 
 // newStatusError searches the server's message, since Vault has no codes for these causes.

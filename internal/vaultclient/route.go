@@ -1,17 +1,17 @@
 package vaultclient
 
 import (
-	"cmp"
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"net/url"
 	"os"
 	"path/filepath"
 
 	"github.com/hashicorp/vault/api"
+
+	"github.com/exeat/exeat/internal/upstream"
 )
 
 // A Route is how a process reached Vault. With it, a process that has none of the VAULT_ variables,
@@ -58,10 +58,9 @@ func absolutePathIn(variable string) string {
 }
 
 // Client returns a client for the route, which needs no closing. It takes nothing from this
-// process's variables, which may be meant for another server. dialer may be nil.
-func (r *Route) Client(dialer *net.Dialer) (*Client, error) {
+// process's variables, which may be meant for another server.
+func (r *Route) Client(dialer upstream.Dialer) (*Client, error) {
 	transport := &http.Transport{
-		DialContext:       cmp.Or(dialer, new(net.Dialer)).DialContext,
 		DisableKeepAlives: true,
 		TLSClientConfig:   &tls.Config{MinVersion: tls.VersionTLS12},
 	}
@@ -89,11 +88,18 @@ func (r *Route) Client(dialer *net.Dialer) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the certificates that it was fetched with: %w", err)
 	}
+	if err := useDialer(transport, dialer, r.Address); err != nil {
+		return nil, err
+	}
 	client, err := api.NewClient(config)
 	if err != nil {
 		return nil, errors.New("this process's VAULT_ variables are not valid; unset them")
 	}
 	client.ClearToken()
 	client.SetHeaders(r.Header)
-	return &Client{MaxReplySize: defaultMaxReplySize, api: client}, nil
+	return &Client{
+		MaxReplySize: defaultMaxReplySize,
+		api:          client,
+		isProxied:    r.Proxy == "" && isProxied(dialer, r.Address),
+	}, nil
 }

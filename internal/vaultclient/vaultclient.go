@@ -1,7 +1,7 @@
 // Package vaultclient makes single calls to a HashiCorp Vault server, with safer defaults than
-// Vault's own library: it never retries, never skips verification, never guesses an address and
-// ignores the general proxy variables. No error from here quotes a token or the body of a reply,
-// so each may be logged.
+// Vault's own library: it never repeats a call that may have had an effect, never skips verification,
+// never guesses an address and ignores the general proxy variables. No error from here quotes a token or the body
+// of a reply, so each may be logged.
 package vaultclient
 
 import (
@@ -11,15 +11,17 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"net/url"
 	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/hashicorp/vault/api"
+
+	"github.com/exeat/exeat/internal/upstream"
 )
 
 const defaultMaxReplySize = 4 << 20
@@ -32,11 +34,12 @@ type Client struct {
 	api    *api.Client
 	server string
 	route  *Route
+	// isProxied says that the server is reached through the upstream proxy.
+	isProxied bool
 }
 
 // New returns a client that the VAULT_ variables configure. address, if set, replaces VAULT_ADDR.
-// dialer may be nil.
-func New(address string, dialer *net.Dialer) (*Client, error) {
+func New(address string, dialer upstream.Dialer) (*Client, error) {
 	// The library would fall back to a port on loopback, and hand the token to whoever listens there.
 	address = cmp.Or(address, os.Getenv(api.EnvVaultAddress))
 	if address == "" {
@@ -61,8 +64,8 @@ func New(address string, dialer *net.Dialer) (*Client, error) {
 		if proxyAddress() == "" {
 			transport.Proxy = nil
 		}
-		if dialer != nil && !strings.HasPrefix(address, "unix:") {
-			transport.DialContext = dialer.DialContext
+		if err := useDialer(transport, dialer, address); err != nil {
+			return nil, err
 		}
 	}
 	client, err := api.NewClient(config)
@@ -75,6 +78,7 @@ func New(address string, dialer *net.Dialer) (*Client, error) {
 		api:          client,
 		server:       describeServer(address, client.Namespace()),
 		route:        routeFromEnvironment(address, client.Headers()),
+		isProxied:    proxyAddress() == "" && isProxied(dialer, address),
 	}, nil
 }
 
@@ -107,9 +111,33 @@ func (c *Client) Route() *Route { return c.route }
 // Close closes the idle connections.
 func (c *Client) Close() { c.api.CloneConfig().HttpClient.CloseIdleConnections() }
 
+// A performance standby answers 412 to a token that has not yet reached it. These pace the tries that follow.
+const (
+	firstRetryPause = 50 * time.Millisecond
+	maxRetries      = 6
+)
+
 // Call reads path if body is nil, and otherwise writes body to it as JSON. It decodes the answer
 // into reply, unless the status is 204. An empty token sends none.
+//
+// It tries again only after a 412, with which Vault turns a request away before acting on it.
 func (c *Client) Call(ctx context.Context, token, path string, body, reply any) error {
+	for retries := 0; ; retries++ {
+		err := c.call(ctx, token, path, body, reply)
+		answer, ok := errors.AsType[*StatusError](err)
+		if !ok || answer.Status != http.StatusPreconditionFailed || retries == maxRetries {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return err
+		case <-time.After(firstRetryPause << retries):
+		}
+	}
+}
+
+// call is one try of [Client.Call].
+func (c *Client) call(ctx context.Context, token, path string, body, reply any) error {
 	request := c.api.NewRequest(http.MethodGet, "/v1/"+path)
 	request.ClientToken = token
 	if body != nil {
@@ -124,7 +152,7 @@ func (c *Client) Call(ctx context.Context, token, path string, body, reply any) 
 		defer response.Body.Close()
 	}
 	if err != nil {
-		return classify(err)
+		return c.classify(err)
 	}
 	if response.StatusCode == http.StatusNoContent {
 		return nil
@@ -145,7 +173,7 @@ func (c *Client) Health(ctx context.Context) error {
 	}
 	response, err := c.api.CloneConfig().HttpClient.Do(request)
 	if err != nil {
-		return classify(err)
+		return c.classify(err)
 	}
 	defer response.Body.Close()
 	switch response.StatusCode {

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+
+	"github.com/exeat/exeat/internal/upstream"
 )
 
 const planted = "planted-0123456789"
@@ -15,7 +17,7 @@ const planted = "planted-0123456789"
 func newTestClient(t *testing.T, handle http.HandlerFunc) *Client {
 	server := httptest.NewServer(handle)
 	t.Cleanup(server.Close)
-	client, err := New(server.URL, nil)
+	client, err := New(server.URL, upstream.Dialer{})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -12,6 +12,8 @@ import (
 
 	"github.com/coreos/go-oidc/v3/oidc"
 	"github.com/go-jose/go-jose/v4"
+
+	"github.com/exeat/exeat/internal/upstream"
 )
 
 // Past either bound the issuer counts as unavailable.
@@ -22,10 +24,11 @@ const (
 
 // newClient returns the client for an issuer. It keeps no connection, so a File that a reload
 // replaces needs no closing. It follows no redirect, which could lead off TLS.
-func newClient(dialer *net.Dialer) *http.Client {
+func newClient(dialer upstream.Dialer) *http.Client {
 	return &http.Client{
 		Transport: &http.Transport{
 			DialContext:            dialer.DialContext,
+			TLSClientConfig:        dialer.TLSConfig(),
 			DisableKeepAlives:      true,
 			TLSHandshakeTimeout:    fetchTimeout,
 			MaxResponseHeaderBytes: maxDocument,
@@ -35,7 +38,7 @@ func newClient(dialer *net.Dialer) *http.Client {
 }
 
 // UseDialer makes the file reach its issuers through dialer. It must be called before Authenticate.
-func (f *File) UseDialer(dialer *net.Dialer) {
+func (f *File) UseDialer(dialer upstream.Dialer) {
 	for _, i := range f.issuers {
 		i.client = newClient(dialer)
 	}
@@ -148,8 +151,11 @@ func safeError(err error) fetchError {
 
 // classify names the cause of a failed request, without the addresses in err.
 func classify(err error) fetchError {
+	if refused, ok := errors.AsType[*upstream.Error](err); ok {
+		return fetchError(refused.Error())
+	}
 	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		return "its certificate is not trusted (see SSL_CERT_FILE)"
+		return "its certificate is not trusted (see --upstream-ca)"
 	}
 	if _, ok := errors.AsType[*net.DNSError](err); ok {
 		return "its name does not resolve"

@@ -4,13 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"sync/atomic"
 	"time"
 
 	"github.com/go-jose/go-jose/v4"
 	"github.com/golang-jwt/jwt/v5"
+
+	"github.com/exeat/exeat/internal/upstream"
 )
 
 const (
@@ -40,7 +41,7 @@ type keySet struct {
 }
 
 func newIssuer(url string) *issuer {
-	return &issuer{url: url, client: newClient(new(net.Dialer)), fetchLock: make(chan struct{}, 1)}
+	return &issuer{url: url, client: newClient(upstream.Dialer{}), fetchLock: make(chan struct{}, 1)}
 }
 
 // keys returns the keys that may have signed a token with this kid and alg. It fetches them if it knows none.

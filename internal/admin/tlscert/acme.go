@@ -1,6 +1,7 @@
 package tlscert
 
 import (
+	"cmp"
 	"context"
 	"crypto"
 	"crypto/tls"
@@ -55,7 +56,7 @@ func openAccount(ctx context.Context, files *certmagic.FileStorage, c Config, s 
 		Timeout: callTimeout,
 		Transport: &http.Transport{
 			DialContext:         c.Dialer.DialContext,
-			TLSClientConfig:     &tls.Config{RootCAs: c.Roots},
+			TLSClientConfig:     &tls.Config{RootCAs: cmp.Or(c.Roots, c.Dialer.Roots)},
 			TLSHandshakeTimeout: callTimeout,
 		},
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },

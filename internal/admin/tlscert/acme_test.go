@@ -119,7 +119,7 @@ func TestACMEIssuesThroughTheListenerAndARestartReusesIt(t *testing.T) {
 func TestACMEUsesTheGivenDialerAndTheStoredAccount(t *testing.T) {
 	s := newSite(t, 0)
 	var dials atomic.Int32
-	s.Dialer.Control = func(string, string, syscall.RawConn) error {
+	s.Dialer.Sockets.Control = func(string, string, syscall.RawConn) error {
 		dials.Add(1)
 		return nil
 	}

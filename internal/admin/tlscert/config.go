@@ -10,6 +10,7 @@ import (
 	"net/url"
 	"slices"
 
+	"github.com/exeat/exeat/internal/upstream"
 	"github.com/exeat/exeat/rules"
 )
 
@@ -27,10 +28,10 @@ type Config struct {
 	ACME string
 	// Email is the ACME account's contact, and may be empty.
 	Email string
-	// Roots verify the ACME server. Nil means the machine's.
+	// Roots verify the ACME server. Nil means those of Dialer.
 	Roots *x509.CertPool
 	// Dialer makes every connection to the ACME server.
-	Dialer net.Dialer
+	Dialer upstream.Dialer
 	// Notify gets a message for the operator after each failure to get or read a certificate.
 	// It may be nil.
 	Notify func(string)

@@ -58,7 +58,8 @@ func Open(o Options, modeName string, ca Authority) (*Gateway, error) {
 	if err != nil {
 		return nil, err
 	}
-	o.Vault.Dialer = &o.Dialer
+	dialer := o.dialerWith(roots)
+	o.Vault.Dialer = dialer
 	g := &Gateway{
 		Options:    o,
 		Vault:      broker.NewVault(o.Vault),
@@ -68,7 +69,7 @@ func Open(o Options, modeName string, ca Authority) (*Gateway, error) {
 	}
 	g.AuditPath, _ = filepath.Abs(o.AuditPath()) // If the working directory is gone, the log does not open.
 	isRun := modeName == mode.Run
-	sinks, err := telemetry.Open(o.sinkConfig())
+	sinks, err := telemetry.Open(o.sinkConfig(dialer))
 	if err != nil {
 		return nil, err
 	}

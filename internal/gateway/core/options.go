@@ -17,6 +17,7 @@ import (
 	"github.com/exeat/exeat/internal/share"
 	"github.com/exeat/exeat/internal/telemetry"
 	"github.com/exeat/exeat/internal/telemetry/webhook"
+	"github.com/exeat/exeat/internal/upstream"
 )
 
 // Options are common to every kind of gateway.
@@ -30,7 +31,7 @@ type Options struct {
 	// Upstream, if set, is the proxy through which every host but those in Bypass is reached.
 	Upstream *url.URL
 	Bypass   string
-	// UpstreamCAs are files with more roots for origins.
+	// UpstreamCAs are files with more roots for origins, and for the servers that the gateway itself calls.
 	UpstreamCAs []string
 	// TrustDir, if set, holds the record of trusted policies in place of the state directory.
 	TrustDir string
@@ -60,7 +61,7 @@ type Options struct {
 	// Limits, where set, replace the memory and the descriptors that the process has.
 	Limits share.Limits
 
-	// Dialer makes every connection of the gateway's own. A sidecar sets it, since its firewall must tell
+	// Dialer makes every socket of the gateway's own. A sidecar sets it, since its firewall must tell
 	// those from its sandbox's.
 	Dialer net.Dialer
 }
@@ -96,18 +97,22 @@ func (o Options) LoadAccess() (*auth.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	file.UseDialer(&o.Dialer)
+	dialer, err := o.OwnDialer()
+	if err != nil {
+		return nil, err
+	}
+	file.UseDialer(dialer)
 	return file, nil
 }
 
 // sinkConfig returns the settings of the sinks, which get a copy of every record.
-func (o Options) sinkConfig() telemetry.Config {
+func (o Options) sinkConfig(dialer upstream.Dialer) telemetry.Config {
 	return telemetry.Config{
 		Status: o.MetricsStatus,
 		Webhook: webhook.Config{
 			URL:        o.Webhook,
 			SecretFile: o.WebhookSecretFile,
-			Dialer:     o.Dialer,
+			Dialer:     dialer,
 			OnLoss:     func(err error) { o.Notice(err.Error()) },
 		},
 	}

@@ -9,7 +9,7 @@ import (
 	"os"
 	"strings"
 
-	"github.com/exeat/exeat/internal/source/tokenendpoint"
+	"github.com/exeat/exeat/internal/upstream"
 )
 
 // ParseUpstream parses the value of --upstream-proxy. Its error never quotes address, which may hold a
@@ -32,10 +32,14 @@ func isProxyURL(u *url.URL) bool {
 	return isHTTP && u.Hostname() != "" && endsAtHost
 }
 
-// OriginRoute returns the way to an origin for a request of the gateway's own.
-func (o Options) OriginRoute() (tokenendpoint.Route, error) {
+// OwnDialer returns the way out for the gateway's own calls.
+func (o Options) OwnDialer() (upstream.Dialer, error) {
 	roots, _, err := o.originRoots()
-	return tokenendpoint.Route{Dialer: &o.Dialer, Roots: roots, Upstream: o.Upstream, Bypass: o.Bypass}, err
+	return o.dialerWith(roots), err
+}
+
+func (o Options) dialerWith(roots *x509.CertPool) upstream.Dialer {
+	return upstream.Dialer{Sockets: o.Dialer, Proxy: o.Upstream, Bypass: o.Bypass, Roots: roots}
 }
 
 // originRoots returns the roots by which origins are verified, and the PEM text of those that the user added.

@@ -3,16 +3,16 @@ package githubapp
 import (
 	"context"
 	"encoding/json"
-	"net"
 	"net/http"
 
 	"github.com/exeat/exeat/internal/source"
 	"github.com/exeat/exeat/internal/source/tokenendpoint"
+	"github.com/exeat/exeat/internal/upstream"
 )
 
 // A client calls GitHub's REST API.
 type client struct {
-	dialer *net.Dialer
+	dialer upstream.Dialer
 	api    string // the base URL
 }
 

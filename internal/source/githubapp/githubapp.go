@@ -8,7 +8,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"strings"
 	"time"
@@ -17,6 +16,7 @@ import (
 
 	"github.com/exeat/exeat/internal/source"
 	"github.com/exeat/exeat/internal/source/tokenendpoint"
+	"github.com/exeat/exeat/internal/upstream"
 	"github.com/exeat/exeat/rules/credentials"
 )
 
@@ -25,7 +25,7 @@ const installationLifetime = time.Hour
 
 // provider implements [source.Provider] and [source.Revoker].
 type provider struct {
-	dialer *net.Dialer // may be nil
+	dialer upstream.Dialer
 }
 
 // An app mints the tokens of one source.

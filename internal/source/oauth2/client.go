@@ -3,12 +3,12 @@ package oauth2
 import (
 	"context"
 	"encoding/base64"
-	"net"
 	"net/http"
 	"net/url"
 
 	"github.com/exeat/exeat/internal/source"
 	"github.com/exeat/exeat/internal/source/tokenendpoint"
+	"github.com/exeat/exeat/internal/upstream"
 )
 
 // A client posts to an OAuth2 server. It holds its secret, and so can still revoke after the
@@ -17,7 +17,7 @@ type client struct {
 	id     string
 	secret source.Secret // zero for a public client
 	inBody bool
-	dialer *net.Dialer
+	dialer upstream.Dialer
 }
 
 // post sends a form with the client's authentication.

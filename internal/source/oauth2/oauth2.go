@@ -13,7 +13,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"net/url"
 	"strings"
@@ -23,6 +22,7 @@ import (
 
 	"github.com/exeat/exeat/internal/source"
 	"github.com/exeat/exeat/internal/source/tokenendpoint"
+	"github.com/exeat/exeat/internal/upstream"
 	"github.com/exeat/exeat/rules/credentials"
 )
 
@@ -39,7 +39,7 @@ type provider struct{ source.Environment }
 
 // A minter gets the access tokens of one source.
 type minter struct {
-	dialer   *net.Dialer
+	dialer   upstream.Dialer
 	tokenURL string
 	spec     Settings
 	// Each key that the grant does without is nil.

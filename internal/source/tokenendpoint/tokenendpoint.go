@@ -3,10 +3,8 @@
 package tokenendpoint
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -14,14 +12,12 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
-	"net/url"
 	"strings"
 	"syscall"
 	"time"
 
-	"golang.org/x/net/http/httpproxy"
-
 	"github.com/exeat/exeat/internal/source"
+	"github.com/exeat/exeat/internal/upstream"
 )
 
 // maxReplySize has room for GitHub's reply, which describes up to 500 repositories.
@@ -37,45 +33,21 @@ type Request struct {
 
 // Send makes the request on a connection of its own: mints are far apart, and a reused connection
 // would let the transport repeat one. It follows no redirect and no proxy variable, and sends
-// plain HTTP only to loopback. dialer may be nil.
-func Send(ctx context.Context, dialer *net.Dialer, request Request) (Reply, error) {
-	return Route{Dialer: dialer}.Send(ctx, request)
-}
-
-// A Route is the way to an endpoint. The zero Route is direct, and has the system's roots.
-type Route struct {
-	Dialer *net.Dialer
-	Roots  *x509.CertPool
-	// Upstream, if set, is the proxy for HTTPS to every host but those that Bypass lists, as NO_PROXY would.
-	Upstream *url.URL
-	Bypass   string
-}
-
-// proxyFor returns the proxy for a request, or nil.
-func (route Route) proxyFor(r *http.Request) (*url.URL, error) {
-	if route.Upstream == nil {
-		return nil, nil
-	}
-	selection := httpproxy.Config{HTTPSProxy: route.Upstream.String(), NoProxy: route.Bypass}
-	return selection.ProxyFunc()(r.URL)
-}
-
-// Send is like [Send], but takes the route.
-func (route Route) Send(ctx context.Context, request Request) (Reply, error) {
+// plain HTTP only to loopback.
+func Send(ctx context.Context, dialer upstream.Dialer, request Request) (Reply, error) {
 	r, err := http.NewRequestWithContext(ctx, request.Method, request.URL, strings.NewReader(request.Body))
 	if err != nil {
 		return Reply{}, errors.New("the URL is not valid")
 	}
 	r.Header = request.Header
 	r.Header.Set("User-Agent", "exeat")
-	ownDialer := *cmp.Or(route.Dialer, new(net.Dialer))
 	if r.URL.Scheme != "https" {
-		ownDialer.Control = onlyLoopback
+		dialer = dialer.Direct()
+		dialer.Sockets.Control = onlyLoopback
 	}
 	transport := &http.Transport{
-		DialContext:         ownDialer.DialContext,
-		Proxy:               route.proxyFor,
-		TLSClientConfig:     &tls.Config{RootCAs: route.Roots},
+		DialContext:         dialer.DialContext,
+		TLSClientConfig:     dialer.TLSConfig(),
 		DisableKeepAlives:   true,
 		TLSHandshakeTimeout: 10 * time.Second,
 	}
@@ -102,8 +74,11 @@ func onlyLoopback(_, address string, _ syscall.RawConn) error {
 
 // classify replaces an error of the transport, whose text quotes a reply that it cannot parse.
 func classify(err error) error {
+	if refused, ok := errors.AsType[*upstream.Error](err); ok {
+		return refused
+	}
 	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		return errors.New("the server's certificate is not trusted; check the URL, or set SSL_CERT_FILE")
+		return errors.New("the server's certificate is not trusted; check the URL, or add its CA with --upstream-ca")
 	}
 	if errors.Is(err, context.DeadlineExceeded) {
 		return errors.New("the server did not answer in time")

@@ -17,6 +17,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/exeat/exeat/internal/upstream"
 )
 
 const (
@@ -33,17 +35,18 @@ type endpoint struct {
 	request func(context.Context, event) (*http.Request, error)
 }
 
-func newEndpoint(address, secret string, dialer net.Dialer) (endpoint, error) {
+func newEndpoint(address, secret string, dialer upstream.Dialer) (endpoint, error) {
 	u, err := url.Parse(address)
 	if err != nil || u.Hostname() == "" || (u.Scheme != "https" && u.Scheme != "http") {
 		return endpoint{}, errors.New("the webhook's URL is malformed; write it as https://HOST/PATH")
 	}
-	dialer.Timeout = attemptTimeout
+	dialer.Sockets.Timeout = attemptTimeout
 	if u.Scheme == "http" {
 		if !strings.EqualFold(u.Hostname(), "localhost") && !net.ParseIP(u.Hostname()).IsLoopback() {
 			return endpoint{}, errors.New("the webhook's URL is plain http, which only loopback may be; use https")
 		}
-		dialer.Control = onlyLoopback
+		dialer = dialer.Direct()
+		dialer.Sockets.Control = onlyLoopback
 	}
 	key, err := parseSecret(secret)
 	if err != nil {
@@ -58,6 +61,7 @@ func newEndpoint(address, secret string, dialer net.Dialer) (endpoint, error) {
 			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 			Transport: &http.Transport{
 				DialContext:            dialer.DialContext,
+				TLSClientConfig:        dialer.TLSConfig(),
 				TLSHandshakeTimeout:    attemptTimeout,
 				IdleConnTimeout:        time.Minute,
 				MaxResponseHeaderBytes: maxResponse,
@@ -127,8 +131,11 @@ func (to endpoint) post(ctx context.Context, e event) (status int, header http.H
 
 // redactError describes err without any of its text, which quotes the URL. Even the host may be the secret.
 func redactError(err error) error {
+	if refused, ok := errors.AsType[*upstream.Error](err); ok {
+		return refused
+	}
 	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		return errors.New("the receiver's certificate is not trusted (see SSL_CERT_FILE)")
+		return errors.New("the receiver's certificate is not trusted (see --upstream-ca)")
 	}
 	if _, ok := errors.AsType[*net.DNSError](err); ok {
 		return errors.New("the receiver's name does not resolve")

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"log"
-	"net"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -16,6 +15,8 @@ import (
 
 	standard "github.com/standard-webhooks/standard-webhooks/libraries/go"
 	"go.uber.org/goleak"
+
+	"github.com/exeat/exeat/internal/upstream"
 )
 
 const rawSecret = "a-secret-of-some-length"
@@ -24,7 +25,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func newSender(t *testing.T, url, secret string, onLoss func(error)) *Sender {
 	t.Helper()
-	s, err := New(url, secret, net.Dialer{}, onLoss)
+	s, err := New(url, secret, upstream.Dialer{}, onLoss)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -89,7 +90,7 @@ func TestBadSettingsAreRefusedWithoutBeingQuoted(t *testing.T) {
 		{"https://hooks.test/", "whsec_hiddenhiddenhidd", "fewer than 16"},
 		{"https://hooks.test/", "whsec_hidden-and-not-base64-at-all", "not base64"},
 	} {
-		s, err := New(c.url, c.secret, net.Dialer{}, nil)
+		s, err := New(c.url, c.secret, upstream.Dialer{}, nil)
 		text := fmt.Sprintf("%v %+v", err, s)
 		if (err == nil) != (c.want == "") || !strings.Contains(text, c.want) || strings.Contains(text, "hidden") {
 			t.Errorf("%s with %q gives %s", c.url, c.secret, text)

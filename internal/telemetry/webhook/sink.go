@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
 	"os"
 	"slices"
 	"strings"
@@ -14,6 +13,7 @@ import (
 	"github.com/exeat/exeat/internal/approval"
 	"github.com/exeat/exeat/internal/audit"
 	"github.com/exeat/exeat/internal/safetext"
+	"github.com/exeat/exeat/internal/upstream"
 	"github.com/exeat/exeat/rules"
 )
 
@@ -31,7 +31,7 @@ type Config struct {
 	URL string
 	// SecretFile, if set, holds the signing secret.
 	SecretFile string
-	Dialer     net.Dialer
+	Dialer     upstream.Dialer
 	// OnLoss is told of events that were not delivered, as described at [New].
 	OnLoss func(error)
 }

@@ -7,9 +7,10 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"fmt"
-	"net"
 	"sync"
 	"time"
+
+	"github.com/exeat/exeat/internal/upstream"
 )
 
 // Bounds on the queue of each type of event. Past either, a new event is dropped and counted.
@@ -54,7 +55,7 @@ type envelope struct {
 // New checks the URL and the secret, and starts nothing. Each event that is lost is
 // reported to failed, which may be nil. It is called from the sender's own goroutines,
 // several at once, and never from Send. No error quotes the URL or the secret.
-func New(url, secret string, dialer net.Dialer, onLoss func(error)) (*Sender, error) {
+func New(url, secret string, dialer upstream.Dialer, onLoss func(error)) (*Sender, error) {
 	to, err := newEndpoint(url, secret, dialer)
 	if err != nil {
 		return nil, err

@@ -79,7 +79,7 @@ func (d *Dialer) Dial(ctx context.Context, service *rules.Service, dest rules.De
 		if err := d.CheckForParent(ctx, service, dest); err != nil {
 			return nil, err
 		}
-		return d.tunnel(ctx, dest)
+		return d.parent.Tunnel(ctx, dest.HostPort())
 	}
 	route := service.Dial(dest)
 	addrs, err := d.names.lookUp(ctx, route.Host)

@@ -1,23 +1,16 @@
 package dial
 
 import (
-	"bufio"
-	"cmp"
 	"context"
-	"crypto/tls"
 	"crypto/x509"
-	"errors"
-	"fmt"
-	"io"
-	"log/slog"
 	"net"
-	"net/http"
 	"net/url"
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/net/http/httpproxy"
 
+	"github.com/exeat/exeat/internal/upstream"
 	"github.com/exeat/exeat/rules"
 )
 
@@ -26,31 +19,26 @@ const (
 	// this long, and is then not asked for again for a while.
 	parentLookUpTimeout = 2 * time.Second
 	unknownFor          = time.Minute
-	maxParentHeader     = 64 << 10
 )
 
 // A parent is a proxy through which origins are reached.
 type parent struct {
-	url     *url.URL
-	roots   *x509.CertPool
+	upstream.Dialer
 	serves  func(*url.URL) (*url.URL, error)
 	unknown *lru.Cache[rules.Host, time.Time]
 }
 
 // A ParentError says that the parent proxy did not get us through.
-type ParentError struct {
-	Status int // zero if it did not answer
-	// Untrusted says that its certificate could not be verified.
-	Untrusted bool
-}
-
-func (e *ParentError) Error() string { return fmt.Sprintf("the upstream proxy answered %d", e.Status) }
+type ParentError = upstream.Error
 
 // UseParent sends connections through the proxy at address, but for hosts that
 // bypass lists, as NO_PROXY would. It must come before the first Dial.
 func (d *Dialer) UseParent(address *url.URL, bypass string, roots *x509.CertPool) {
 	selection := httpproxy.Config{HTTPProxy: "http://parent", NoProxy: bypass}
-	d.parent = &parent{url: address, roots: roots, serves: selection.ProxyFunc()}
+	d.parent = &parent{
+		Dialer: upstream.Dialer{Sockets: d.sockets, Proxy: address, Roots: roots},
+		serves: selection.ProxyFunc(),
+	}
 	d.parent.unknown, _ = lru.New[rules.Host, time.Time](maxCached) // It fails only for a size below 1.
 }
 
@@ -63,7 +51,7 @@ func (d *Dialer) ParentFor(service *rules.Service, dest rules.Destination) *url.
 	if through, _ := d.parent.serves(&url.URL{Scheme: "http", Host: dest.HostPort()}); through == nil {
 		return nil
 	}
-	return d.parent.url
+	return d.parent.Proxy
 }
 
 // CheckForParent makes the address check as far as possible when the parent proxy picks the address: no
@@ -88,50 +76,4 @@ func (d *Dialer) CheckForParent(ctx context.Context, service *rules.Service, des
 }
 
 // DialParent connects to the parent proxy itself.
-func (d *Dialer) DialParent(ctx context.Context) (conn net.Conn, err error) {
-	p := d.parent
-	dialer := new(d.sockets)
-	dialer.Timeout = timeout
-	if p.url.Scheme == "https" {
-		secure := &tls.Dialer{NetDialer: dialer, Config: &tls.Config{RootCAs: p.roots}}
-		conn, err = secure.DialContext(ctx, "tcp", net.JoinHostPort(p.url.Hostname(), cmp.Or(p.url.Port(), "443")))
-	} else {
-		conn, err = dialer.DialContext(ctx, "tcp", net.JoinHostPort(p.url.Hostname(), cmp.Or(p.url.Port(), "80")))
-	}
-	if err != nil {
-		// The error is about the operator's own proxy, and was made before any password or request was sent.
-		slog.Debug("the upstream proxy could not be reached", "error", err)
-		return nil, &ParentError{Untrusted: errors.As(err, new(*tls.CertificateVerificationError))}
-	}
-	return conn, nil
-}
-
-// tunnel connects to dest through a CONNECT to the parent proxy.
-func (d *Dialer) tunnel(ctx context.Context, dest rules.Destination) (net.Conn, error) {
-	conn, err := d.DialParent(ctx)
-	if err != nil {
-		return nil, err
-	}
-	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	request := "CONNECT " + dest.HostPort() + " HTTP/1.1\r\nHost: " + dest.HostPort() + "\r\n"
-	if authorization := d.ParentAuthorization(); authorization != "" {
-		request += "Proxy-Authorization: " + authorization + "\r\n"
-	}
-	_, _ = io.WriteString(conn, request+"\r\n") // If this fails, so does the read.
-	// One byte at a time, since the origin's greeting may come right behind.
-	reader := bufio.NewReader(io.LimitReader(byteWise{conn}, maxParentHeader))
-	response, err := http.ReadResponse(reader, &http.Request{Method: http.MethodConnect})
-	if err == nil && response.StatusCode/100 == 2 {
-		return conn, nil
-	}
-	_ = conn.Close()
-	if err != nil {
-		return nil, &ParentError{}
-	}
-	return nil, &ParentError{Status: response.StatusCode}
-}
-
-// A byteWise reads one byte at a time, so that a buffer on top of it takes nothing past what is parsed.
-type byteWise struct{ io.Reader }
-
-func (b byteWise) Read(p []byte) (int, error) { return b.Reader.Read(p[:min(len(p), 1)]) }
+func (d *Dialer) DialParent(ctx context.Context) (net.Conn, error) { return d.parent.DialProxy(ctx) }

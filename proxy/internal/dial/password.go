@@ -2,40 +2,29 @@ package dial
 
 import (
 	"bytes"
-	"encoding/base64"
 	"fmt"
 	"io"
 	"net/http"
 	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/exeat/exeat/internal/upstream"
 )
 
 // maxErrorPage is how much of an error page is searched for the password.
 const maxErrorPage = 256 << 10
 
 // ParentAuthorization returns the Proxy-Authorization header for the parent proxy. It is empty if none is needed.
-func (d *Dialer) ParentAuthorization() string {
-	user := d.parent.url.User
-	if user == nil {
-		return ""
-	}
-	return "Basic " + basicToken(user)
-}
+func (d *Dialer) ParentAuthorization() string { return d.parent.Authorization() }
 
 // CheckParentResponse returns a *ParentError if a response that came through the parent proxy rejects the
 // gateway's password or quotes it. Otherwise the body is left to be read from its start.
 func (d *Dialer) CheckParentResponse(response *http.Response) error {
-	if response.StatusCode == http.StatusProxyAuthRequired || repeatsPassword(response, d.parent.url.User) {
+	if response.StatusCode == http.StatusProxyAuthRequired || repeatsPassword(response, d.parent.Proxy.User) {
 		return &ParentError{Status: response.StatusCode}
 	}
 	return nil
-}
-
-// basicToken returns a user's name and password as Basic authentication has them.
-func basicToken(user *url.Userinfo) string {
-	password, _ := user.Password()
-	return base64.StdEncoding.EncodeToString([]byte(user.Username() + ":" + password))
 }
 
 // repeatsPassword looks at an error page, in which a proxy may quote the request's
@@ -51,7 +40,7 @@ func repeatsPassword(response *http.Response, user *url.Userinfo) bool {
 		io.Closer
 	}{io.MultiReader(bytes.NewReader(page), response.Body), response.Body}
 	// Its longest run of letters and digits survives any escaping.
-	runs := strings.FieldsFunc(basicToken(user), func(c rune) bool { return strings.ContainsRune("+/=", c) })
+	runs := strings.FieldsFunc(upstream.BasicToken(user), func(c rune) bool { return strings.ContainsRune("+/=", c) })
 	longest := slices.MaxFunc(runs, func(a, b string) int { return len(a) - len(b) })
 	return err != nil || strings.Contains(fmt.Sprint(response.Header, string(page)), longest)
 }

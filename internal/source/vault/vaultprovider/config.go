@@ -3,10 +3,11 @@ package vaultprovider
 import (
 	"cmp"
 	"errors"
-	"net"
 	"regexp"
 	"slices"
 	"time"
+
+	"github.com/exeat/exeat/internal/upstream"
 )
 
 const (
@@ -49,8 +50,8 @@ type Config struct {
 	// TaskTTL is that token's lifetime between renewals, by default five minutes.
 	TaskTTL time.Duration
 
-	// Dialer, if set, makes the broker's connections: to Vault, and to the endpoints that mint tokens.
-	Dialer *net.Dialer
+	// Dialer makes the broker's connections: to Vault, and to the endpoints that mint tokens.
+	Dialer upstream.Dialer
 }
 
 // The client cleans paths, so a dot segment would lead a secret elsewhere.

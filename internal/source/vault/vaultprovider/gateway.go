@@ -3,12 +3,12 @@ package vaultprovider
 import (
 	"context"
 	"fmt"
-	"net"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/exeat/exeat/internal/source"
+	"github.com/exeat/exeat/internal/upstream"
 )
 
 // healthTimeout is how long a server may take to say how it is.
@@ -28,8 +28,8 @@ type Gateway struct {
 // pending revocation names Vault.
 func NewGateway(config Config) *Gateway { return &Gateway{config: config} }
 
-// Dialer returns the configured dialer, which may be nil.
-func (g *Gateway) Dialer() *net.Dialer { return g.config.Dialer }
+// Dialer returns the configured dialer.
+func (g *Gateway) Dialer() upstream.Dialer { return g.config.Dialer }
 
 // TrackLogins has each login recorded until it is revoked. It must be called before the Gateway is used.
 func (g *Gateway) TrackLogins(logins *source.Tracker) {

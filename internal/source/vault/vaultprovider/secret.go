@@ -189,12 +189,23 @@ func (p *secretPath) dataPath(ctx context.Context, token source.Secret) (string,
 	isKV := engine == "kv" || engine == "generic"
 	p.isKV.Store(isKV)
 	p.isOtherEngine.Store(engine != "" && !isKV)
-	prefix := source.Member[string](mount.Data, "path")
-	rest, isUnderMount := strings.CutPrefix(path, prefix)
+	prefix, rest, isUnderMount := cutMount(path, source.Member[string](mount.Data, "path"))
 	isVersion2 := source.Member[map[string]string](mount.Data, "options")["version"] == "2"
 	if isUnderMount && isVersion2 && !strings.HasPrefix(rest, "data/") {
 		path = prefix + "data/" + rest
 	}
 	p.resolved.Store(&path)
 	return path, nil
+}
+
+// cutMount splits path after its mount, which ends in a slash. Vault may report the mount with namespaces in front
+// that the path leaves to VAULT_NAMESPACE. Like Vault's CLI, this drops leading segments until the mount fits.
+func cutMount(path, mount string) (prefix, rest string, found bool) {
+	for mount != "" {
+		if rest, ok := strings.CutPrefix(path, mount); ok {
+			return mount, rest, true
+		}
+		_, mount, _ = strings.Cut(mount, "/")
+	}
+	return "", path, false
 }
