@@ -33,6 +33,9 @@ func (b *Broker) Placeholder(service *rules.Service) string {
 // LeaseAccount returns what the gateway logs in to dest with, for a service whose protocol has operations. The
 // caller must verify the origin before it uses the secret. The error is a *rules.Refusal.
 func (b *Broker) LeaseAccount(ctx context.Context, service *rules.Service, dest rules.Destination) (Account, error) {
+	if !service.HasCredential() && service.HasClientCertificate() {
+		return b.certificateAccount(ctx, service)
+	}
 	if !service.HasCredential() {
 		return Account{}, &rules.Refusal{
 			Reason:  rules.CredentialUnavailable,

@@ -1,7 +1,7 @@
 // Package broker keeps secrets on behalf of a sandbox. It hands out
 // placeholders, swaps each for its secret in an allowed request, overwrites
 // secrets that an origin echoes, and revokes what it leased when the task ends.
-// Only [Broker.Lease] and [TokenStore] give a secret to another package.
+// Only [Broker.Lease], [Broker.ClientCertificate] and [TokenStore] give a secret to another package.
 //
 // This package is part of the gateway's implementation, and is not a supported API: its names
 // change between versions.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/exeat/exeat/broker/internal/sigv4"
 	"github.com/exeat/exeat/internal/source"
+	"github.com/exeat/exeat/internal/source/clientcert"
 	"github.com/exeat/exeat/internal/source/sshkey"
 	"github.com/exeat/exeat/rules"
 	"github.com/exeat/exeat/rules/credentials"
@@ -174,6 +175,7 @@ func (d *draft) open(id sourceID, name string) (*leaseCache, error) {
 	if spec.SSH.IsKey {
 		opened.Fetch = sshkey.Fetch(opened.Fetch, spec)
 	}
+	opened.Fetch = clientcert.Fetch(id.role, opened.Fetch, host)
 	cache.source = opened
 	if opened.IsLocal {
 		cache.current, err = opened.Fetch(context.Background())

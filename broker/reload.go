@@ -45,6 +45,9 @@ func (b *Broker) Prepare(policy *rules.Policy) (commit func(), err error) {
 	if err := d.addSigningKey(); err != nil {
 		return nil, err
 	}
+	if err := d.addCertificates(); err != nil {
+		return nil, err
+	}
 	d.stored = newStoredSecrets(d.openSources)
 	placeholders := slices.AppendSeq(b.logins.Marks(), maps.Values(d.placeholders))
 	d.masked = scrub.NewSet(placeholders...)

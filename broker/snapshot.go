@@ -16,9 +16,10 @@ import (
 type snapshot struct {
 	policy       *rules.Policy
 	credentials  map[serviceKey][]*credential
-	placeholders map[string]string // by variable
-	masked       scrub.Set         // finds the placeholders
-	stored       *storedSecrets    // nil if no source may be a store
+	certificates map[serviceKey]*clientCertificate // nil if there are none
+	placeholders map[string]string                 // by variable
+	masked       scrub.Set                         // finds the placeholders
+	stored       *storedSecrets                    // nil if no source may be a store
 	openSources
 	leaks
 }

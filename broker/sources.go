@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/exeat/exeat/internal/source"
+	"github.com/exeat/exeat/internal/source/clientcert"
 	"github.com/exeat/exeat/internal/source/kinds"
 	"github.com/exeat/exeat/internal/source/preloaded"
 	"github.com/exeat/exeat/internal/source/vault/vaultprovider"
@@ -16,15 +17,19 @@ type providers map[credentials.SourceKind]source.Provider
 
 // newProviders makes a provider for each line of [kinds.All]. Config.Vault must be set.
 func newProviders(c Config) providers {
+	vault := vaultprovider.Provider{Gateway: c.Vault.gateway, Task: c.Task, User: c.User}
 	environment := source.Environment{
 		Dialer:        c.Vault.gateway.Dialer(),
 		StateDir:      c.StateDir,
 		RefreshTokens: c.RefreshTokens,
 		ReadFields:    c.ReadFields,
 		Commands:      c.Commands,
-		Vault:         vaultprovider.Provider{Gateway: c.Vault.gateway, Task: c.Task, User: c.User},
+		Vault:         vault,
 	}
-	all := providers{preloaded.Kind: preloaded.Provider{}}
+	all := providers{
+		preloaded.Kind:      preloaded.Provider{},
+		clientcert.VaultPKI: vaultprovider.CertificateProvider{Vault: vault},
+	}
 	for _, kind := range kinds.All {
 		all[kind.Name] = kind.NewProvider(environment)
 	}

@@ -3,6 +3,7 @@ package proxy
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -28,6 +29,8 @@ type attempt struct {
 	event Event
 	// stream is set once the policy has let the attempt through. Whoever calls admit must close it.
 	stream *stream
+	// certificate is what its connection to the origin presents, if anything. The lease stage sets it.
+	certificate *tls.Certificate
 	// isBegun is set once the log has an entry for the attempt, which only its record completes.
 	isBegun bool
 	// isConnected says that the attempt has had a connection to its origin.
@@ -160,6 +163,9 @@ var transitFailures = []rules.Reason{rules.TaskEnded, rules.Killed, rules.Upstre
 func (a *attempt) noteFailure(err error) {
 	if prohibited, ok := errors.AsType[*dial.Prohibited](err); ok {
 		a.event.Address = prohibited.Addr
+	}
+	if a.certificate != nil {
+		err = failure.OfCertificate(err, a.event.Request.Destination)
 	}
 	f := failure.Explain(err, a.event.Request.Destination)
 	a.failure = f

@@ -109,7 +109,10 @@ func (x *exchange) lease() (err error) {
 	if err != nil && x.body.hasStalled() {
 		return unfinished()
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	return x.leaseCertificate()
 }
 
 // respond returns the origin's response, or a refusal in its place. It contacts the origin only on its

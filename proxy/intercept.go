@@ -178,11 +178,11 @@ func (c *interceptedConn) Certificate() (*tls.Certificate, error) {
 }
 
 func (c *interceptedConn) OriginTLS() *tls.Config {
-	return &tls.Config{
+	return presenting(c.clientCertificate(), &tls.Config{
 		RootCAs:    c.session.proxy.config.Roots,
 		ServerName: c.dest.Host.String(),
 		MinVersion: tls.VersionTLS12,
-	}
+	})
 }
 
 func (c *interceptedConn) Placeholder() string { return c.task.Placeholder(c.service) }

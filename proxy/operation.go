@@ -221,6 +221,9 @@ func (o *operation) lease() (err error) {
 		c := &o.credential
 		c.Name, c.User, c.Lease, err = o.conn.task.LeaseAccount(o.stream.ctx, o.event.Verdict.Service, o.conn.dest)
 		o.event.Credential = c.Name
+		if err == nil {
+			err = o.leaseCertificate()
+		}
 	}
 	if err == nil {
 		o.sent.Store(o.dataSize())

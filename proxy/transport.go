@@ -17,6 +17,8 @@ import (
 // no two services share a pool.
 type transportKey struct {
 	service *rules.Service
+	// certificate, if set, is what the connections present. Each pool resumes only its own TLS sessions.
+	certificate *tls.Certificate
 	// sendsOnce is for a request that was approved or counted, and so may not be repeated.
 	sendsOnce bool
 	// isCleartextHTTP2 is for a plain request for which the client chose HTTP/2.
@@ -68,6 +70,7 @@ func (x *exchange) send(a *attempt, key transportKey, out *http.Request) (*http.
 	if a == &x.attempt {
 		call.Spelling = x.spelling
 	}
+	key.certificate = a.certificate
 	response, err := x.session.roundTrip(key, &a.event.Request, &call.Call)
 	if err != nil {
 		return nil, err
@@ -120,6 +123,9 @@ func (s *Session) transport(p transportKey) transport {
 	defer s.mu.Unlock()
 	t := s.transports[p]
 	if t == nil {
+		if p.certificate != nil {
+			s.dropReplacedLocked(p)
+		}
 		t = s.newTransport(p)
 		s.transports[p] = t
 	}
@@ -139,11 +145,11 @@ func (s *Session) newTransport(p transportKey) *origin.Transport {
 			}
 			return conn, err
 		},
-		TLS: &tls.Config{
+		TLS: presenting(p.certificate, &tls.Config{
 			RootCAs:            s.proxy.config.Roots,
 			MinVersion:         tls.VersionTLS12,
 			ClientSessionCache: tls.NewLRUClientSessionCache(maxResumable),
-		},
+		}),
 		HandshakeTimeout: headerTimeout,
 		IdleTimeout:      originIdleTimeout,
 		MaxHeadSize:      maxHeaderBytes,

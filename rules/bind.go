@@ -71,7 +71,8 @@ func (f *File) Bind(o Options) (*Policy, error) {
 // secretVariables lists the gateway's variables that the services' credentials are or could be taken from.
 func secretVariables(specs []serviceSpec) (variables []string) {
 	for _, spec := range specs {
-		for _, input := range slices.Concat(spec.Credential.Inputs(), spec.Withheld.Inputs()) {
+		inputs := slices.Concat(spec.Credential.Inputs(), spec.Withheld.Inputs(), spec.ClientCertificate.Inputs())
+		for _, input := range inputs {
 			if input.Variable != "" {
 				variables = append(variables, input.Variable)
 			}
@@ -211,6 +212,7 @@ func (b binder) bindService(spec serviceSpec) *Service {
 		b.checkHost(spec, pattern, t.At)
 		s.hosts = append(s.hosts, pattern)
 	}
+	b.bindClientCertificate(s, spec.ClientCertificate)
 	if b.forLinter != nil {
 		*b.forLinter = append(*b.forLinter, &lint.Service{
 			Written: spec.Service,

@@ -94,6 +94,9 @@ func (r route) canonicalForm() string {
 	for _, c := range r.credentials {
 		text.addNode("credential", policyfile.CredentialNode(c, false))
 	}
+	if !r.certificate.IsZero() {
+		text.addNode("client_certificate", policyfile.ClientCertificateNode(r.certificate, false))
+	}
 	return text.String()
 }
 

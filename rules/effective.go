@@ -118,6 +118,7 @@ func (s *Service) node() *yaml.Node {
 		yamlnode.Put(n, "redirects", yamlnode.Optional(s.redirects))
 		yamlnode.Put(n, "meter", yamlnode.Optional(s.meter))
 		s.putGuards(n)
+		s.putClientCertificate(n)
 	}
 	limits := s.budget.limits
 	if s.meter == "" {

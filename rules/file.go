@@ -113,6 +113,7 @@ func (f *File) SecretInputs() []credentials.Input {
 	inputs := f.signingInputs()
 	for _, s := range f.content.Services {
 		inputs = append(inputs, s.Credential.Inputs()...)
+		inputs = append(inputs, s.ClientCertificate.Inputs()...)
 	}
 	return inputs
 }

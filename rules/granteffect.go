@@ -66,8 +66,8 @@ func (v Verdict) explanation() string {
 
 // add notes what the user must know about one of a grant's services.
 func (e *GrantEffect) add(s *Service) {
-	if s.HasCredential() {
-		e.Credential = strings.Join(s.CredentialNames(), ",")
+	if s.authenticates() {
+		e.Credential = strings.Join(s.CarriedNames(s.HasClientCertificate()), ",")
 	}
 	notice := func(isDue bool, text string) {
 		if isDue && !slices.Contains(e.Notices, text) {

@@ -48,7 +48,8 @@ func (g *granter) checkRule(e extraRule) error {
 
 // isOnlyPublic reports whether the route has nothing, such as networks or dial, that changes where it may lead.
 func (r route) isOnlyPublic() bool {
-	return r.canonicalForm() == route{protocol: r.protocol, credentials: r.credentials}.canonicalForm()
+	public := route{protocol: r.protocol, credentials: r.credentials, certificate: r.certificate}
+	return r.canonicalForm() == public.canonicalForm()
 }
 
 // checkPublic refuses a host that is plainly private. For any other name, the dialer checks each address.
@@ -99,7 +100,7 @@ func sharesHosts(a, b hostmatch.Set) bool { return a.Covers(b) || b.Covers(a) ||
 func (s *Service) restricts() bool {
 	hasRestrictingRules := s.deny.Len()+s.ask.Len() > 0 || s.withTerms != nil || s.inspected != nil || s.hasGit
 	hasGuards := s.guards.RefusesKeys || len(s.guards.SecretFields) > 0 || s.login != nil
-	return hasRestrictingRules || hasGuards || s.isAccounted() || s.HasCredential()
+	return hasRestrictingRules || hasGuards || s.isAccounted() || s.authenticates()
 }
 
 // checkPresetHosts refuses a preset's service that has a private host, or one of the policy's. There it would

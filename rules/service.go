@@ -58,6 +58,7 @@ type Service struct {
 type route struct {
 	protocol    Protocol // empty for HTTP
 	credentials []credentials.Credential
+	certificate credentials.ClientCertificate
 	networks    []netip.Prefix
 	dial        Destination
 	hostKeys    []string

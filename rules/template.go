@@ -124,7 +124,7 @@ func splitRules(specs []policyfile.Rule, under rule.List) (collections.SharedLis
 // bindForAll returns the service if it can be in a template, and else nil.
 func (s serviceSpec) bindForAll() *Service {
 	// Credentials and settings are checked against those of the task's other services.
-	if s.Credential != nil || s.Withheld != nil || s.Login != nil || len(s.Settings) > 0 {
+	if s.Credential != nil || s.Withheld != nil || s.ClientCertificate != nil || s.Login != nil || len(s.Settings) > 0 {
 		return nil
 	}
 	b := binder{Report: new(strictyaml.Report)}

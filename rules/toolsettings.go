@@ -79,7 +79,7 @@ func (b binder) applyToolSettings(
 		found, err := b.FindSettings(SettingsQuery{
 			Preset:        s.Preset.Name,
 			Hosts:         expand.Expander{Params: b.Params}.BaseURLs(s),
-			NoCredentials: s.Credential != nil || !s.Dial.Host.IsZero(),
+			NoCredentials: s.Credential != nil || s.ClientCertificate != nil || !s.Dial.Host.IsZero(),
 		})
 		if err != nil {
 			b.Failf(s.Name.At, "preset %s applies your own settings for its tools, but %v", s.Preset.Name, err)

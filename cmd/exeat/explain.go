@@ -118,7 +118,7 @@ func explain(r rules.Request, v rules.Verdict) explanation {
 	if v.Denied() {
 		return e
 	}
-	e.Credential = strings.Join(v.Service.CredentialNames(), ",")
+	e.Credential = strings.Join(v.Service.CarriedNames(v.Service.PresentsCertificateTo(r.Destination)), ",")
 	if v.Service.DefinesLogin() {
 		e.Note = "at a login's token_url, only a code or the login's own refresh token passes"
 	}

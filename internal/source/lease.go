@@ -2,6 +2,7 @@ package source
 
 import (
 	"context"
+	"crypto/tls"
 	"time"
 
 	"golang.org/x/crypto/ssh"
@@ -12,10 +13,12 @@ const MaxLifetime = 365 * 24 * time.Hour
 
 // A Lease is a secret and the terms on which it may be used.
 type Lease struct {
-	// Secret is zero only for a key that stays in an SSH agent.
+	// Secret is zero only for a key that stays in an SSH agent, and for a certificate without its key.
 	Secret Secret
 	// Signers is set for an SSH key. Package sshkey describes it.
 	Signers func(context.Context) ([]ssh.Signer, error)
+	// Certificate is set for a client certificate, or for either half of one. Package clientcert describes it.
+	Certificate func() *tls.Certificate
 	// Field, if set, returns another member of the reply or file that Secret is from.
 	Field func(name string) (Secret, error)
 	// Refresh is when to fetch a successor, and Expires when to stop using this lease.

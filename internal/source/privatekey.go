@@ -25,7 +25,8 @@ func (pemError) Error() string {
 
 func isPEM(value string) bool {
 	hasLines := strings.Contains(strings.TrimSpace(value), "\n")
-	return len(value) <= MaxSecretSize && hasLines && strings.Contains(value, "PRIVATE KEY-----")
+	hasBlock := strings.Contains(value, "PRIVATE KEY-----") || strings.Contains(value, "CERTIFICATE-----")
+	return len(value) <= MaxSecretSize && hasLines && hasBlock
 }
 
 // ParseSecret is [NewSecret] for a value that may also be a private key in PEM. It fails for such
@@ -63,11 +64,7 @@ func PrivateKey(fetch Fetch) Fetch {
 // ParsePrivateKey returns the key in a secret, and the method with which it signs. The secret is
 // PEM, which may have been put on one line with base64 or with \n for each line break.
 func ParsePrivateKey(secret Secret) (any, jwt.SigningMethod, error) {
-	rest, err := base64.StdEncoding.DecodeString(secret.Reveal())
-	if err != nil {
-		rest = []byte(strings.ReplaceAll(secret.Reveal(), `\n`, "\n"))
-	}
-	block, rest := pem.Decode(rest)
+	block, rest := pem.Decode(PEMOf(secret))
 	for block != nil && !strings.HasSuffix(block.Type, "PRIVATE KEY") {
 		block, rest = pem.Decode(rest)
 	}
@@ -85,6 +82,14 @@ func ParsePrivateKey(secret Secret) (any, jwt.SigningMethod, error) {
 		}
 	}
 	return nil, nil, errors.New("the private key cannot be read; give an RSA, ECDSA or Ed25519 key with no passphrase")
+}
+
+// PEMOf returns the PEM in a secret, which may have been put on one line with base64 or with \n for each line break.
+func PEMOf(secret Secret) []byte {
+	if decoded, err := base64.StdEncoding.DecodeString(secret.Reveal()); err == nil {
+		return decoded
+	}
+	return []byte(strings.ReplaceAll(secret.Reveal(), `\n`, "\n"))
 }
 
 // parseDER returns the key in any of the three usual formats, or nil.

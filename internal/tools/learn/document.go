@@ -125,7 +125,7 @@ func (d *document) addService(host string, shapes []*shape, p placement) {
 		service = find(d.services, p.joins.Name())
 		note = "learnt"
 		service.Style = 0
-		if p.joins.HasCredential() || find(service, "preset") != nil {
+		if p.joins.HasCredential() || p.joins.HasClientCertificate() || find(service, "preset") != nil {
 			note = "learnt, and gets any credential of the service"
 		}
 	} else {

@@ -81,11 +81,12 @@ func describeProtocolError(err error) (format, hint string) {
 		return "%s refused the TLS handshake: it probably has only RSA key exchange or other " +
 				"ciphers that the gateway does not offer, or else wants a client certificate",
 			"have the origin enable ECDHE; or, for RSA key exchange, start the gateway with GODEBUG=tlsrsakex=1; or " +
-				passThroughRemedy
+				"add client_certificate to the service; or " + passThroughRemedy
 	case isAlert(err, alertProtocolVersion):
 		return "%s speaks neither TLS 1.2 nor TLS 1.3", "have the origin enable one of them, or " + passThroughRemedy
 	case isAlert(err, alertCertificateRequired), isAlert(err, alertBadCertificate):
-		return "%s wants a client certificate, which the gateway does not have", passThroughRemedy
+		return "%s wants a client certificate, which the gateway does not have",
+			"the gateway's operator can add client_certificate to the service, or " + passThroughRemedy
 	case isAlert(err, alertUnrecognizedName):
 		return "the server at the address of %s does not know that name", ""
 	case remoteAlert(err) != nil, isLocalTLSError(err):

@@ -81,6 +81,7 @@ func isModelOfLogin(s policyfile.Service) bool { return s.Meter != "" && s.Neede
 // expandMain returns a preset's main service with the policy's keys, once for each mirror if there are any.
 func (e Expander) expandMain(main, written policyfile.Service, mirrors []strictyaml.Text) []policyfile.Service {
 	main.Dial = written.Dial
+	main.ClientCertificate = written.ClientCertificate
 	main.Redirects = cmp.Or(written.Redirects, main.Redirects)
 	main.Meter = cmp.Or(written.Meter, main.Meter)
 	main.Settings = overlay(main.Settings, written.Settings)
@@ -100,6 +101,7 @@ func (e Expander) expandMain(main, written policyfile.Service, mirrors []stricty
 			// A later host may be a fallback or a checksum database, run by someone else.
 			if s.Hosts[0].Value != services[0].Hosts[0].Value {
 				s.Credential = nil
+				s.ClientCertificate = nil
 			}
 		}
 		// A preset's key is for the preset's own hosts. A mirror gets it only if the policy names it.

@@ -35,6 +35,7 @@ func (e Expander) Registry(written policyfile.Service, address string) (policyfi
 	written.Dial = policyfile.Address{}
 	s := e.Service(written)[0]
 	s.Credential = nil
+	s.ClientCertificate = nil
 	s.Withheld = nil
 	s.Settings = nil
 	return s, true

@@ -1,12 +1,15 @@
 package lint
 
-import "github.com/exeat/exeat/rules/internal/policyfile"
+import (
+	"github.com/exeat/exeat/internal/strictyaml"
+	"github.com/exeat/exeat/rules/credentials"
+)
 
-// checkCommands points out that a credential has a program run.
-func (l linter) checkCommands(c *policyfile.Credential) {
-	for _, input := range c.Inputs() {
+// checkInputs points out that a credential has a program run.
+func (l linter) checkInputs(at strictyaml.Position, inputs []credentials.Input) {
+	for _, input := range inputs {
 		if input.Command != "" {
-			l.Warnf(c.SourceAt, "this runs a program outside the sandbox, as the gateway's user: %s", input.Command)
+			l.Warnf(at, "this runs a program outside the sandbox, as the gateway's user: %s", input.Command)
 		}
 	}
 }

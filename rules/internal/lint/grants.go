@@ -91,7 +91,7 @@ func (l linter) checkCredential(s *Service, c *policyfile.Credential) {
 
 // checkCredentialScope warns of a rule that lets the sandbox write to every path with a credential.
 func (l linter) checkCredentialScope(s *Service) {
-	if s.Written.Credential == nil {
+	if s.Written.Credential == nil && s.Written.ClientCertificate == nil {
 		return
 	}
 	for i, r := range s.Allow {

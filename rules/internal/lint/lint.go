@@ -34,8 +34,9 @@ func Review(report *strictyaml.Report, file *policyfile.File, services []*Servic
 		l.checkNetworks(s)
 		for _, c := range s.Written.Credential.Members() {
 			l.checkCredential(s, c)
-			l.checkCommands(c)
+			l.checkInputs(c.SourceAt, c.Inputs())
 		}
+		l.checkClientCertificate(s)
 		l.checkCredentialScope(s)
 		l.checkSSHAccess(s)
 		if !s.Written.FromPreset {

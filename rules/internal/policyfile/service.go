@@ -48,6 +48,8 @@ type Service struct {
 	Settings   []Setting
 	Guards     Guards
 
+	ClientCertificate *ClientCertificate
+
 	// The fields below are set by package expand.
 
 	FromPreset bool
@@ -70,7 +72,7 @@ var serviceKeys = []string{
 	"hosts", "allow", "ask", "deny", "limits", "credential", "networks", "dial", "protocol", "preset",
 	"redirects", "dns_types", "env", "files", "git", "foreign_credentials", "refuse_keys", "token_paths",
 	"meter", "repos", "push", "server_tools", "secret_fields", "reveal_fields", "redirect_hosts",
-	"uploads", "upload_urls", "login", "host_keys", "credentials",
+	"uploads", "upload_urls", "login", "host_keys", "credentials", "client_certificate",
 }
 
 // service reads one entry under services.
@@ -112,6 +114,7 @@ func (d *decoder) service(entry strictyaml.Entry) Service {
 	}
 	s.HostKeys = d.hostKeys(o, protocol)
 	d.addLogin(&s, o)
+	d.addClientCertificate(&s, o)
 	d.checkCarriedRules(&s)
 	if s.Protocol == "" && !o.Has("preset") && s.RuleCount()+len(s.DNSTypes) == 0 {
 		d.Warn(name.At, what+` has no rules, so it allows nothing; add, say, "allow: [GET /**]"`)

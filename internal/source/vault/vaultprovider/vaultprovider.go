@@ -52,17 +52,9 @@ func (p Provider) Open(spec credentials.Source, host source.Host) (source.Source
 
 // ReadKey reads a secret with a token of its own, for the task and the user that first read it.
 func (p Provider) ReadKey(ctx context.Context, at source.Locator) (source.Secret, func(), error) {
-	server, err := p.Gateway.openServer(at.Server)
+	s, release, err := p.Gateway.openTemporarySession(ctx, at.Server, at.Task, at.User)
 	if err != nil {
 		return source.Secret{}, nil, err
-	}
-	s, err := p.Gateway.newSession(server, at.Task, at.User, nil)
-	if err != nil {
-		return source.Secret{}, nil, err
-	}
-	release := func() {
-		_ = s.Revoke(ctx) // After a failure, Close has the gateway try again.
-		s.Close()
 	}
 	secret := &secretPath{session: s, path: at.Path, field: at.Field, write: at.Write}
 	lease, err := secret.fetch(ctx)

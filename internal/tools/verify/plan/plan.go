@@ -126,6 +126,9 @@ func Make(s Source) (*Plan, error) {
 	for _, name := range replaceLogins(root) {
 		p.omit("the token endpoint of login "+name, "the lab has no login, so a fake secret stands for its token")
 	}
+	for _, name := range removeClientCertificates(root) {
+		p.omit("the client certificate of service "+name, "the lab reads no key, and its origins ask for none")
+	}
 	for _, name := range replacePathSlots(root) {
 		p.omit("the path slot of service "+name, "the lab sends that secret in a header")
 	}

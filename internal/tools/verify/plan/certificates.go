@@ -1,0 +1,23 @@
+package plan
+
+import (
+	"go.yaml.in/yaml/v4"
+
+	"github.com/exeat/exeat/internal/yamlnode"
+)
+
+// removeClientCertificates takes the certificates out of the policy, since the lab reads no key and has no Vault. A
+// database that has no other credential gets a password. It returns the names of those services.
+func removeClientCertificates(root *yaml.Node) (names []string) {
+	for name, service := range members(member(root, "services")) {
+		if !remove(service, "client_certificate") {
+			continue
+		}
+		names = append(names, name)
+		if member(service, "protocol").Value == "postgres" && member(service, "credential").Kind == 0 {
+			const password = `{"placeholder": "LAB_PASSWORD", "user": "lab", "from": {"env": "LAB_PASSWORD"}}`
+			yamlnode.Put(service, "credential", yamlnode.FromJSON(password))
+		}
+	}
+	return names
+}
