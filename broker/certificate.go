@@ -159,7 +159,7 @@ func (b *Broker) ClientCertificate(ctx context.Context, service *rules.Service) 
 	case errors.As(err, new(unusableError)):
 		return nil, &rules.Refusal{
 			Reason:  rules.CredentialUnavailable,
-			Message: fmt.Sprintf("the gateway cannot use the client certificate of service %s: %v", service.Name(), err),
+			Message: fmt.Sprintf("the client certificate of service %s cannot be used: %v", service.Name(), err),
 			Hint:    "tell the gateway's operator",
 		}
 	}
@@ -181,7 +181,7 @@ func (b *Broker) certificateAccount(ctx context.Context, service *rules.Service)
 	if user == "" {
 		return Account{}, &rules.Refusal{
 			Reason:  rules.CredentialUnavailable,
-			Message: fmt.Sprintf("the client certificate of service %s has no common name to log in as", service.Name()),
+			Message: fmt.Sprintf("the client certificate of service %s has no common name", service.Name()),
 			Hint:    "the gateway's operator can have it issued in the name of the database's user",
 		}
 	}

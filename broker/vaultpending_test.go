@@ -24,6 +24,7 @@ func TestVaultAcrossRestartsAndReloads(t *testing.T) {
 		lab.Await(t, "the leases to go", func() bool { return certificates() == 0 })
 	}
 
+	run("client certificates", func(t *testing.T, _ *memoryStore) { testIssuedCertificates(t, v, login) })
 	run("a fresh login revokes with the least policy", func(t *testing.T, store *memoryStore) {
 		l := startLiveTask(t, store.config(v.gateway(t, login)), bearerService("a", hourCert),
 			bearerService("b", hourToken), bearerService("c", orphanToken))

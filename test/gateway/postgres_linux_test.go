@@ -36,6 +36,7 @@ func TestPostgres(t *testing.T) {
 		run         func(*testing.T, *database)
 	}{
 		{"logins", sqlReads, postgresLogins},
+		{"client certificates", sqlReads, postgresCertificates},
 		{"read-only sessions", sqlReads, postgresReadOnly},
 		{"approvals", sqlAsks, postgresApprovals},
 		{"refusals and names", sqlWrites, postgresPipelines},

@@ -43,8 +43,11 @@ func Fetch(role string, fetch source.Fetch, host source.Host) source.Fetch {
 	}
 	return func(ctx context.Context) (*source.Lease, error) {
 		lease, err := source.AcceptPEM(fetch)(ctx)
-		if err != nil {
+		if err != nil && lease != nil {
 			return lease, fmt.Errorf("%w (it must be PEM)", err)
+		}
+		if err != nil {
+			return nil, err
 		}
 		if lease.Revoke != nil {
 			return lease, source.Withdrawn("this source mints its secret; use vault_pki, or a stored certificate")
@@ -141,7 +144,8 @@ func CheckDates(leaf *x509.Certificate, now time.Time) error {
 	case now.After(leaf.NotAfter):
 		return fmt.Errorf("it expired at %s; renew it", leaf.NotAfter.UTC().Format(time.RFC3339))
 	case now.Before(leaf.NotBefore):
-		return fmt.Errorf("it is not valid before %s; check the gateway's clock", leaf.NotBefore.UTC().Format(time.RFC3339))
+		return fmt.Errorf("it is not valid before %s; check the gateway's clock",
+			leaf.NotBefore.UTC().Format(time.RFC3339))
 	}
 	return nil
 }

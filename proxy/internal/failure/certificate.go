@@ -50,7 +50,8 @@ func describeRejection(err error) (cause, remedy string) {
 		isAlert(err, alertDecryptError), isAlert(err, alertCertificateRequired):
 		return "does not accept the gateway's client certificate", checkAll
 	case isAlert(err, alertHandshakeFailure):
-		return "refused the TLS handshake: it does not accept the gateway's client certificate, or its ciphers", checkAll
+		return "refused the TLS handshake: it does not accept the gateway's client certificate, or its ciphers",
+			checkAll
 	}
 	return "", ""
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/exeat/exeat/internal/protocol/sql"
 	"github.com/exeat/exeat/internal/protocol/sql/sqlwire"
 	"github.com/exeat/exeat/internal/share"
+	"github.com/exeat/exeat/proxy/internal/failure"
 	"github.com/exeat/exeat/proxy/internal/intercept"
 	"github.com/exeat/exeat/rules"
 )
@@ -87,6 +88,9 @@ func (g *greeting) openSession(packet startupPacket) (*session, error) {
 		return nil, err
 	}
 	server, err := logIn(g.conn, socket, credential, start.database, settings)
+	if err != nil && g.conn.Service().HasClientCertificate() {
+		return nil, failure.OfCertificate(err, g.conn.Destination())
+	}
 	if err != nil {
 		return nil, err
 	}

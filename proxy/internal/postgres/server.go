@@ -102,7 +102,8 @@ func explainLogin(conn intercept.Conn, err error, isVerified bool) error {
 		return &rules.Refusal{
 			Reason:  rules.CredentialUnavailable,
 			Message: fmt.Sprintf("%s refused the gateway's login with %s", name, rejected(answer.Code)),
-			Hint:    "the gateway's operator can check the credential's user and password, and pg_hba.conf",
+			Hint: "the gateway's operator can check the credential's user and password, and pg_hba.conf, " +
+				"which may want a client_certificate",
 		}
 	case hasAnswer:
 		message := []byte(answer.Message)

@@ -40,7 +40,8 @@ func (d *decoder) addClientCertificate(s *Service, service strictyaml.Object) {
 		misplaced = []string{"cert", "key"}
 		c.Issuer = clientcert.DecodeIssuer(&d.Decoder, o, what)
 	} else {
-		d.RequireAll(o, what, map[string]string{"cert": "{file: client.pem}", "key": "{file: client.key}"}, "cert", "key")
+		examples := map[string]string{"cert": "{file: client.pem}", "key": "{file: client.key}"}
+		d.RequireAll(o, what, examples, "cert", "key")
 		c.Cert = d.Key(o, "cert")
 		c.Key = d.Key(o, "key")
 	}
