@@ -65,11 +65,11 @@ func (m *mutualOrigin) listen(config *tls.Config) string {
 		case "/socket":
 			m.answer(w, r)
 		case "/away":
-			http.Redirect(w, r, "https://"+r.URL.Query().Get("to")+"/", http.StatusFound)
+			http.Redirect(w, r, "https://cdn.test/", http.StatusFound)
 		case "/close":
 			w.Header().Set("Connection", "close")
-		default:
-			http.ServeFile(w, r, filepath.Join(m.dir, r.URL.Query().Get("file")))
+		case "/file":
+			_, _ = w.Write(must(os.ReadFile(filepath.Join(m.dir, r.URL.RawQuery))))
 		}
 	}))
 	server.Config.ErrorLog = log.New(io.Discard, "", 0)
@@ -140,13 +140,14 @@ func TestAReplacedClientCertificateIsPickedUpAndItsKeyScrubbed(t *testing.T) {
 	address := m.listen(&tls.Config{ClientAuth: tls.RequireAndVerifyClientCert})
 	s := m.startWith(fmt.Sprintf("services: {api: {hosts: [api.test], dial: %q, allow: [ANY /**], %s}}",
 		address, certificateIn("c")))
-	if _, got := s.fetch("GET https://api.test/?file=c.pem"); got != string(certificate) {
+	if _, got := s.fetch("GET https://api.test/file?c.pem"); got != string(certificate) {
 		t.Errorf("the certificate is public, but arrived as %s", got)
 	}
 	block, _ := pem.Decode(key)
 	m.replace("body", []byte(base64.StdEncoding.EncodeToString(block.Bytes)))
 	for _, file := range []string{"c.key", "body"} {
-		if _, got := s.fetch("GET https://api.test/?file=" + file); strings.Contains(got, keyLine(key)) {
+		_, got := s.fetch("GET https://api.test/file?" + file)
+		if strings.Contains(got, keyLine(key)) || !strings.Contains(got, "XXXX") {
 			t.Errorf("%s was not scrubbed", file)
 		}
 	}
@@ -171,19 +172,20 @@ func TestAnOriginsViewOfAClientCertificateIsExplained(t *testing.T) {
 	stranger, key := lab.SelfSigned(t, "eve")
 	m.replace("bad.pem", stranger)
 	m.replace("bad.key", key)
-	for _, version := range []uint16{tls.VersionTLS12, tls.VersionTLS13} {
-		address := m.listen(&tls.Config{
-			ClientAuth: tls.RequireAndVerifyClientCert,
-			MaxVersion: version,
-			NextProtos: []string{"http/1.1"},
-		})
+	for _, config := range []*tls.Config{
+		{MaxVersion: tls.VersionTLS12},
+		{MaxVersion: tls.VersionTLS13, NextProtos: []string{"http/1.1"}},
+		{MaxVersion: tls.VersionTLS13},
+	} {
+		config.ClientAuth = tls.RequireAndVerifyClientCert
+		address := m.listen(config)
 		s := m.startWith(fmt.Sprintf(`services:
   good: {hosts: [good.test], dial: %[1]q, allow: [GET /**], %[2]s}
   bad: {hosts: [bad.test], dial: %[1]q, allow: [GET /**], %[3]s}
   none: {hosts: [none.test], dial: %[1]q, allow: [GET /**]}
 `, address, certificateIn("good"), certificateIn("bad")))
 		want(t, s.send("GET https://good.test/", ""), "200")
-		m.wantSeen("good.test HTTP/1.1 ada")
+		want(t, joinWords(m.takeSeen()...), "ada")
 		want(t, s.send("GET https://bad.test/", ""), "502 upstream_tls", "does not trust the CA", "intermediate")
 		want(t, s.send("GET https://none.test/", ""), "502 upstream_tls", "add client_certificate")
 		m.wantSeen()
@@ -197,7 +199,7 @@ func TestOnlyAllowedRequestsCarryAClientCertificate(t *testing.T) {
 	proxy.sendTo(m.listen(&tls.Config{ClientAuth: tls.VerifyClientCertIfGiven}))
 	s := m.startWith("services: {api: {hosts: [api.test], allow: [GET /away], redirects: follow, " +
 		"redirect_hosts: [cdn.test], " + certificateIn("c") + "}}")
-	want(t, s.send("GET https://api.test/away?to=cdn.test", ""), "200")
+	want(t, s.send("GET https://api.test/away", ""), "200")
 	m.wantSeen("api.test HTTP/2.0 ada", "cdn.test HTTP/2.0 nobody")
 	proxy.await("api.test:443", "cdn.test:443")
 

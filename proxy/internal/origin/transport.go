@@ -13,6 +13,7 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/exeat/exeat/proxy/internal/http1"
@@ -79,6 +80,8 @@ func (c *Call) target() string {
 type Transport struct {
 	config Config
 	idle   idlePool
+	// wasAskedForCertificate is set once an origin has asked for a client certificate.
+	wasAskedForCertificate atomic.Bool
 
 	mu     sync.Mutex
 	states map[endpoint]*endpointState
@@ -129,8 +132,11 @@ func (t *Transport) RoundTrip(call *Call) (*http.Response, error) {
 	if !needsHTTP1 && (to.tls || t.config.IsCleartextHTTP2) {
 		if s := t.stateOf(to); !s.isHTTP1.Load() {
 			response, err := t.tryHTTP2(call, to, s)
+			if err == nil {
+				return response, nil
+			}
 			if !errors.Is(err, errUseHTTP1) {
-				return response, err
+				return nil, t.findRejection(r.Context(), to, err)
 			}
 		}
 	}
@@ -189,6 +195,7 @@ func (t *Transport) dial(ctx context.Context, to endpoint, protocols ...string) 
 	config := t.config.TLS.Clone()
 	config.ServerName, _, _ = net.SplitHostPort(address)
 	config.NextProtos = protocols
+	t.noteCertificateRequests(config)
 	// IIS and others renegotiate for some paths, to ask for a certificate that they can do without.
 	config.Renegotiation = tls.RenegotiateOnceAsClient
 	ctx, cancel := context.WithTimeout(ctx, t.config.HandshakeTimeout)

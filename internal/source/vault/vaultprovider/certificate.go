@@ -35,13 +35,15 @@ func (p CertificateProvider) Open(spec credentials.Source, host source.Host) (so
 	return source.Source{Fetch: i.fetch}, nil
 }
 
+var errExpiredAlready = errors.New("the certificate has expired already; check the clocks of Vault and of this machine")
+
 // An issuer gets one task's certificates from one role.
 type issuer struct {
 	session          *session
 	credential, path string
 	request          clientcert.Request
 	scrub            func(source.Secret)
-	// paused follows a certificate that was of no use, so that a sandbox in a loop cannot pile them up.
+	// paused follows a valid certificate that was of no use, so that a sandbox in a loop cannot pile them up.
 	paused cachedError
 }
 
@@ -92,7 +94,7 @@ func (i *issuer) issue(ctx context.Context) (*source.Lease, error) {
 		lease.Revoke = func(ctx context.Context) error { return s.revokeCertificate(ctx, record) }
 		lease.Revocation = func() any { return certificateRecord{Certificate: &record} }
 	}
-	if err != nil {
+	if err != nil && !errors.Is(err, errExpiredAlready) {
 		i.paused = cachedError{err, time.Now().Add(uselessMintPause)}
 	}
 	return lease, err
@@ -117,7 +119,7 @@ func (i *issuer) leaseOf(data source.Object) (*source.Lease, error) {
 	now := time.Now()
 	lifetime := min(whole.Leaf.NotAfter.Sub(now), source.MaxLifetime)
 	if lifetime <= 0 {
-		return lease, errors.New("the certificate has expired already; check the clocks of Vault and of this machine")
+		return lease, errExpiredAlready
 	}
 	lease.Certificate = func() *tls.Certificate { return whole }
 	lease.Refresh = now.Add(lifetime * 2 / 3)
