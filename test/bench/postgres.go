@@ -14,6 +14,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/miekg/dns"
 	"github.com/vishvananda/netns"
 )
 
@@ -87,9 +88,16 @@ func (tb *testbed) measurePostgres(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// The port alone identifies the host, which spares the sandbox a resolver.
+	address, err := tb.lookUpIn(ctx, rt.network, brokeredHost)
+	if err != nil {
+		return err
+	}
 	brokered := databaseRoute{name: exeat, network: rt.network, proxy: g.process}
-	brokered.env = []string{"PGPASSWORD=" + rt.env["PGPASSWORD"], "PGHOSTADDR=" + resolvedAddress}
+	brokered.env = []string{"PGPASSWORD=" + rt.env["PGPASSWORD"], "PGHOSTADDR=" + address}
+	// The first statement loads the parser, which is no part of either figure.
+	if _, err := tb.runClient(ctx, brokered, "psql -c 'select 1'"); err != nil {
+		return err
+	}
 	if measuresRate {
 		err = tb.measurePgbench(ctx, direct, brokered)
 	}
@@ -99,10 +107,26 @@ func (tb *testbed) measurePostgres(ctx context.Context) error {
 	return err
 }
 
+// lookUpIn asks a task's resolver for an address. The testbed's /etc/hosts would give clients the origin's own.
+func (tb *testbed) lookUpIn(ctx context.Context, network netns.NsHandle, host string) (string, error) {
+	socket, err := tb.dialIn(ctx, network, "udp", gatewayAddress+":53")
+	if err != nil {
+		return "", err
+	}
+	defer socket.Close()
+	question := new(dns.Msg).SetQuestion(host+".", dns.TypeA)
+	answer, _, err := new(dns.Client).ExchangeWithConnContext(ctx, question, &dns.Conn{Conn: socket})
+	if err != nil || len(answer.Answer) == 0 {
+		return "", errors.Join(errors.New("the gateway gave no address for "+host), err)
+	}
+	return dns.Field(answer.Answer[0], 1), nil
+}
+
 // startDatabase starts PostgreSQL on the load's core, and fills it.
 func (tb *testbed) startDatabase(ctx context.Context, direct databaseRoute) (*process, error) {
 	const script = `PATH=$0:$PATH
 		initdb --no-sync --no-locale -E UTF8 -A scram-sha-256 -U app --pwfile password -D data
+		echo 'hostssl all all all scram-sha-256' >data/pg_hba.conf
 		exec postgres -F -D data -h ` + originAddress + ` -k '' \
 			-c ssl=on -c ssl_cert_file="$PWD/leaf.pem" -c ssl_key_file="$PWD/leaf.pem"`
 	tb.write("password", tb.origin.secret)
@@ -169,14 +193,12 @@ func (tb *testbed) measurePgbench(ctx context.Context, direct, brokered database
 	pooled := databaseRoute{name: "PgBouncer", network: tb.network, proxy: bouncer}
 	pooled.env = append([]string{"PGPORT=" + bouncerPort}, direct.env...)
 	routes := []databaseRoute{direct, pooled, brokered}
-	for _, route := range routes[1:] {
-		err := route.proxy.await(func() error {
-			_, err := tb.runClient(ctx, route, "pgbench -n -S -M prepared -t 100")
-			return err
-		})
-		if err != nil {
-			return err
-		}
+	err = bouncer.await(func() error {
+		_, err := tb.runClient(ctx, pooled, "psql -c 'select 1'")
+		return err
+	})
+	if err != nil {
+		return err
 	}
 	printHead("pgbench", "pgbench -S -M prepared, with TLS", "route", "clients", "transactions/s", "of PgBouncer's",
 		"CPU a transaction")
@@ -228,10 +250,6 @@ func (tb *testbed) runPgbench(ctx context.Context, route databaseRoute, clients 
 }
 
 func (tb *testbed) measureCopy(ctx context.Context, route databaseRoute) error {
-	// The first statement loads the parser, whose memory is no part of a COPY's.
-	if _, err := tb.runClient(ctx, route, "psql -c 'select 1'"); err != nil {
-		return err
-	}
 	printHead("pgcopy", "A COPY of 1 GB through Exeat", "direction", "time", "resident before", "at most")
 	// The condition drops each row, so that the disk plays no part.
 	const in = `yes "$(printf %%0999d 0)" | head -n %d | psql -c 'copy sink from stdin where line is null'`

@@ -65,7 +65,7 @@ func TestPostgresClients(t *testing.T) {
 		done
 		seq 2 50000 | psql -c 'copy items (id) from stdin'
 		psql -c 'copy items (id) to stdout' | tail -n 1
-		echo 'delete from items where id > $1 \bind 1 \g' | psql
+		printf %s 'delete from items where id > $1 \bind 1 \g' | psql
 		timeout -s INT 2 psql -c 'select pg_sleep(600)' 2>&1 || true`)
 	has(t, out, strings.Repeat("app|t\n", 6), "COPY 49999\n50000\nDELETE 49999\n", "canceling statement")
 

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"slices"
 	"strings"
@@ -37,6 +38,7 @@ func TestPostgres(t *testing.T) {
 	}{
 		{"logins", sqlReads, postgresLogins},
 		{"client certificates", sqlReads, postgresCertificates},
+		{"greetings", sqlReads, postgresGreetings},
 		{"read-only sessions", sqlReads, postgresReadOnly},
 		{"approvals", sqlAsks, postgresApprovals},
 		{"refusals and names", sqlWrites, postgresPipelines},
@@ -90,6 +92,60 @@ func postgresLogins(t *testing.T, d *database) {
 		want(t, sqlOutcome(err), refusal)
 	}
 	d.awaitRecord(`"protocol":"postgres"`, `"path":"/template1"`, `"verdict":"deny"`)
+}
+
+func postgresGreetings(t *testing.T, d *database) {
+	socket, _ := d.raw("CONNECT db.test:5432 HTTP/1.1")
+	must(socket.Write(must(new(pgproto3.GSSEncRequest).Encode(nil))))
+	wantExactly(t, string(must(io.ReadAll(io.LimitReader(socket, 1)))), "N")
+	client := pgproto3.NewFrontend(socket, socket)
+	client.Send(&pgproto3.StartupMessage{
+		ProtocolVersion: pgproto3.ProtocolVersion30 + 9999,
+		Parameters:      map[string]string{"user": "postgres", "_pq_.new": "1"},
+	})
+	want(t, fmt.Sprint(client.Flush()), "<nil>")
+	wantExactly(t, fmt.Sprint(must(client.Receive())), fmt.Sprintf("&{%d [_pq_.new]}", pgproto3.ProtocolVersion32))
+	wantExactly(t, fmt.Sprint(must(client.Receive())), "&{[SCRAM-SHA-256]}")
+
+	socket, _ = d.raw("CONNECT db.test:5432 HTTP/1.1")
+	must(io.WriteString(socket, "GET / HT"))
+	want(t, string(must(io.ReadAll(socket))), "08P01", "did not start with PostgreSQL's protocol")
+}
+
+// TestPostgresWithoutTLS has a server that declines TLS, and then asks for the password in each way.
+func TestPostgresWithoutTLS(t *testing.T) {
+	listener := must(net.Listen("tcp", "127.0.0.1:0"))
+	defer listener.Close()
+	s := newHarness(t, fmt.Sprintf(`services:
+  db: {hosts: ["db.test:5432"], protocol: postgres, dial: %q, allow: [sql postgres select],
+    credential: {placeholder: PGPASSWORD, user: app, from: {env: TEST_API_KEY}, allow_plaintext: true}}
+`, listener.Addr())).start(task.Identity{ID: "job"})
+	for _, test := range []struct {
+		question   pgproto3.BackendMessage
+		isAnswered bool
+	}{
+		{&pgproto3.AuthenticationSASL{AuthMechanisms: []string{"SCRAM-SHA-256"}}, true},
+		{&pgproto3.AuthenticationCleartextPassword{}, false},
+		{&pgproto3.AuthenticationMD5Password{}, false},
+	} {
+		outcome := make(chan error)
+		go func() {
+			_, err := s.tryConnect("")
+			outcome <- err
+		}()
+		socket := must(listener.Accept())
+		server := pgproto3.NewBackend(socket, socket)
+		must(server.ReceiveStartupMessage())
+		must(io.WriteString(socket, "N"))
+		must(server.ReceiveStartupMessage())
+		must(socket.Write(must(test.question.Encode(nil))))
+		n, _ := socket.Read(make([]byte, 1))
+		_ = socket.Close()
+		refusal := sqlOutcome(<-outcome)
+		if (n > 0) != test.isAnswered || strings.Contains(refusal, "uses no other method") == test.isAnswered {
+			t.Errorf("%T was answered with %d bytes, and the client got %s", test.question, n, refusal)
+		}
+	}
 }
 
 func postgresReadOnly(t *testing.T, d *database) {
@@ -169,6 +225,13 @@ func postgresPipelines(t *testing.T, d *database) {
 			simple("deallocate s"), executeNamed("s"), sync, parseAs("s", "select 2"), executeNamed("s"), sync,
 			simple("discard all"), executeNamed("s"), sync},
 			"ZI DEALLOCATE ZI 26000 ZI 2 SELECT ZI DISCARD ZI 26000 ZI"},
+		{"PREPARE takes a statement's name", []messages{parseAs("s", "select 1"), sync, parseAs("", "deallocate s"),
+			executeNamed(""), extended("prepare s as " + remove), executeNamed("s"), sync, executeNamed("s"), sync},
+			"ZI DEALLOCATE PREPARE 42501 ZI 26000 ZI"},
+		{"PREPARE changes what a portal executes", []messages{simple("begin; prepare s as select 1"),
+			parseAs("", "execute s"), {&pgproto3.Bind{DestinationPortal: "p"}}, sync,
+			simple("deallocate s; prepare s as " + add), {&pgproto3.Execute{Portal: "p"}}, sync},
+			"BEGIN PREPARE ZT ZT DEALLOCATE PREPARE ZT 42501 ZE"},
 		{"names are cut", []messages{parseAs(long+"a", "select 1"), sync, parseAs(long+"b", add), sync,
 			executeNamed(long + "c"), sync}, "ZI 42P05 ZI 1 SELECT ZI"},
 		{"rows come in parts", []messages{parseAs("", "select generate_series(1, 3)"),

@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"bytes"
 	"encoding/binary"
 	"encoding/hex"
 	"fmt"
@@ -76,7 +77,7 @@ func describeBinary(known *pgtype.Map, oid uint32, value []byte) string {
 	return fmt.Sprintf("%s (%s)", describeScalar(known, t, value), t.Name)
 }
 
-// decodedTypes are those that pgtype decodes without loss, and in memory that the value's size bounds.
+// decodedTypes are those that pgtype decodes in memory that the value's size bounds.
 var decodedTypes = []uint32{
 	pgtype.BoolOID, pgtype.Int2OID, pgtype.Int4OID, pgtype.Int8OID, pgtype.OIDOID, pgtype.Float4OID,
 	pgtype.Float8OID, pgtype.NumericOID, pgtype.UUIDOID, pgtype.DateOID, pgtype.TimeOID, pgtype.TimestampOID,
@@ -91,13 +92,24 @@ func describeScalar(known *pgtype.Map, t *pgtype.Type, value []byte) string {
 		return describeBytes(value)
 	}
 	decoded, err := t.Codec.DecodeDatabaseSQLValue(known, t.OID, pgtype.BinaryFormatCode, value)
-	if err != nil {
+	if err != nil || !isCanonical(known, t, value) {
 		return describeBytes(value)
 	}
 	if moment, isTime := decoded.(time.Time); isTime {
 		return moment.UTC().Format(time.RFC3339Nano)
 	}
 	return fmt.Sprint(decoded)
+}
+
+// isCanonical reports whether a value is the usual form of what pgtype takes it for. The server may read any other
+// form differently: for it, a boolean 2 is true.
+func isCanonical(known *pgtype.Map, t *pgtype.Type, value []byte) bool {
+	decoded, err := t.Codec.DecodeValue(known, t.OID, pgtype.BinaryFormatCode, value)
+	if err != nil {
+		return false
+	}
+	encoded, err := known.Encode(t.OID, pgtype.BinaryFormatCode, decoded, nil)
+	return err == nil && bytes.Equal(encoded, value)
 }
 
 // isModestNumber reports whether a binary numeric is short when written out. Ten bytes can stand for a hundred
