@@ -12,9 +12,11 @@ import (
 	"io"
 	"math/rand/v2"
 	"net"
+	"os"
 	"strings"
 	"time"
 
+	"github.com/miekg/dns"
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/crypto/ssh/knownhosts"
 )
@@ -62,7 +64,8 @@ func (tb *testbed) measureSSHPush(ctx context.Context) error {
 		began := time.Now()
 		resident, err := g.pushOverSSH(ctx, rt, size)
 		if err != nil {
-			return fmt.Errorf("pushing %d bytes: %w", size, err)
+			records, _ := os.ReadFile(g.state + "/audit.jsonl") // They only explain the error.
+			return fmt.Errorf("pushing %d bytes: %w\n%s", size, err, records)
 		}
 		speed := float64(size) / time.Since(began).Seconds()
 		printRow(formatMegabytes(float64(size)), formatMegabytes(speed)+"/s", formatMegabytes(resident))
@@ -113,8 +116,7 @@ func countInput(conn net.Conn, config *ssh.ServerConfig) {
 
 // pushOverSSH pushes a pack of random bytes, checks that all of it has arrived, and returns the largest resident size.
 func (g *gateway) pushOverSSH(ctx context.Context, rt route, size int64) (resident float64, err error) {
-	// The port alone identifies the policy's one host.
-	conn, err := g.testbed.dialIn(ctx, rt.network, "tcp", gatewayAddress+":22")
+	conn, err := g.dialSSH(ctx, rt)
 	if err != nil {
 		return 0, err
 	}
@@ -152,4 +154,19 @@ func (g *gateway) pushOverSSH(ctx context.Context, rt route, size int64) (reside
 			return resident, nil
 		}
 	}
+}
+
+// dialSSH connects to the address that the task's resolver gives the host, which is all that identifies it.
+func (g *gateway) dialSSH(ctx context.Context, rt route) (net.Conn, error) {
+	socket, err := g.testbed.dialIn(ctx, rt.network, "udp", gatewayAddress+":53")
+	if err != nil {
+		return nil, err
+	}
+	defer socket.Close()
+	query := new(dns.Msg).SetQuestion(gitHost+".", dns.TypeA)
+	reply, _, err := new(dns.Client).ExchangeWithConnContext(ctx, query, &dns.Conn{Conn: socket})
+	if err != nil || len(reply.Answer) == 0 {
+		return nil, errors.Join(errors.New("the host has no address"), err)
+	}
+	return g.testbed.dialIn(ctx, rt.network, "tcp", dns.Field(reply.Answer[0], 1)+":22")
 }

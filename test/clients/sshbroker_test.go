@@ -37,8 +37,8 @@ func newSSHLab(t *testing.T, moreRules ...string) *lab.Lab {
 	l.Write(l.Base+"/script", `#!/bin/sh
 		case $1 in fail) echo out; echo err >&2; exit 7 ;; die) kill -TERM 0 ;;
 		tty) test -t 0 && echo terminal ;; esac`)
-	l.Sh(0, `cd ..; for key in key host signer; do ssh-keygen -qt ed25519 -N '' -f $key; done
-		ssh-keygen -qt rsa -b 2048 -N '' -f hostrsa
+	l.Sh(0, `cd ..; for key in key host signer authority; do ssh-keygen -qt ed25519 -N '' -f $key; done
+		ssh-keygen -qt rsa -b 2048 -N '' -f hostrsa; ssh-keygen -qs authority -h -I host -n git.test host.pub
 		mkdir -p ~/.ssh; echo "[git.test]:2222 $(cat hostrsa.pub)" >~/.ssh/known_hosts
 		ssh-keygen -qH -f ~/.ssh/known_hosts
 		git config --global user.name Ada; git config --global user.email ada@example.com
@@ -49,6 +49,7 @@ func newSSHLab(t *testing.T, moreRules ...string) *lab.Lab {
 			>app.git/hooks/pre-receive; chmod +x app.git/hooks/pre-receive; mv signer work/`)
 	startDaemon(t, l, "listening on 0.0.0.0 port 2222.", `"$(command -v sshd)" -De -f /dev/null -p 2222 `+
 		`-h "$PWD/host" -h "$PWD/hostrsa" -o "AuthorizedKeysFile $PWD/key.pub" -o StrictModes=no -o PidFile=none `+
+		`-o "HostCertificate $PWD/host-cert.pub" -o "TrustedUserCAKeys $PWD/users.pub" `+
 		`-o 'AcceptEnv *' -o 'Subsystem sftp internal-sftp'`)
 	l.Write("policy.yaml", strings.Replace(brokeredSSH, "MORE", strings.Join(moreRules, "\n      "), 1))
 	return l
@@ -157,17 +158,42 @@ func TestSSHChecksTheServer(t *testing.T) {
 	has(t, l.Run("--policy policy.yaml", hello), "hello")
 	l.Sh(0, `echo "[git.test]:2222 $(cat ../key.pub)" >~/.ssh/known_hosts`)
 	has(t, l.Run("--policy policy.yaml", hello), "does not match known_hosts", "ssh-keygen -R '[git.test]:2222'")
+	l.Sh(0, `echo "@cert-authority *.test $(cat ../authority.pub)" >~/.ssh/known_hosts`)
+	has(t, l.Run("--policy policy.yaml", hello), "hello")
+	l.Sh(0, `echo "@revoked * $(cat ../host.pub)" >>~/.ssh/known_hosts`)
+	has(t, l.Run("--policy policy.yaml", hello), "is revoked")
 	l.Sh(0, `rm ~/.ssh/known_hosts`)
 	has(t, l.Run("--policy policy.yaml", hello), "is not in known_hosts", "host_keys")
 
 	// What a sandbox has written there is not believed.
-	l.Sh(0, `cp ../host.pub .; rmdir ~/.ssh 2>/dev/null || rm -r ~/.ssh; mkdir linked; ln -s "$PWD/linked" ~/.ssh`)
+	l.Sh(0, `cp ../host.pub .; rm -r ~/.ssh; mkdir linked; ln -s "$PWD/linked" ~/.ssh`)
 	has(t, l.Run("--policy policy.yaml", `echo "* $(cat host.pub)" >linked/known_hosts; `+hello),
 		"cannot use a known_hosts file")
 
 	policy := l.Read("policy.yaml") + "    host_keys: [" + strings.TrimSpace(l.Read("host.pub")) + "]\n"
 	l.Write("pinned.yaml", policy)
 	has(t, l.Run("--policy pinned.yaml", hello), "hello")
+}
+
+func TestSSHKeysFromAnAgentAndFromVault(t *testing.T) {
+	l := newSSHLab(t)
+	from := func(source string) {
+		l.Write("policy.yaml", strings.NewReplacer("MORE", "", "{file: ../key}", source).Replace(brokeredSSH))
+	}
+	const hello = "ssh -p 2222 git.test echo hello || true"
+	from("{ssh_agent: ../key.pub}")
+	has(t, l.Sh(0, `ssh-agent sh -ec 'ssh-add -q ../authority ../key
+		exeat run --policy policy.yaml -- sh -c "$0"' "$1"`, hello), "hello\n")
+
+	vault := lab.StartVault(t)
+	vault.Post("sys/mounts/ssh", `{"type": "ssh"}`)
+	authority, _ := vault.Post("ssh/config/ca", `{"key_type": "ed25519"}`).Data["public_key"].(string)
+	vault.Post("ssh/roles/deploy", `{"key_type": "ca", "allow_user_certificates": true, "allowed_users": "lab"}`)
+	l.Env = append(l.Env, "VAULT_ADDR="+vault.Address(), "VAULT_TOKEN="+lab.VaultToken)
+	from("{vault_ssh: ssh/sign/deploy}")
+	has(t, l.Run("--policy policy.yaml", hello), "does not accept the key of service code for user lab")
+	l.Write(l.Base+"/users.pub", authority)
+	has(t, l.Run("--policy policy.yaml", hello), "hello\n")
 }
 
 func TestSSHThroughAServingGateway(t *testing.T) {
