@@ -173,7 +173,7 @@ func (d *draft) open(id sourceID, name string) (*leaseCache, error) {
 		opened.Fetch = source.PrivateKey(opened.Fetch)
 	}
 	if spec.SSH.IsKey {
-		opened.Fetch = sshkey.Fetch(opened.Fetch, spec)
+		opened.Fetch = sshkey.Fetch(opened.Fetch, spec, host.NewScrubList())
 	}
 	opened.Fetch = clientcert.Fetch(id.role, opened.Fetch, host)
 	cache.source = opened

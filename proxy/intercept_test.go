@@ -2,15 +2,21 @@ package proxy_test
 
 import (
 	"context"
+	"crypto/ed25519"
+	"encoding/pem"
 	"errors"
 	"io"
 	"net"
 	"net/http"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"golang.org/x/crypto/ssh"
 
 	"github.com/exeat/exeat/broker"
 	"github.com/exeat/exeat/internal/source"
@@ -27,7 +33,8 @@ services:
     dial: ORIGIN
     allow: [git fetch /acme/*, "git push /acme/app refs/heads/agent/**"]
     ask: [git push /acme/app refs/heads/release]
-    credential: {user: git, from: {env: RIG_KEY}}
+    credential: {user: git, from: {file: KEYFILE}}
+  api: {hosts: [api.test], allow: [GET /**], credential: {placeholder: TOKEN, from: {env: RIG_KEY}}}
 `
 
 // An interceptRig is a task with one intercepted connection, whose handler is the test.
@@ -35,6 +42,7 @@ type interceptRig struct {
 	*rig
 	conn      intercept.Conn
 	clientEnd net.Conn
+	keyFile   string
 	session   *proxy.Session
 	// endHandler has the handler return, and waits until the connection has been recorded.
 	endHandler func()
@@ -47,6 +55,12 @@ type interceptRig struct {
 func newInterceptRig(t *testing.T) *interceptRig {
 	t.Helper()
 	r := &interceptRig{rig: newRig(t, setup{}, nil), questions: make(chan proxy.Question, 1)}
+	r.keyFile = filepath.Join(t.TempDir(), "key")
+	_, private, _ := ed25519.GenerateKey(nil)
+	key := must(ssh.MarshalPrivateKey(private, ""))
+	if err := os.WriteFile(r.keyFile, pem.EncodeToMemory(key), 0o600); err != nil {
+		t.Fatal(err)
+	}
 	r.current.Store(r.bind(interceptedPolicy))
 	r.Broker = must(broker.New(broker.Config{Policy: r.Policy(), Record: func(broker.Event) {}}))
 	conns := make(chan intercept.Conn)
@@ -79,7 +93,7 @@ func newInterceptRig(t *testing.T) *interceptRig {
 	}
 	r.conn = <-conns
 	_, credential, err := r.conn.Dial(r.conn.Context(), intercept.Request{})
-	if err != nil || credential.User != "git" || credential.Lease.Secret.Reveal() != secret {
+	if err != nil || credential.User != "git" || credential.Lease.Signers == nil {
 		t.Fatalf("Dial gave %+v, %v", credential, err)
 	}
 	r.begun.Store(0)
@@ -87,7 +101,7 @@ func newInterceptRig(t *testing.T) *interceptRig {
 }
 
 func (r *interceptRig) bind(text string) *rules.Policy {
-	text = strings.Replace(text, "ORIGIN", r.addr("plain"), 1)
+	text = strings.NewReplacer("ORIGIN", r.addr("plain"), "KEYFILE", r.keyFile).Replace(text)
 	return must(must(rules.Parse("policy.yaml", []byte(text))).Bind(rules.Options{}))
 }
 

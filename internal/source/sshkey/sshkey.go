@@ -30,8 +30,9 @@ func Signers(ctx context.Context, lease *source.Lease) ([]ssh.Signer, error) {
 	return []ssh.Signer{signer}, nil
 }
 
-// Fetch wraps the fetch of a source that a policy uses as an SSH key. It fails unless the secret is such a key.
-func Fetch(fetch source.Fetch, spec credentials.Source) source.Fetch {
+// Fetch wraps the fetch of a source that a policy uses as an SSH key. It fails unless the secret is such a key. It
+// passes to scrub what a search for the secret's whole text would miss.
+func Fetch(fetch source.Fetch, spec credentials.Source, scrub func(source.Secret)) source.Fetch {
 	return func(ctx context.Context) (*source.Lease, error) {
 		lease, err := source.AcceptPEM(fetch)(ctx)
 		if err != nil || lease.Signers != nil {
@@ -40,6 +41,9 @@ func Fetch(fetch source.Fetch, spec credentials.Source) source.Fetch {
 		signer, err := Parse(lease.Secret)
 		if err != nil {
 			return lease, source.AsWithdrawn(err)
+		}
+		if part, found := privatePart(textOf(lease.Secret)); found {
+			scrub(part)
 		}
 		lease.Signers = func(context.Context) ([]ssh.Signer, error) {
 			if spec.Kind == file.Kind.Name && spec.Field == "" {
@@ -51,13 +55,18 @@ func Fetch(fetch source.Fetch, spec credentials.Source) source.Fetch {
 	}
 }
 
-// Parse returns the signer for a private key in OpenSSH's format or in PEM. The text may have been put on one line
-// with base64, or with \n for each line break.
-func Parse(secret source.Secret) (ssh.Signer, error) {
+// textOf returns a key's text, which may have been put on one line with base64, or with \n for each line break.
+func textOf(secret source.Secret) []byte {
 	text, err := base64.StdEncoding.DecodeString(secret.Reveal())
 	if err != nil {
-		text = []byte(strings.ReplaceAll(secret.Reveal(), `\n`, "\n"))
+		return []byte(strings.ReplaceAll(secret.Reveal(), `\n`, "\n"))
 	}
+	return text
+}
+
+// Parse returns the signer for a private key in OpenSSH's format or in PEM.
+func Parse(secret source.Secret) (ssh.Signer, error) {
+	text := textOf(secret)
 	// The library's errors are not passed on, since they may quote the text.
 	key, err := ssh.ParsePrivateKey(text)
 	if errors.As(err, new(*ssh.PassphraseMissingError)) {

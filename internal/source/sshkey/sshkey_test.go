@@ -47,7 +47,7 @@ func fetchFile(t *testing.T, text string) (path string, _ *source.Lease, _ error
 	spec := credentials.Source{Kind: file.Kind.Name, Location: filepath.Join(t.TempDir(), "id")}
 	write(t, spec.Location, text)
 	opened := must(file.Kind.NewProvider(source.Environment{}).Open(spec, nil))
-	lease, err := Fetch(opened.Fetch, spec)(t.Context())
+	lease, err := Fetch(opened.Fetch, spec, func(source.Secret) {})(t.Context())
 	return spec.Location, lease, err
 }
 
