@@ -105,6 +105,7 @@ type plantedLab struct {
 	vault      *lab.Vault
 	vaultProxy *lab.VaultProxy
 	db         *lab.Postgres
+	dbRoot     []byte
 	// The keys that sign, and never leave the gateway.
 	appKey    *rsa.PrivateKey
 	bearerKey *ecdsa.PrivateKey
@@ -120,8 +121,8 @@ func newPlantedLab(t *testing.T) *plantedLab {
 		secretTracker: newSecretTracker(),
 		t:             t,
 		vault:         lab.StartVault(t),
-		db:            lab.StartPostgres(t),
 	}
+	p.db, p.dbRoot = lab.StartPostgresWithTLS(t, sqlHost)
 	// Serve, and the requests that wait for approval, live for most of the test.
 	p.CommandTimeout *= 2
 	p.vaultProxy = p.vault.StartProxy()

@@ -34,8 +34,10 @@ func TestAPlantedSecretIsFoundAtItsOriginAndNowhereElse(t *testing.T) {
 	p.useBriefLeases(served)
 
 	p.runWithEachLogin()
+	finishProtocols := p.startProtocols()
 	p.checkUse("served", p.runAs(served, "version=--http1.1\n"+p.ownKeys()+useEverything), "work/served/env", theStore)
 	p.passAnApproval(served)
+	finishProtocols()
 	p.checkRevocationsAreStored("served")
 	p.noteEverywhereElse()
 	p.outliveTheLogin(served)

@@ -41,6 +41,8 @@ func try(kind, target string) error {
 		return send(unix.SOCK_DGRAM, unix.IPPROTO_ICMP, netip.AddrPortFrom(netip.MustParseAddr(target), 0), echoRequest)
 	case "talk":
 		return talk(target)
+	case "sql":
+		return query(target)
 	case "cut":
 		return cut(target)
 	case "serve":
