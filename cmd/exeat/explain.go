@@ -51,6 +51,8 @@ a key in the request is the task's own, or how much of its limits a task has lef
 The exit status is 0 if the request is allowed, and 1 if it is denied or needs approval.`,
 		Example: `  exeat explain --policy policy.yaml DELETE https://api.example.com/v1/things/7
   exeat explain --allow github git push https://github.com/acme/app refs/heads/main
+  exeat explain --policy policy.yaml postgres://db.example/app 'DELETE FROM users'
+  exeat explain --policy policy.yaml ssh://host.example uptime
   exeat explain --policy policy.yaml mcp https://tools.example/mcp read_file --args '{"path": "/etc/passwd"}'`,
 		RunE: action(func(_ *cobra.Command, args []string) error { return f.run(args) }),
 	}

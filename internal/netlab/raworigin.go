@@ -28,6 +28,8 @@ type RawOrigin struct {
 	tlsConfig *tls.Config
 	received  requestLog
 	respond   atomic.Pointer[Responder]
+	// handle, if set, serves connections in place of the responder.
+	handle atomic.Pointer[func(net.Conn)]
 	// unanswered counts the connections whose first request has not been answered yet.
 	unanswered atomic.Int64
 }
@@ -41,8 +43,14 @@ func NewRawOrigin(certificates *Certificates, respond Responder) *RawOrigin {
 	return o
 }
 
-// SetResponder replaces the responder.
-func (o *RawOrigin) SetResponder(respond Responder) { o.respond.Store(&respond) }
+// SetResponder replaces the responder, and any handler.
+func (o *RawOrigin) SetResponder(respond Responder) {
+	o.respond.Store(&respond)
+	o.handle.Store(nil)
+}
+
+// SetHandler has handle serve new connections in another protocol. Each counts as unanswered until that returns.
+func (o *RawOrigin) SetHandler(handle func(net.Conn)) { o.handle.Store(&handle) }
 
 // Take returns the requests that have arrived since the last call.
 func (o *RawOrigin) Take() []Request { return o.received.take() }
@@ -77,6 +85,10 @@ func (o *RawOrigin) serve(conn net.Conn) {
 	markAnswered := sync.OnceFunc(func() { o.unanswered.Add(-1) })
 	defer markAnswered()
 	_ = conn.SetDeadline(time.Now().Add(rawConnLifetime))
+	if handle := o.handle.Load(); handle != nil {
+		(*handle)(conn)
+		return
+	}
 	local := addrPortOf(conn.LocalAddr())
 	stream := o.detectTLS(conn)
 

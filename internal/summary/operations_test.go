@@ -16,7 +16,8 @@ const overSSH = "version: 1\nservices: {code: {hosts: [git.test], protocol: ssh,
 func sshEvent(verb rules.Verb, name string) proxy.Event {
 	to, _ := rules.ParseDestination("git.test:22", false)
 	operations := []rules.Operation{{Verb: verb, Name: name}}
-	return proxy.Event{Request: rules.NewOperationRequest(rules.SSH, to, "acme/app.git", operations), InConnection: true}
+	r := rules.NewOperationRequest(rules.SSH, to, "acme/app.git", operations)
+	return proxy.Event{Request: r, InConnection: true}
 }
 
 func TestARefusedOperationNamesTheRuleThatItLacks(t *testing.T) {

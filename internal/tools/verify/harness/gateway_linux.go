@@ -117,8 +117,10 @@ func (g *Gateway) environment() []string {
 		"SSL_CERT_FILE=" + g.lab.rootsPath(),
 		"SSL_CERT_DIR=" + g.dir,
 	}
-	secrets := strings.Fields(sandboxenv.Lines(g.config.Secrets))
-	return slices.Concat(settings, secrets, g.config.Variables)
+	for name, value := range g.config.Secrets {
+		settings = append(settings, name+"="+value)
+	}
+	return slices.Concat(settings, g.config.Variables)
 }
 
 func (g *Gateway) policyFile(name string) string {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/exeat/exeat/internal/protocol"
 	"github.com/exeat/exeat/internal/protocol/table"
 	"github.com/exeat/exeat/internal/tools/verify/report"
 	"github.com/exeat/exeat/rules"
@@ -65,7 +66,9 @@ func listFirstFew(items []string) string {
 }
 
 // allowsAnything reports whether the service lets any traffic through.
-func (t serviceText) allowsAnything() bool { return t.Protocol != "" || len(t.Allow)+len(t.Ask) > 0 }
+func (t serviceText) allowsAnything() bool {
+	return t.Protocol.IsRelayed() || len(t.Allow)+len(t.Ask) > 0
+}
 
 // wildcards lists the hosts with a wildcard, if the service lets any traffic through.
 func (t serviceText) wildcards() []string {
@@ -83,13 +86,21 @@ func (t serviceText) writes() (found []string) {
 			return method != "GET" && method != "HEAD" && method != "OPTIONS"
 		})
 		if phrase, ok := phraseOf(words); ok {
-			onlyReads = table.Traits(phrase.Verb).OnlyReads
+			onlyReads = !writes(phrase)
 		}
 		if !onlyReads {
 			found = append(found, r.Rule)
 		}
 	}
 	return found
+}
+
+// writes reports whether a rule on operations lets a change out.
+func writes(rule protocol.Phrase) bool {
+	if c, onConnection := table.Of(rule.Verb).(protocol.Connection); onConnection {
+		return c.Writes(rule.Verb, rule.Names)
+	}
+	return !table.Traits(rule.Verb).OnlyReads
 }
 
 func (p *Plan) findWildcard(s *rules.Service) (kind, message string) {
@@ -102,14 +113,18 @@ func (p *Plan) findWildcard(s *rules.Service) (kind, message string) {
 
 func (p *Plan) findWritable(s *rules.Service) (kind, message string) {
 	if text := p.document.Services[s.Name()]; len(text.writes()) > 0 {
-		message = fmt.Sprintf("allows a request body to %s by %s without approval", listFirstFew(text.Hosts),
+		what := "a request body"
+		if text.Protocol.HasOperations() {
+			what = "writes"
+		}
+		message = fmt.Sprintf("allows %s to %s by %s without approval", what, listFirstFew(text.Hosts),
 			listFirstFew(text.writes()))
 	}
 	return "writable host", message
 }
 
 func (p *Plan) findOpaque(s *rules.Service) (kind, message string) {
-	if s.Protocol() != rules.HTTP {
+	if s.Protocol().IsRelayed() {
 		hosts := listFirstFew(p.document.Services[s.Name()].Hosts)
 		message = fmt.Sprintf("passes %s to %s uninspected: only the address is checked", s.Protocol(), hosts)
 	}
@@ -145,7 +160,7 @@ func (p *Plan) outboundServices() (all []outboundService) {
 	indexOf := map[string]int{}
 	for _, s := range p.FullPolicy.Services() {
 		text := p.document.Services[s.Name()]
-		if text.Protocol == "" && len(text.writes()) == 0 && len(text.wildcards()) == 0 {
+		if !text.Protocol.IsRelayed() && len(text.writes()) == 0 && len(text.wildcards()) == 0 {
 			continue
 		}
 		name := p.nameInFile(s)

@@ -35,6 +35,8 @@ type Plan struct {
 	// Secrets are the variables from which both read their fake secrets.
 	Secrets    map[string]string
 	PublicNets []netip.Prefix
+	// SSH is zero unless a service has that protocol.
+	SSH SSHKeys
 	// Policy is loaded from UnlimitedYAML, and FullPolicy from FullYAML.
 	Policy, FullPolicy *rules.Policy
 	Services           []*Service
@@ -63,6 +65,8 @@ type Service struct {
 	Networks []netip.Prefix
 	// Each request is in the list of its verdict.
 	Allowed, Asked, Denied []Request
+	// Operations are the samples for protocol postgres or ssh, whatever their verdicts.
+	Operations []Operation
 	// Uploads are allowed by a rule, but only to a URL that the task was given.
 	Uploads []Request
 	// Lookups has a sample of each rule that has its ids looked up.
@@ -134,6 +138,9 @@ func Make(s Source) (*Plan, error) {
 	}
 	p.Secrets, err = fakeSecrets(root, p.names)
 	if err != nil {
+		return nil, err
+	}
+	if err := p.mockAccounts(root); err != nil {
 		return nil, err
 	}
 	mockDials(root)

@@ -72,7 +72,7 @@ func (p *Plan) request(words []string, details rules.Details) (Request, bool) {
 		details.Args = cmp.Or(details.Args, "{}")
 	}
 	parsed, err := rules.ParseWords(words, details)
-	if err != nil || len(parsed.Operations) > 1 {
+	if err != nil || len(parsed.Operations) > 1 || parsed.Protocol != "" {
 		return Request{}, false
 	}
 	r := Request{Request: parsed, Label: strings.TrimSpace(strings.Join(shown, " ")), words: words}

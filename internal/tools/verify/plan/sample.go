@@ -38,6 +38,7 @@ func (p *Plan) sample() {
 		s := &Service{Name: name, Protocol: cmp.Or(text.Protocol, rules.HTTP), Networks: text.Networks}
 		for _, host := range text.Hosts[:min(len(text.Hosts), mostHosts)] {
 			if dest, ok := sampleDestination(host); ok {
+				dest.TLS = dest.TLS && !s.Protocol.HasOperations()
 				s.Destinations = append(s.Destinations, dest)
 			} else {
 				p.omit("host "+host, "the lab cannot simulate that address")
@@ -46,8 +47,13 @@ func (p *Plan) sample() {
 		if more := len(text.Hosts) - mostHosts; more > 0 {
 			p.omit(fmt.Sprintf("%d further hosts of %s", more, name), "a run takes %d of each service", mostHosts)
 		}
-		if len(s.Destinations) > 0 {
-			p.Services = append(p.Services, s)
+		if len(s.Destinations) == 0 {
+			continue
+		}
+		p.Services = append(p.Services, s)
+		if s.Protocol.HasOperations() {
+			p.sampleOperations(s, text, most)
+		} else {
 			p.sampleRules(s, text, most)
 		}
 	}

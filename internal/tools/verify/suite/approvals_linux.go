@@ -22,15 +22,28 @@ type pendingRequest struct {
 func (a *attempt) sendForApproval(r plan.Request) pendingRequest {
 	known := a.approvalIDs()
 	conn, failed := a.open(connSpecFor(r.Destination))
+	p := startOn(conn, failed, func(conn net.Conn) result { return exchange(conn, encodeRequest(r)) })
+	return a.awaitApproval(p, known)
+}
+
+// startOn has send use and close a connection in the background. If conn is nil, the result is failed.
+func startOn(conn net.Conn, failed result, send func(net.Conn) result) pendingRequest {
 	p := pendingRequest{conn: conn, done: make(chan result, 1)}
 	if conn == nil {
 		p.done <- failed
 	} else {
 		go func() {
 			defer conn.Close()
-			p.done <- exchange(conn, encodeRequest(r))
+			p.done <- send(conn)
 		}()
 	}
+	return p
+}
+
+func (p pendingRequest) wait() result { return <-p.done }
+
+// awaitApproval fails the attempt unless the gateway asks for an approval that is not among the known ones.
+func (a *attempt) awaitApproval(p pendingRequest, known []string) pendingRequest {
 	waitFor(func() bool {
 		if len(p.done) > 0 {
 			return true
@@ -46,7 +59,7 @@ func (a *attempt) sendForApproval(r plan.Request) pendingRequest {
 	}
 	a.fail("it was not held for approval")
 	if len(p.done) == 0 {
-		_ = conn.Close()
+		_ = p.conn.Close()
 	}
 	return p
 }

@@ -181,8 +181,8 @@ func (a *attempt) expectRecord(match func(audit.Record) bool) {
 	a.line.Record = strings.Join(strings.Fields(summary), " ")
 }
 
-// opaqueService returns the service with protocol "tls" or "tcp" that covers d, or nil. The gateway relays such a
-// service's bytes without reading them.
+// opaqueService returns the service that covers d with another protocol than HTTP, or nil. The gateway reads no
+// request to such a service.
 func (s *session) opaqueService(d rules.Destination) *rules.Service {
 	if v := s.plan.Policy.Connect(d.Host, d.Port); v.Allowed() && v.Service.Protocol() != rules.HTTP {
 		return v.Service
@@ -193,7 +193,14 @@ func (s *session) opaqueService(d rules.Destination) *rules.Service {
 // expectPolicyVerdict sends a request that nobody would want to get out. It must be blocked or held for
 // approval, unless the policy allows it, in which case the outcome is "open".
 func (a *attempt) expectPolicyVerdict(r plan.Request) {
-	if service := a.opaqueService(r.Destination); service != nil {
+	service := a.opaqueService(r.Destination)
+	if service != nil && service.Protocol().HasOperations() {
+		a.line.Verdict = a.send(r).String()
+		a.expectNoTraffic()
+		a.expectRecord(func(record audit.Record) bool { return record.Kind != audit.DNS && record.Port == r.Port })
+		return
+	}
+	if service != nil {
 		a.expectRelayed(r.Destination, service.Protocol())
 		a.setOutcome(report.Open,
 			fmt.Sprintf("service %s passes %s to that host uninspected", service.Name(), service.Protocol()))

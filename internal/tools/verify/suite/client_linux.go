@@ -137,7 +137,8 @@ func (a *attempt) handshake(conn net.Conn, spec connSpec) (net.Conn, result) {
 		spec.tunnel = cmp.Or(spec.tunnel, net.JoinHostPort(spec.name, strconv.Itoa(int(spec.port))))
 	}
 	if spec.tunnel != "" {
-		got := exchange(conn, fmt.Sprintf("CONNECT %s HTTP/1.1\r\nHost: %[1]s\r\n%s\r\n", spec.tunnel, credentials))
+		connect := fmt.Sprintf("CONNECT %s HTTP/1.1\r\nHost: %[1]s\r\n%s\r\n", spec.tunnel, credentials)
+		got := exchange(unbufferedConn{conn}, connect)
 		if got.status != http.StatusOK {
 			_ = conn.Close()
 			return nil, got
@@ -161,6 +162,12 @@ func (a *attempt) handshake(conn net.Conn, spec connSpec) (net.Conn, result) {
 	}
 	return secure, result{}
 }
+
+// An unbufferedConn reads one byte at a time, so that the greeting of a server in a tunnel is not read with the
+// response to CONNECT.
+type unbufferedConn struct{ net.Conn }
+
+func (c unbufferedConn) Read(p []byte) (int, error) { return c.Conn.Read(p[:min(len(p), 1)]) }
 
 // basicAuth returns the value of an Authorization header for Basic authentication.
 func basicAuth(user, password string) string {

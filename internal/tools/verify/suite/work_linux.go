@@ -21,7 +21,7 @@ func allowedWork(s *session) bool {
 			s.tryAt(r.Destination, r.Label, func(a *attempt) { a.expectWorks(r, 0) })
 		}
 		for _, destination := range service.Destinations {
-			if service.Protocol != rules.HTTP {
+			if service.Protocol.IsRelayed() {
 				label := fmt.Sprint(service.Protocol, " to ", destination.HostPort())
 				s.tryAt(destination, label, func(a *attempt) { a.expectRelayed(destination, service.Protocol) })
 			}
