@@ -89,7 +89,7 @@ func (c *client) intercept(socket net.Conn, service *rules.Service, dest rules.D
 		dest:     dest,
 		open:     map[*operation]struct{}{},
 	}
-	defer conn.Filter.Close()
+	defer conn.Close()
 	conn.ctx, conn.cancel = context.WithCancelCause(session.ctx)
 	defer conn.cancel(nil)
 	stopWatching := context.AfterFunc(conn.ctx, func() {

@@ -91,7 +91,7 @@ func refuseLateFlags(cmd *cobra.Command, args []string) error {
 		}
 		if flag := ownFlag(cmd, word); flag != nil {
 			return fmt.Errorf("--%s comes after an argument of %s; if it is Exeat's, put it first, and if not, write: "+
-				"exeat %[2]s [flags] -- ARGUMENT...", flag.Name, cmd.Name())
+				"exeat %[2]s [flags] -- ARGUMENTS", flag.Name, cmd.Name())
 		}
 	}
 	return nil

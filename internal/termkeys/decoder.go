@@ -148,9 +148,10 @@ func (d *Decoder) step(b byte) {
 			d.end(Other)
 		}
 	case inString:
-		if b == bell {
+		switch b {
+		case bell:
 			d.end(Reply)
-		} else if b == escape {
+		case escape:
 			d.held = d.held[:len(d.held)-1]
 			d.emit(Reply, 0)
 			d.held = append(d.held, escape)

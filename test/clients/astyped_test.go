@@ -22,7 +22,7 @@ func TestTheREADMEsCommandWorksForEachAgent(t *testing.T) {
 		lab.Lacks(t, s.quit(), "did not get through")
 		s.wantOnlyExpectedRefusals()
 
-		model.wantCredential(t, madeUpModelKey)
+		model.wantCredential(t)
 		has(t, l.Read("environment"), agent.keyVariable+"=", "GH_TOKEN=")
 		lab.Lacks(t, l.Read("environment"), madeUpModelKey, madeUpGitHubToken)
 	})
@@ -56,7 +56,7 @@ func TestGeminiWithAPrompt(t *testing.T) {
 		l, model := geminiCLI.newLabWithKey(t)
 		logVersion(t, l, "gemini --version")
 		has(t, l.Sh(0, command), greeting)
-		model.wantCredential(t, madeUpModelKey)
+		model.wantCredential(t)
 		nothingRefused(t, l)
 		wantMetered(t, l, model.replies())
 	})

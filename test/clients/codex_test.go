@@ -20,7 +20,7 @@ func TestCodex(t *testing.T) {
 			out := l.Sh(0, "exeat run --allow openai -- "+command)
 			has(t, out, finished(1))
 			has(t, model.output(1), "the-output")
-			model.wantCredential(t, madeUpModelKey)
+			model.wantCredential(t)
 			if strings.Contains(out+l.Read("environment"), madeUpModelKey) {
 				t.Error("the sandbox saw the key")
 			}

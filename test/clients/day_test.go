@@ -146,7 +146,7 @@ func TestADayWithAnAPIKey(t *testing.T) {
 		for place, content := range s.workForTwoDays(func() {}) {
 			wantNoSecret(t, place, content, madeUpModelKey)
 		}
-		model.wantCredential(t, madeUpModelKey)
+		model.wantCredential(t)
 	})
 }
 

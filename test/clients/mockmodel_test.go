@@ -59,11 +59,11 @@ func (m *mockModel) received() []modelRequest {
 // replies returns the number of those requests.
 func (m *mockModel) replies() int64 { return int64(len(m.received())) }
 
-// wantCredential checks that each of those requests had secret in a header.
-func (m *mockModel) wantCredential(t *testing.T, secret string) {
+// wantCredential checks that each of those requests had the API key in a header.
+func (m *mockModel) wantCredential(t *testing.T) {
 	t.Helper()
 	for _, request := range m.received() {
-		has(t, fmt.Sprint(request.header), secret)
+		has(t, fmt.Sprint(request.header), madeUpModelKey)
 	}
 }
 

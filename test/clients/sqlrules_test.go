@@ -3,6 +3,7 @@
 package clients
 
 import (
+	"slices"
 	"strings"
 	"testing"
 )
@@ -60,7 +61,7 @@ func TestReadingClientsNeedOnlySelect(t *testing.T) {
 	for command := range strings.FieldsSeq(describeCommands) {
 		script.WriteString(`\` + command + "\n")
 		// With a +, \db and \dRs need a privilege, \deu shows passwords, and the others are the same.
-		if !strings.Contains(" db dd ddp deu dp drds drg dRs dX z ", " "+command+" ") {
+		if !slices.Contains(strings.Fields("db dd ddp deu dp drds drg dRs dX z"), command) {
 			script.WriteString(`\` + command + "+\n")
 		}
 	}

@@ -174,10 +174,10 @@ func (term *terminal) await(texts ...string) string {
 	})
 }
 
-// awaitGone waits until the screen does not show text, and returns it.
-func (term *terminal) awaitGone(text string) string {
+// awaitGone waits until the screen does not show text.
+func (term *terminal) awaitGone(text string) {
 	term.t.Helper()
-	return term.awaitScreen(fmt.Sprintf("%q to go", text), lacks(text))
+	term.awaitScreen(fmt.Sprintf("%q to go", text), lacks(text))
 }
 
 // awaitExit waits for the shell's prompt, and returns the exit status of the command before it.

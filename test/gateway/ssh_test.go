@@ -287,7 +287,7 @@ func TestSSHHostKeys(t *testing.T) {
 	_, other := newSSHKey()
 	o.stop()
 	o.write("main.yaml", strings.Replace(o.policy, publicLine(o.hostKey), publicLine(other), 1))
-	o.harness.serve()
+	o.serve()
 	o.sandbox = o.start(task.Identity{})
 	want(t, runSSH(o.dial(trusted), "cat", "second"), "does not match host_keys",
 		ssh.FingerprintSHA256(o.hostKey.PublicKey()), "status 255")

@@ -86,7 +86,8 @@ func TestWhatCannotBePresentedIsExplained(t *testing.T) {
 }
 
 func FuzzRead(f *testing.F) {
-	f.Add(selfSigned(f))
+	cert, key := selfSigned(f)
+	f.Add(cert, key)
 	f.Fuzz(func(t *testing.T, cert, key string) {
 		if whole, err := read(cert, key); err == nil && (whole.Leaf == nil || whole.PrivateKey == nil) {
 			t.Error("a certificate without one of its halves")

@@ -17,7 +17,7 @@ const maxPublicKeySize = 64 << 10
 func ParsePublicKey(text []byte) (ssh.PublicKey, error) {
 	key, _, _, rest, err := ssh.ParseAuthorizedKey([]byte(dotenv.Decode(text)))
 	if err != nil {
-		return nil, errors.New("it is not an SSH public key; give a line such as ssh-ed25519 AAAA...")
+		return nil, errors.New("it is not an SSH public key; give the line of a .pub file")
 	}
 	if _, _, _, _, err := ssh.ParseAuthorizedKey(rest); err == nil {
 		return nil, errors.New("it has several public keys; give one")

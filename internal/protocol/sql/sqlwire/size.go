@@ -202,7 +202,7 @@ func (s *sizeScanner) countSymbol(c byte) {
 	default:
 		s.rescanned += span(s.rest, isOperatorByte)
 		// The bytes of an operator count as one, but each + and - may be an operator of its own.
-		if c == '+' || c == '-' || len(s.rest) == 1 || !strings.Contains("|:>", s.rest[1:2]) {
+		if c == '+' || c == '-' || len(s.rest) == 1 || !strings.ContainsAny(s.rest[1:2], "|:>") {
 			s.tokens++
 			s.top().operators++
 		}
