@@ -3,6 +3,7 @@ package hostcommand
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -26,15 +27,11 @@ func newMachine(t *testing.T) machine {
 	m := machine{t: t}
 	m.dir, _ = filepath.EvalSymlinks(t.TempDir())
 	for _, name := range []string{"project", "earlier", "safe"} {
-		m.check(os.Mkdir(m.dir+"/"+name, 0o700))
 		m.write(name+"/tool", "#!/bin/sh\necho "+name)
 	}
 	store := trust.NewStore(m.dir + "/state/trust")
-	run, err := store.Begin([]string{m.dir + "/earlier"})
-	m.check(err)
-	_, err = run.End()
-	m.check(err)
 	m.Runner = New(Config{Trust: store, Writable: []string{m.dir + "/project"}, Dir: m.dir + "/state/commands"})
+	m.share(m.dir + "/earlier")
 	t.Setenv("PATH", m.fill(".:@/project:@/earlier:@/safe:/usr/bin:/bin"))
 	t.Chdir(m.dir + "/project")
 	return m
@@ -47,11 +44,29 @@ func (m machine) check(err error) {
 	}
 }
 
+// share records a run that could write the paths.
+func (m machine) share(paths ...string) {
+	m.t.Helper()
+	run, err := m.config.Trust.Begin(paths)
+	m.check(err)
+	_, err = run.End()
+	m.check(err)
+}
+
+// want checks that a command's output or error has a text in it.
+func (m machine) want(command, text string) {
+	m.t.Helper()
+	if got := m.output(command); !strings.Contains(got, text) {
+		m.t.Errorf("%s: got %s, want %s", command, got, text)
+	}
+}
+
 // fill puts the machine's directory in the place of @.
 func (m machine) fill(text string) string { return strings.ReplaceAll(text, "@", m.dir) }
 
 func (m machine) write(path, text string) {
 	m.t.Helper()
+	m.check(os.MkdirAll(filepath.Dir(filepath.Join(m.dir, path)), 0o700))
 	m.check(os.WriteFile(filepath.Join(m.dir, path), []byte(m.fill(text)), 0o700))
 }
 
@@ -70,6 +85,7 @@ func TestNothingRunsFromWhereASandboxCouldWrite(t *testing.T) {
 	m.write("safe/interpreted", "#!@/project/tool\n")
 	m.write("safe/byenv", "#!/usr/bin/env linked\n")
 	m.check(os.Symlink("../project/tool", m.dir+"/safe/linked"))
+	m.check(os.Symlink("../project/tool", m.dir+"/safe/$dollar"))
 	m.check(os.Symlink("../safe", m.dir+"/project/detour"))
 	for _, command := range []string{"tool", "@/safe/tool", "sh,@/safe/tool", "sh,-c,tool", "tool,op:/@/project"} {
 		if got := m.output(command); got != "safe" {
@@ -80,10 +96,49 @@ func TestNothingRunsFromWhereASandboxCouldWrite(t *testing.T) {
 		"only", "@/project/tool", "@/earlier/tool", "linked", "@/project/detour/tool", "interpreted", "byenv",
 		"sh,@/project/tool", "sh,../../project/tool", "sh,@/project/later", "env,linked", "sh,-c,true; @/earlier/tool",
 		"tool,--config=@/project/config", "tool,-I@/project", "tool,file://@/project/config", "sh,@/safe/interpreted",
+		"sh,-c,true op://dev/key;@/project/tool", "sh,@/safe/$dollar",
 	} {
 		if got := m.output(command); !strings.Contains(got, "a sandbox can or could write") {
 			t.Errorf("%s: got %s", command, got)
 		}
+	}
+}
+
+// A run in a linked worktree can write the repository, but not its main working tree.
+func TestNothingRunsFromWhereASandboxsCommitsAreCheckedOut(t *testing.T) {
+	m := newMachine(t)
+	m.write("main/scripts/tool", "#!/bin/sh\necho committed")
+	m.write("main/.git/HEAD", "ref: refs/heads/main\n")
+	m.want("@/main/scripts/tool", "committed")
+	m.share(m.dir + "/main/.git")
+	m.want("@/main/scripts/tool", "a sandbox can or could write")
+}
+
+func TestAShareIsRememberedAfterItIsMergedWithOthers(t *testing.T) {
+	m := newMachine(t)
+	// These have less of their paths in common than the two real ones, which are merged into the machine's directory.
+	paths := []string{m.dir + "/second"}
+	for i := range 128 {
+		paths = append(paths, fmt.Sprint("/gone", i))
+	}
+	m.write("second/file", "")
+	m.share(paths...)
+	m.want("sh,-c,tool", "safe")
+	m.want("@/earlier/tool", "a sandbox can or could write")
+}
+
+func TestAProgramIsRefusedIfASandboxCouldWriteItsSettings(t *testing.T) {
+	for _, shared := range []string{".tool", ".tool/config", ".config"} {
+		t.Run(shared, func(t *testing.T) {
+			m := newMachine(t)
+			t.Setenv("HOME", m.dir+"/home")
+			t.Setenv("XDG_CONFIG_HOME", "")
+			m.write("home/.tool/config", "")
+			m.write("home/.config/tool/settings.yml", "")
+			m.want("tool", "safe")
+			m.share(m.dir + "/home/" + shared)
+			m.want("tool", "could write its settings")
+		})
 	}
 }
 

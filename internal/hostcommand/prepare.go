@@ -2,6 +2,7 @@ package hostcommand
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"io"
 	"os"
@@ -61,6 +62,9 @@ func (r *Runner) prepare(words []string, hasTerminal bool) (*exec.Cmd, error) {
 			return nil, err
 		}
 	}
+	if err := c.checkSettings(filepath.Base(program)); err != nil {
+		return nil, err
+	}
 	for _, argument := range words[1:] {
 		if err := c.checkText(argument); err != nil {
 			return nil, err
@@ -112,6 +116,20 @@ func (c *check) checkPath(path string) error {
 	return c.checkText(interpreterLine(path))
 }
 
+// checkSettings refuses a program whose settings a sandbox could write, if they are at a usual place. They can name
+// another program to run, as credential_process does in ~/.aws/config.
+func (c *check) checkSettings(name string) error {
+	home := os.Getenv("HOME")
+	configHome := cmp.Or(os.Getenv("XDG_CONFIG_HOME"), home+"/.config")
+	for _, dir := range []string{home + "/." + name, configHome + "/" + name} {
+		if c.isWritable(c.absolute(dir + "/config")) {
+			return fmt.Errorf("it is not run, since a sandbox can or could write its settings in %s; "+
+				"stop sharing them, review them, and then call the program from a script of your own", shown(dir))
+		}
+	}
+	return nil
+}
+
 // checkText checks each file and program that an argument may name. The argument may be a line for a shell.
 func (c *check) checkText(text string) error {
 	for _, word := range wordsIn(text) {
@@ -139,20 +157,24 @@ func (c *check) absolute(word string) string {
 }
 
 var (
-	// remoteURL matches the start of a URL, whose path is not one of this machine unless its scheme is file.
-	remoteURL = lazy.Regexp(`\b[a-zA-Z][a-zA-Z0-9+.-]*://[^/\s]\S*`)
+	// remoteURL matches a URL with a host, whose path is not one of this machine. It ends where another word may start.
+	remoteURL = lazy.Regexp(`\b[a-zA-Z][a-zA-Z0-9+.-]*://[^/\s][^\s"',;|&<>()\x60]*`)
 	// beforePath matches what may be attached to the front of a path, as in -I/usr/lib and @/tmp/arguments.
 	beforePath = lazy.Regexp(`^(-[a-zA-Z]+|@)/`)
 )
 
 // wordsIn returns the parts of an argument or of a variable's value that may be a path or a program's name.
 func wordsIn(text string) []string {
-	text = remoteURL().ReplaceAllString(os.ExpandEnv(text), "")
-	splitAt := func(separators string) []string {
-		return strings.FieldsFunc(text, func(r rune) bool { return strings.ContainsRune(separators, r) })
+	var words []string
+	// Only a shell would expand a variable. To any other program, a $ is part of a name.
+	for _, reading := range []string{text, os.ExpandEnv(text)} {
+		reading = remoteURL().ReplaceAllString(reading, "")
+		// A path may have spaces and punctuation in it, so the text is also taken whole, as a list, and between quotes.
+		for _, separators := range []string{"", ":", `"'=:`, "\"'=: \t\r\n,;|&<>()`"} {
+			isSeparator := func(r rune) bool { return strings.ContainsRune(separators, r) }
+			words = append(words, strings.FieldsFunc(reading, isSeparator)...)
+		}
 	}
-	// A path may have spaces and punctuation in it, so the text is also taken whole, and between quotes.
-	words := slices.Concat(splitAt(""), splitAt(`"'=:`), splitAt("\"'=: \t\r\n,;|&<>()`"))
 	for i, word := range words {
 		if rest, isInHome := strings.CutPrefix(word, "~/"); isInHome {
 			word = os.Getenv("HOME") + "/" + rest

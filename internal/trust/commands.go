@@ -34,7 +34,8 @@ func runsCommands(path string, data []byte) bool {
 
 // WritableCheck returns a function that reports whether a sandbox can or could write what an absolute path leads
 // to, or any directory or link on the way. It counts the sandboxes in the ledger, and one that is about to get the
-// given paths. Unlike for a policy, an old timestamp is no excuse: a program loads the files around it.
+// given paths. It also counts a working tree into which git would check out their commits. Unlike for a policy, an
+// old timestamp is no excuse: a program loads the files around it.
 func (s Store) WritableCheck(writable []string) (func(path string) bool, error) {
 	l, err := s.load()
 	if err != nil {
@@ -50,14 +51,19 @@ func (s Store) WritableCheck(writable []string) (func(path string) bool, error) 
 			shares = append(shares, &share{Path: target, identity: identityOf(target)})
 		}
 	}
+	isShared := func(step lookup) bool {
+		wasMerged := !within(store, step.path) && slices.Contains(l.Merged, shortDigest(step.path))
+		return wasMerged || slices.ContainsFunc(shares, func(s *share) bool { return s.isStill(step.inode) })
+	}
+	hasSharedRepository := func(step lookup) bool {
+		return !step.isLink && slices.ContainsFunc(trace(repositoryOf(step.path)), isShared)
+	}
 	return func(path string) bool {
 		steps := trace(path)
-		for _, step := range steps {
-			if slices.ContainsFunc(shares, func(s *share) bool { return s.isStill(step.inode) }) {
-				return true
-			}
+		if slices.ContainsFunc(steps, isShared) || slices.ContainsFunc(steps, hasSharedRepository) {
+			return true
 		}
-		// Timestamps decide for merged shares, and for a file that may have a hard link in a share.
+		// Timestamps decide for a share that is forgotten, and for a file that may have a hard link in a share.
 		info, err := os.Stat(path)
 		isFile := err == nil && info.Mode().IsRegular()
 		return isFile && l.couldHaveChanged(&snapshot{steps: steps, isTraced: len(steps) > 0}, time.Time{})

@@ -21,3 +21,5 @@ func identityOf(string) identity { return identity{} }
 func fileClock() time.Time { return now() }
 
 func (*ledger) couldHaveCommitted(*snapshot) bool { return false }
+
+func repositoryOf(string) string { return "" }

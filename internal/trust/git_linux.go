@@ -47,3 +47,12 @@ func (l *ledger) couldHaveCheckedOut(n inode, content []byte) bool {
 	}
 	return r.MayHaveCheckedOut(git, n.path, content, n.modified)
 }
+
+// repositoryOf returns the directory with the commits of the working tree whose top is dir, or "" if it is none.
+func repositoryOf(dir string) string {
+	if _, err := os.Lstat(filepath.Join(dir, ".git")); err != nil {
+		return ""
+	}
+	r, _ := workspace.RepositoryAt(gitconfig.SystemGit(), dir)
+	return r.CommonDir
+}

@@ -28,9 +28,10 @@ const (
 	// Past these two bounds entries are merged, which can only make more files need a review.
 	maxShares    = 128
 	maxIntervals = 16
-	// Past these two the least useful entries are dropped.
+	// Past these three the least useful entries are dropped.
 	maxRecords  = 512
 	maxMentions = 1024
+	maxMerged   = 1024
 )
 
 // A ledger is the content of a store's one JSON file.
@@ -42,6 +43,8 @@ type ledger struct {
 	Files  []*record `json:"files,omitempty"`
 	// Mentioned has a short digest of each path that [Store.FirstMentions] returned, the oldest first.
 	Mentioned []string `json:"mentioned,omitempty"`
+	// Merged has a short digest of each path that still existed when its share was merged, the oldest first.
+	Merged []string `json:"merged,omitempty"`
 
 	isDirty bool
 }
@@ -260,6 +263,7 @@ func (l *ledger) trim() {
 		l.Files = l.Files[:maxRecords]
 	}
 	l.Mentioned = l.Mentioned[max(0, len(l.Mentioned)-maxMentions):]
+	l.Merged = l.Merged[max(0, len(l.Merged)-maxMerged):]
 }
 
 // compareByWorth orders records by rank, and then by how recently they were used and seen.
@@ -303,6 +307,12 @@ func (l *ledger) mergeClosestShares() {
 		}
 	}
 	l.Shares = slices.DeleteFunc(l.Shares, func(s *share) bool { return slices.Contains(pair, s) })
+	for _, s := range pair {
+		id := shortDigest(s.Path)
+		if _, err := os.Lstat(s.Path); err == nil && !slices.Contains(l.Merged, id) {
+			l.Merged = append(l.Merged, id)
+		}
+	}
 	intervals := slices.Concat(pair[0].Intervals, pair[1].Intervals)
 	l.addShare(share{Path: common, identity: identityOf(common), Intervals: intervals})
 }

@@ -267,7 +267,7 @@ func (s Store) FirstMentions(paths []string, limit int) (first []string) {
 	}
 	err := s.updateIfPossible(func(l *ledger) {
 		for _, path := range paths {
-			id := digestOf([]byte(path))[:16]
+			id := shortDigest(path)
 			if len(first) < limit && !slices.Contains(l.Mentioned, id) {
 				first = append(first, path)
 				l.Mentioned = append(l.Mentioned, id)
@@ -286,6 +286,8 @@ func digestOf(data []byte) string {
 	sum := sha256.Sum256(data)
 	return hex.EncodeToString(sum[:])
 }
+
+func shortDigest(path string) string { return digestOf([]byte(path))[:16] }
 
 // now returns the time without a monotonic reading, since it is compared with the times of files.
 func now() time.Time { return time.Now().UTC().Round(0) }
