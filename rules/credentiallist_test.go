@@ -132,3 +132,35 @@ services:
 		}
 	}
 }
+
+func TestEveryCommandIsListedAndWarnedOf(t *testing.T) {
+	file, err := Parse("policy.yaml", []byte(`version: 1
+signing: {from: {command: [signer]}}
+services:
+  api:
+    hosts: [api.test]
+    allow: [GET /**]
+    client_certificate: {cert: {command: [cert]}, key: {command: [key]}}
+    credentials:
+      - {placeholder: A, from: {env: A}, as: {header: X-A}}
+      - {placeholder: B, from: {command: [second]}}
+  code:
+    hosts: ["git.test:22"]
+    protocol: ssh
+    allow: [git fetch /app]
+    credential: {user: git, from: {command: [identity]}}
+`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	commands := file.Commands()
+	if got := fmt.Sprint(commands); got != "[signer second key cert identity]" {
+		t.Errorf("got %s", got)
+	}
+	warnings := fmt.Sprint(file.Review())
+	for _, command := range commands {
+		if !strings.Contains(warnings, "as the gateway's user: "+command) {
+			t.Errorf("no warning of %s in %s", command, warnings)
+		}
+	}
+}

@@ -83,7 +83,7 @@ func (f *serveFlags) addTrafficFlags(cmd *cobra.Command) {
 		"serve an HTTP proxy on `ADDR` for sandboxes that have a task's token (default 127.0.0.1:3128 in proxy mode)")
 	flags.StringVar(&f.Export, "export", "", "write the files that a sandbox needs (ca.pem, bundle.pem, env) to `DIR`")
 	flags.BoolVar(&f.AllowCommands, "allow-commands", false,
-		"let policies take secrets from programs, which run as the gateway's user (from: {command: ...})")
+		"in proxy or router mode, let policies take secrets from programs, which run as the gateway's user")
 	flags.DurationVar(&f.Drain, "drain", gateway.DefaultDrain,
 		"on SIGTERM, wait up to `DURATION` for requests under way to finish")
 }
@@ -181,6 +181,9 @@ func (f *serveFlags) checkMode(cmd *cobra.Command) error {
 		return errors.New("--interface is for --mode router")
 	case f.Mode != mode.Sidecar && len(f.Inbound) > 0:
 		return errors.New("--inbound is for --mode sidecar")
+	case f.Mode == mode.Sidecar && f.AllowCommands:
+		return errors.New("a sidecar cannot take --allow-commands, since a program would share the sandbox's " +
+			"network and firewall; have another container write the secret, and read it with from: {file: PATH}")
 	case f.Mode == mode.Proxy && hasDefaultPolicy:
 		return errors.New("--default-policy is for a sidecar or a router: " +
 			"in proxy mode, each sandbox needs a token from exeat task start")

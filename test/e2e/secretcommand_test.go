@@ -31,3 +31,9 @@ func TestACommandRunsOnlyUnderATrustedPolicyAndMayPrompt(t *testing.T) {
 	lacks(t, c.Output(), secret)
 	has(t, l.Seen().Requests[0].Header.Get("Authorization"), "Bearer "+secret)
 }
+
+func TestASidecarRunsNoCommands(t *testing.T) {
+	l := site.New(t, lab.Ordinary)
+	flags := writeAPIPolicy(l, "{command: [gh, auth, token]}")
+	has(t, l.Sh(2, "exeat serve --mode sidecar --allow-commands "+flags), "a sidecar cannot take --allow-commands")
+}

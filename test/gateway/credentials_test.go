@@ -249,3 +249,79 @@ func TestAGrantAndAReloadKeepASecretAtItsPlaceInThePath(t *testing.T) {
 	want(t, s.send(post, ""), "200")
 	r.wantSeen("POST /bot" + secret + "/send Bearer app-key-9876543210")
 }
+
+const (
+	botKey = "1234:bot-key-0123456789"
+	// botCall is what the origin sees of [sandbox.callBot].
+	botCall = "GET /bot" + botKey + "/getMe Bearer " + secret
+)
+
+// botPolicy is [commandPolicy] for two credentials, of which the command's goes in the path.
+func botPolicy(t *testing.T) (policy string, runs func() int) {
+	t.Helper()
+	return commandPolicy(t, "echo "+botKey, "credentials: [{placeholder: BOT, from: {COMMAND}, as: {path: /bot*}}, "+
+		"{placeholder: TOKEN, from: {env: TEST_API_KEY}}]")
+}
+
+func (s *sandbox) callBot() string {
+	return s.send("GET https://api.test/bot"+s.Env["BOT"]+"/getMe", "", "Authorization", "Bearer "+s.Env["TOKEN"])
+}
+
+func TestACommandRunsAgainAfterARestart(t *testing.T) {
+	policy, runs := botPolicy(t)
+	r := newHarness(t, policy, allowCommands)
+	s := r.start(task.Identity{})
+	want(t, s.callBot(), "200")
+	r.stop()
+	r.serve()
+	want(t, s.overHTTP1().callBot(), "200")
+	r.wantSeen(botCall, botCall)
+	want(t, fmt.Sprint(runs(), " runs"), "2 runs")
+}
+
+func TestAChildKeepsItsParentsSlotsAndRunsNoneOfItsCommands(t *testing.T) {
+	policy, runs := botPolicy(t)
+	top := newHarness(t, policy, allowCommands)
+	top.start(task.Identity{ID: "top"})
+	same := top.start(task.Identity{Parent: "top"})
+	want(t, same.callBot(), "200")
+	top.wantSeen(botCall)
+	before := runs()
+
+	// This gateway runs no commands, and reads the parent's policy from the state directory.
+	r := newHarness(t, "", func(o *gateway.ServeOptions) {
+		o.State = top.State
+		o.Roots = top.options.Roots
+	})
+	r.State = top.State
+	r.addresses = top.addresses
+	r.write("main.yaml", "services:\n  api: {hosts: [api.test], dial: ORIGIN, allow: [GET /**]}")
+	must(r.Reload(t.Context()))
+	child := r.start(task.Identity{Parent: "top"})
+	want(t, child.send("GET https://api.test/status", ""), "200")
+	top.wantSeen("GET /status")
+	want(t, child.send("GET https://api.test/bot5:mine/getMe", ""), "foreign_credential")
+	top.wantSeen()
+	if runs() != before {
+		t.Error("the parent's command was run")
+	}
+}
+
+func TestAnOriginThatEchoesTheRequestLineRevealsNoSecret(t *testing.T) {
+	t.Setenv("BOT_KEY", botKey)
+	r := newHarness(t, `services:
+  bot:
+    hosts: [api.test]
+    dial: ECHO
+    allow: [GET /bot*/**]
+    credential: {placeholder: BOT, from: {env: BOT_KEY}, as: path, allow_plaintext: true}
+`)
+	s := r.start(task.Identity{})
+	response, body := s.fetch("GET http://api.test/bot" + s.Env["BOT"] + "/getMe")
+	want(t, response.Status, "502")
+	r.awaitRecord(`"status":502`, `"credential":"BOT"`)
+	log := string(must(os.ReadFile(r.status.Audit)))
+	if seen := fmt.Sprint(response.Header, body, log); strings.Contains(seen, botKey[:10]) {
+		t.Errorf("the secret shows in %s", seen)
+	}
+}

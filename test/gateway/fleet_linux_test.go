@@ -133,6 +133,7 @@ func TestAFleet(t *testing.T) {
 		"reserves for model calls under way":     fleetReservations,
 		"shares marks":                           fleetMarks,
 		"shares grants":                          fleetGrants,
+		"runs a command at each gateway":         fleetCommands,
 		"shares approvals":                       fleetApprovals,
 		"stops a gateway that is cut off":        fleetPartition,
 		"refuses a gateway that does not fit":    fleetMismatches,

@@ -24,7 +24,7 @@ const (
 
 // ErrNotAllowed says that the gateway runs no programs for the task.
 var ErrNotAllowed = errors.New("this gateway does not run programs for secrets; " +
-	"its operator can turn that on with: exeat serve --allow-commands")
+	"in proxy or router mode, its operator can turn that on with: exeat serve --allow-commands")
 
 // provider implements [source.Provider] and [source.KeyReader].
 type provider struct{ commands source.Commands }

@@ -156,15 +156,16 @@ func (l *Learner) add(r audit.Record) omission {
 	}
 	l.requests++
 	v, why := l.checkBase(l.base.relevantIdentity(r), request)
+	rulePath := l.base.sample.RulePath(request.Destination, r.Path)
 	switch {
 	case why != "" || (!v.Denied() && !v.Wildcard):
 		return why
 	case l.isPrivate(request.Host):
 		return private
-	case strings.Contains(r.Host+r.Path+r.Operation, mask):
+	case strings.Contains(r.Host+rulePath+r.Operation, mask):
 		return masked
 	}
-	s, ok := shapeOf(request)
+	s, ok := shapeOf(request, rulePath)
 	if !ok {
 		return inexpressible
 	}

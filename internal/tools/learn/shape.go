@@ -34,8 +34,9 @@ var methods = []string{
 	"MKCOL", "COPY", "MOVE", "LOCK", "UNLOCK", "REPORT", "SEARCH", "MKCALENDAR", "MERGE", "PURGE",
 }
 
-// shapeOf returns the shape of a request. It reports false if no narrow rule can be written for it.
-func shapeOf(r rules.Request) (s shape, ok bool) {
+// shapeOf returns the shape of a request. It reports false if no narrow rule can be written for it. rulePath is
+// the request's path, with a * in the place of a credential.
+func shapeOf(r rules.Request, rulePath string) (s shape, ok bool) {
 	if r.Protocol != "" {
 		return connectionShapeOf(r)
 	}
@@ -48,6 +49,12 @@ func shapeOf(r rules.Request) (s shape, ok bool) {
 	literal, ok := literalSegments(r.Path())
 	if !ok {
 		return s, false
+	}
+	recorded := strings.Split(r.Path(), "/")
+	for i, segment := range strings.Split(rulePath, "/") {
+		if segment != recorded[i] {
+			literal[i-1] = segment
+		}
 	}
 	if r.Operations != nil {
 		s.methods = nil
