@@ -123,8 +123,9 @@ func TestAShareIsRememberedAfterItIsMergedWithOthers(t *testing.T) {
 	}
 	m.write("second/file", "")
 	m.share(paths...)
-	m.want("sh,-c,tool", "safe")
-	m.want("@/earlier/tool", "a sandbox can or could write")
+	if got := m.output("printenv,PATH"); got != "@/safe:/usr/bin:/bin" {
+		t.Errorf("got %s", got)
+	}
 }
 
 func TestAProgramIsRefusedIfASandboxCouldWriteItsSettings(t *testing.T) {
