@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/exeat/exeat/internal/profile"
+	"github.com/exeat/exeat/proxy"
 	"github.com/exeat/exeat/rules"
 )
 
@@ -65,7 +66,7 @@ func TestPoliciesInTheDocsPassCheck(t *testing.T) {
 			if err := os.WriteFile(path, []byte(block[1]), 0o600); err != nil {
 				t.Fatal(err)
 			}
-			if c := check(path, rules.Options{}); !c.Valid {
+			if c := check(path, rules.Options{ReadBody: proxy.ReadBody}); !c.Valid {
 				t.Errorf("%s: %v", doc, c.Errors)
 			}
 		}
