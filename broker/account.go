@@ -34,7 +34,7 @@ func (b *Broker) Placeholder(service *rules.Service) string {
 // caller must verify the origin before it uses the secret. The error is a *rules.Refusal.
 func (b *Broker) LeaseAccount(ctx context.Context, service *rules.Service, dest rules.Destination) (Account, error) {
 	if !service.HasCredential() && service.HasClientCertificate() {
-		return b.certificateAccount(ctx, service)
+		return b.certificateAccount(ctx, service, dest)
 	}
 	if !service.HasCredential() {
 		return Account{}, &rules.Refusal{

@@ -134,12 +134,15 @@ func (c *clientCertificate) join(chain, key *source.Lease) (*tls.Certificate, er
 	return c.last, nil
 }
 
-// ClientCertificate returns what the service's connections present now. The result is the same pointer until the
-// certificate or the policy changes. The caller must present it only to the service's hosts, once it has verified
-// them. The error is a *rules.Refusal.
-func (b *Broker) ClientCertificate(ctx context.Context, service *rules.Service) (*tls.Certificate, error) {
-	c := b.snapshot.Load().certificates[keyOf(service)]
-	if c == nil {
+// ClientCertificate returns what the service's connections to dest present now. The result is the same pointer until
+// the certificate or the policy changes. The caller must verify dest first. The error is a *rules.Refusal.
+func (b *Broker) ClientCertificate(
+	ctx context.Context, service *rules.Service, dest rules.Destination,
+) (*tls.Certificate, error) {
+	current := b.snapshot.Load()
+	c := current.certificates[keyOf(service)]
+	// The service may come from an earlier policy, and the current one lack its certificate or its host.
+	if c == nil || !current.policy.HasCertificateFor(service, dest) {
 		return nil, refuseWithdrawn(service)
 	}
 	certificate, err := c.get(ctx)
@@ -172,8 +175,10 @@ func (b *Broker) ClientCertificate(ctx context.Context, service *rules.Service) 
 
 // certificateAccount returns the account of a service that logs in by its certificate alone. The user is the
 // certificate's common name, as PostgreSQL's cert method expects, and the password is empty.
-func (b *Broker) certificateAccount(ctx context.Context, service *rules.Service) (Account, error) {
-	certificate, err := b.ClientCertificate(ctx, service)
+func (b *Broker) certificateAccount(
+	ctx context.Context, service *rules.Service, dest rules.Destination,
+) (Account, error) {
+	certificate, err := b.ClientCertificate(ctx, service, dest)
 	if err != nil {
 		return Account{}, err
 	}

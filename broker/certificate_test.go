@@ -17,9 +17,15 @@ func issuedService(role, more string) string {
 	return fmt.Sprintf(format, role, more)
 }
 
+// certificateUnder returns the certificate for a request to NAME.test that policy has judged.
+func (l *liveTask) certificateUnder(policy *rules.Policy, name string) (*tls.Certificate, error) {
+	service, dest := judgedBy(policy, name)
+	return l.ClientCertificate(l.t.Context(), service, dest)
+}
+
 func (l *liveTask) certificate() *tls.Certificate {
 	l.t.Helper()
-	certificate, err := l.ClientCertificate(l.t.Context(), l.policy.Services()[0])
+	certificate, err := l.certificateUnder(l.policy, "a")
 	if err != nil {
 		l.t.Fatalf("%v: %s", err, l.causes())
 	}
@@ -72,19 +78,36 @@ func testIssuedCertificates(t *testing.T, v *vaultRig, login broker.VaultLogin) 
 	t.Run("renewal and refusal", func(t *testing.T) {
 		v.LeastPolicy("gateway", "pki/issue/*", "pki/revoke-with-key")
 		l := startLiveTask(t, broker.Config{Vault: v.gateway(t, login)}, issuedService("plain", ", ttl: 2s"))
-		service := l.policy.Services()[0]
 		serials := map[string]bool{}
 		lab.Await(t, "a second certificate", func() bool {
 			// On a busy machine, so short a certificate can expire on its way.
-			if certificate, err := l.ClientCertificate(t.Context(), service); err == nil {
+			if certificate, err := l.certificateUnder(l.policy, "a"); err == nil {
 				serials[certificate.Leaf.SerialNumber.String()] = true
 			}
 			return len(serials) > 1
 		})
 		l.reload(issuedService("strict", ""))
-		_, err := l.ClientCertificate(t.Context(), l.policy.Services()[0])
+		_, err := l.certificateUnder(l.policy, "a")
 		if reasonOf(err) != rules.CredentialUnavailable || !strings.Contains(l.causes(), `allows the name "job.test"`) {
 			t.Errorf("got %v and %s", err, l.causes())
 		}
 	})
+}
+
+func TestAReloadWithdrawsACertificateFromAHost(t *testing.T) {
+	cert, key := lab.SelfSigned(t, "ada")
+	t.Setenv("CLIENT_PEM", string(cert)+string(key))
+	const format = "  a: {hosts: [%s], allow: GET /**, " +
+		"client_certificate: {cert: {env: CLIENT_PEM}, key: {env: CLIENT_PEM}}}\n"
+	l := startLiveTask(t, broker.Config{}, fmt.Sprintf(format, "a.test, b.test"))
+	if _, err := l.certificateUnder(l.policy, "b"); err != nil {
+		t.Fatal(err)
+	}
+	old := l.reload(fmt.Sprintf(format, "a.test"), "  b: {hosts: b.test, allow: GET /**}\n")
+	if _, err := l.certificateUnder(old, "a"); err != nil {
+		t.Errorf("the host that stays: %v", err)
+	}
+	if _, err := l.certificateUnder(old, "b"); err == nil {
+		t.Error("a request that the earlier policy judged gets the certificate for a host that has lost it")
+	}
 }

@@ -25,6 +25,9 @@ func (b *Broker) searchModeFor(service *rules.Service, dest rules.Destination) s
 	if service.HasCredential() || service.DefinesLogin() {
 		return fullSearch
 	}
+	if service.HasClientCertificate() && len(service.SecretFields()) > 0 {
+		return fullSearch
+	}
 	snap := b.snapshot.Load()
 	if _, wasSentSecret := b.sentSecret.Load(dest.Host); wasSentSecret || snap.policy.Brokers(dest) {
 		return fullSearch

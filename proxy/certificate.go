@@ -12,21 +12,22 @@ import (
 // A CertificateTask is a [Task] whose services can have client certificates.
 type CertificateTask interface {
 	// ClientCertificate returns the same pointer for as long as the service's certificate stays the same.
-	ClientCertificate(context.Context, *rules.Service) (*tls.Certificate, error)
+	ClientCertificate(context.Context, *rules.Service, rules.Destination) (*tls.Certificate, error)
 }
 
 // leaseCertificate gets the certificate that the attempt's connection is to present, if there is one, and names it
 // in the event. It ends the lease stage of a request or a connection, and never that of a followed redirect.
 func (a *attempt) leaseCertificate() (err error) {
 	service := a.event.Verdict.Service
-	if !service.PresentsCertificateTo(a.event.Request.Destination) {
+	dest := a.event.Request.Destination
+	if !service.PresentsCertificateTo(dest) {
 		return nil
 	}
 	task, ok := a.session.task.(CertificateTask)
 	if !ok {
 		return errors.ErrUnsupported
 	}
-	a.certificate, err = task.ClientCertificate(a.stream.ctx, service)
+	a.certificate, err = task.ClientCertificate(a.stream.ctx, service, dest)
 	if err != nil {
 		a.event.Credential = "" // Nothing is sent.
 		return err

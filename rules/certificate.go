@@ -27,6 +27,16 @@ func (s *Service) PresentsCertificateTo(d Destination) bool {
 	return s.HasClientCertificate() && (d.TLS || s.protocol == Postgres)
 }
 
+// HasCertificateFor reports whether the policy gives d the certificate of a service, which may be an earlier policy's.
+func (p *Policy) HasCertificateFor(service *Service, d Destination) bool {
+	for entry := range p.index.matching(d.Host) {
+		if entry.ServesPort(d.Port, d.TLS) && entry.Service.Route() == service.Route() {
+			return service.HasClientCertificate()
+		}
+	}
+	return false
+}
+
 // CarriedNames returns the [Service.CredentialNames], and then the name of the certificate if withCertificate is set.
 func (s *Service) CarriedNames(withCertificate bool) []string {
 	if withCertificate {

@@ -110,7 +110,7 @@ func (f *File) Review() Problems {
 // SecretInputs lists the variables and files on this machine from which the policy's sources read
 // secrets. It may list one twice, and leaves out the variables that presets read.
 func (f *File) SecretInputs() []credentials.Input {
-	inputs := f.signingInputs()
+	inputs := f.content.Signing.Inputs()
 	for _, s := range f.content.Services {
 		inputs = append(inputs, s.Credential.Inputs()...)
 		inputs = append(inputs, s.ClientCertificate.Inputs()...)

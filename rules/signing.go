@@ -41,9 +41,6 @@ func (b binder) bindSigning(written policyfile.Signing, p *Policy) {
 	}
 }
 
-// signingInputs lists the inputs of the signing key's source.
-func (f *File) signingInputs() []credentials.Input { return kinds.All.Inputs(f.content.Signing.Source) }
-
 // signingNode returns the value of the key signing, which is empty if the policy has none.
 func (p *Policy) signingNode() *yaml.Node {
 	n := yamlnode.FlowMap()

@@ -83,3 +83,13 @@ func TestAChildSignsOnlyIfAllItsParentsMay(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestACommandForTheSigningKeyIsPointedOut(t *testing.T) {
+	file, err := rules.Parse("policy.yaml", []byte("version: 1\nsigning: {from: {command: [op, read, key]}}"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got := fmt.Sprint(file.Review()); !strings.Contains(got, "runs a program outside the sandbox") {
+		t.Errorf("the warnings are %s", got)
+	}
+}

@@ -8,22 +8,27 @@ PATH=$PATH:/usr/sbin:/sbin
 if command -v apt-get >/dev/null; then
 	install="apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends"
 	dig=bind9-dnsutils
+	ssh=openssh-client
 	compiler="gcc libc6-dev"
 elif command -v dnf >/dev/null; then
 	install="dnf install -qy"
 	dig=bind-utils
+	ssh=openssh-clients
 	compiler=gcc
 elif command -v apk >/dev/null; then
 	install="apk add -q"
 	dig=bind-tools
+	ssh=openssh-client
 	compiler="gcc musl-dev"
 elif command -v pacman >/dev/null; then
 	install="pacman -S --needed --noconfirm"
 	dig=bind
+	ssh=openssh
 	compiler=gcc
 else
 	install=''
 	dig=dig
+	ssh=openssh
 	compiler=gcc
 fi
 
@@ -44,7 +49,7 @@ fi
 missing=
 # Each pair is COMMAND:PACKAGE.
 for pair in bash:bash $browser curl:curl git:git git-lfs:git-lfs make:make nft:nftables openssl:openssl \
-	unshare:util-linux "dig:$dig" "cc:$compiler"; do
+	unshare:util-linux "dig:$dig" "ssh-agent:$ssh" "cc:$compiler"; do
 	command -v "${pair%%:*}" >/dev/null || missing="$missing ${pair#*:}"
 done
 [ -n "$missing" ] || exit 0

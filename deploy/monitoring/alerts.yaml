@@ -64,7 +64,7 @@ groups:
         for: 2m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} finds Vault sealed or unreachable."
+          summary: "{{ $labels.instance }} finds Vault sealed or unreachable, or is refused its login."
       - alert: ExeatRevocationsStuck
         expr: exeat_revocations_pending > 0
         for: 10m

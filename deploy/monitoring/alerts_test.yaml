@@ -77,7 +77,7 @@ tests:
         eval_time: 20m
         exp_alerts:
           - exp_labels: {severity: warning, instance: a}
-            exp_annotations: {summary: "a finds Vault sealed or unreachable."}
+            exp_annotations: {summary: "a finds Vault sealed or unreachable, or is refused its login."}
   - interval: 1m
     input_series:
       - {series: 'exeat_revocations_pending{instance="a"}', values: 2x30}

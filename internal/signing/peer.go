@@ -26,14 +26,17 @@ type namespaceListener struct {
 	cookie uint64
 }
 
-// Accept relies on the kernel making the accepted end of a Unix socket in the client's namespace.
+// Accept relies on the kernel making the accepted end of a Unix socket in the client's namespace. It does not return
+// for other clients, so that they cannot use up the sandbox's rate.
 func (l namespaceListener) Accept() (net.Conn, error) {
-	conn, err := l.AcceptUnix()
-	if err != nil {
-		return nil, err
+	for {
+		conn, err := l.AcceptUnix()
+		if err != nil {
+			return nil, err
+		}
+		if namespaceCookie(conn) == l.cookie {
+			return conn, nil
+		}
+		_ = conn.Close() // Nothing was written.
 	}
-	if namespaceCookie(conn) != l.cookie {
-		return nil, errors.Join(errors.New("the client is outside the sandbox"), conn.Close())
-	}
-	return conn, nil
 }

@@ -32,6 +32,7 @@ func newSigningKey(t *testing.T, l *lab.Lab) string {
 func TestCommitsAreSignedWithAKeyInTheUsersAgent(t *testing.T) {
 	// OpenSSH needs an entry in /etc/passwd, which the ordinary user has only inside a sandbox.
 	l := site.New(t, lab.Contained)
+	lab.Need(t, "ssh-agent")
 	fingerprint := newSigningKey(t, l)
 	l.Env = append(l.Env, "SSH_AUTH_SOCK="+l.Base+"/agent/socket")
 	awaitOutput(t, l.Start("mkdir ../agent; exec ssh-agent -D -a $SSH_AUTH_SOCK"), "Agent pid")
@@ -88,7 +89,7 @@ func TestServedTasksSign(t *testing.T) {
 	f := newFirewallLab(t)
 	newSigningKey(t, f.Lab)
 	f.Env = append(f.Env, "TMPDIR="+f.Base)
-	f.policy("main", "signing: {from: {file: ~/key}}\n")
+	f.policy("main", getOnlyPolicy)
 	f.policy("plain", getOnlyPolicy)
 	pod := f.NewNetwork("pod")
 	box := f.NewNetwork("box")
@@ -99,6 +100,13 @@ func TestServedTasksSign(t *testing.T) {
 	signs := func(enter, dir string) bool {
 		return strings.Contains(f.Sh(0, enter+dir+`/enter sh -c "$1" || true`, commitSigned), `Good "git" signature`)
 	}
+	const withKey = "signing: {from: {file: ~/key}}\n"
+	reload := func(policy string) {
+		f.policy("main", policy)
+		f.Sh(0, "exeat reload")
+	}
+	// The sidecar's own task gets its socket and its settings by this reload.
+	reload(withKey)
 	const start = "exeat task start --policy main "
 	has(t, f.Sh(1, start), "needs a socket that only this sandbox can use")
 	f.Sh(0, start+"--id token --export ../token; "+start+"--export ../box --netns "+box.Path+
@@ -111,6 +119,16 @@ func TestServedTasksSign(t *testing.T) {
 	}
 	if signs("", "../child") {
 		t.Error("a child signs although its parent may not")
+	}
+
+	reload(getOnlyPolicy)
+	if signs("", "../token") {
+		t.Error("a task signs after a reload has removed its key")
+	}
+	lacks(t, f.Sh(0, "../out/enter env"), "signing.sock")
+	reload(withKey)
+	if !signs(pod.Root(), "../out") {
+		t.Error("a task cannot sign after its key has come back")
 	}
 
 	f.crash()
@@ -126,5 +144,6 @@ func TestServedTasksSign(t *testing.T) {
 	if signs(pod.Root(), "../out") {
 		t.Error("a task signs with the kill switch on")
 	}
-	wantAll(t, "the records", logged(f.Lab, audit.Signature), signed, signed, signed, notSigned, signed, signed)
+	wantAll(t, "the records", logged(f.Lab, audit.Signature),
+		signed, signed, signed, notSigned, notSigned, signed, signed, signed)
 }

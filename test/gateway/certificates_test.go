@@ -69,6 +69,7 @@ func (m *mutualOrigin) listen(config *tls.Config) string {
 		case "/close":
 			w.Header().Set("Connection", "close")
 		case "/file":
+			w.Header().Set("Content-Type", "application/json")
 			_, _ = w.Write(must(os.ReadFile(filepath.Join(m.dir, r.URL.RawQuery))))
 		}
 	}))
@@ -207,4 +208,19 @@ func TestOnlyAllowedRequestsCarryAClientCertificate(t *testing.T) {
 	want(t, s.grant("GET api.test:8443/more"), "restricts")
 	want(t, s.send("GET https://api.test/more", ""), "200")
 	m.wantSeen("api.test HTTP/2.0 ada")
+}
+
+func TestSecretFieldsApplyToAServiceWithOnlyACertificate(t *testing.T) {
+	m := newMutualOrigin(t)
+	m.enrol("c", "ada")
+	m.replace("reply", []byte(`{"name": "app", "temp_clone_token": "given-0123456789"}`))
+	address := m.listen(&tls.Config{ClientAuth: tls.RequireAndVerifyClientCert})
+	s := m.startWith(fmt.Sprintf(`services:
+  open: {hosts: [open.test], dial: %[1]q, allow: [GET /**], %[2]s}
+  kept: {hosts: [kept.test], dial: %[1]q, allow: [GET /**], %[2]s, secret_fields: [temp_clone_token]}
+`, address, certificateIn("c")))
+	_, got := s.fetch("GET https://open.test/file?reply")
+	want(t, got, "given-0123456789")
+	_, got = s.fetch("GET https://kept.test/file?reply")
+	want(t, got, `"name": "app"`, `"temp_clone_token": "XXXX`)
 }

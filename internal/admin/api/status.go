@@ -55,5 +55,5 @@ type Member struct {
 	Leases      int      `json:"leases"`
 }
 
-// VaultUp is the value of [Status.Vault] while Vault answers and is unsealed.
+// VaultUp is the value of [Status.Vault] while Vault answers, is unsealed and has not refused the login.
 const VaultUp = "up"

@@ -3,6 +3,7 @@
 package clientcert
 
 import (
+	"bytes"
 	"context"
 	"crypto"
 	"crypto/rsa"
@@ -74,6 +75,11 @@ func ReadChain(lease *source.Lease) error {
 			half.Leaf = parsed
 		}
 		half.Certificate = append(half.Certificate, block.Bytes)
+	}
+	// The decoder skips a block that it cannot read, which would leave the chain short.
+	if bytes.Count(source.PEMOf(lease.Secret), []byte("-----BEGIN CERTIFICATE-----")) > len(half.Certificate) {
+		return errors.New("a certificate is damaged, or its BEGIN line has something in front; " +
+			"join the files again, with a line break and no byte order mark between them")
 	}
 	if half.Leaf == nil {
 		return errors.New("there is no certificate; give it as PEM, or as PEM in base64")

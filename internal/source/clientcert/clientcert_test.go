@@ -64,6 +64,9 @@ func TestWhatCannotBePresentedIsExplained(t *testing.T) {
 	for _, c := range []struct{ cert, key, want string }{
 		{other + cert, key, "first in its chain"},
 		{cert, strings.ReplaceAll(key, "PRIVATE", "ENCRYPTED PRIVATE"), "passphrase"},
+		{cert + "\ufeff" + other, key, "byte order mark"},
+		{strings.TrimSpace(cert) + other, key, "line break"},
+		{cert + other[:200], key, "damaged"},
 		{cert, legacy, "passphrase"},
 		{key, cert, "no certificate"},
 		{cert, cert, "no private key"},

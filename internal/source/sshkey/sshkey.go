@@ -3,12 +3,11 @@ package sshkey
 
 import (
 	"context"
-	"encoding/base64"
 	"errors"
+	"fmt"
 	"io/fs"
 	"log/slog"
 	"os"
-	"strings"
 
 	"golang.org/x/crypto/ssh"
 
@@ -35,6 +34,9 @@ func Signers(ctx context.Context, lease *source.Lease) ([]ssh.Signer, error) {
 func Fetch(fetch source.Fetch, spec credentials.Source, scrub func(source.Secret)) source.Fetch {
 	return func(ctx context.Context) (*source.Lease, error) {
 		lease, err := source.AcceptPEM(fetch)(ctx)
+		if err != nil && lease != nil {
+			return lease, fmt.Errorf("%w (give a key in OpenSSH's format or PEM, or %s)", err, agentAdvice)
+		}
 		if err != nil || lease.Signers != nil {
 			return lease, err
 		}
@@ -42,7 +44,7 @@ func Fetch(fetch source.Fetch, spec credentials.Source, scrub func(source.Secret
 		if err != nil {
 			return lease, source.AsWithdrawn(err)
 		}
-		if part, found := privatePart(textOf(lease.Secret)); found {
+		if part, found := privatePart(source.PEMOf(lease.Secret)); found {
 			scrub(part)
 		}
 		lease.Signers = func(context.Context) ([]ssh.Signer, error) {
@@ -55,18 +57,10 @@ func Fetch(fetch source.Fetch, spec credentials.Source, scrub func(source.Secret
 	}
 }
 
-// textOf returns a key's text, which may have been put on one line with base64, or with \n for each line break.
-func textOf(secret source.Secret) []byte {
-	text, err := base64.StdEncoding.DecodeString(secret.Reveal())
-	if err != nil {
-		return []byte(strings.ReplaceAll(secret.Reveal(), `\n`, "\n"))
-	}
-	return text
-}
-
-// Parse returns the signer for a private key in OpenSSH's format or in PEM.
+// Parse returns the signer for a private key in OpenSSH's format or in PEM. The text may have been put on one line
+// with base64, or with \n for each line break.
 func Parse(secret source.Secret) (ssh.Signer, error) {
-	text := textOf(secret)
+	text := source.PEMOf(secret)
 	// The library's errors are not passed on, since they may quote the text.
 	key, err := ssh.ParsePrivateKey(text)
 	if errors.As(err, new(*ssh.PassphraseMissingError)) {

@@ -91,6 +91,7 @@ func TestWhatIsNoUsableKeyNamesTheFix(t *testing.T) {
 		"has a passphrase": string(pem.EncodeToMemory(locked)),
 		"is a public key":  string(ssh.MarshalAuthorizedKey(signer.PublicKey())),
 		"cannot be read":   text[:100] + text[200:],
+		"OpenSSH's format": "PuTTY-User-Key-File-3: ssh-ed25519\r\nEncryption: none\r\n",
 	} {
 		_, _, err := fetchFile(t, saved)
 		if message := fmt.Sprint(err); !strings.Contains(message, want) || !strings.Contains(message, "ssh_agent") {

@@ -39,7 +39,7 @@ func (g gauges) Collect(out chan<- prometheus.Metric) {
 	count("exeat_approvals_waiting", "Approvals that wait for an answer.", s.Approvals)
 	count("exeat_revocations_pending", "Leases of ended tasks that are not revoked yet.", s.Revocations)
 	if s.Vault != "" {
-		flag("exeat_vault_up", "Whether Vault answers and is unsealed.", s.Vault == api.VaultUp)
+		flag("exeat_vault_up", "Whether Vault answers, is unsealed and accepts the login.", s.Vault == api.VaultUp)
 	}
 	for name, end := range map[string]time.Time{"ca": s.CAExpires, "admin": s.AdminExpires} {
 		if !end.IsZero() {

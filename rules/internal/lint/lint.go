@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/exeat/exeat/internal/source/kinds"
 	"github.com/exeat/exeat/internal/strictyaml"
 	"github.com/exeat/exeat/rules/internal/hostmatch"
 	"github.com/exeat/exeat/rules/internal/policyfile"
@@ -31,7 +30,7 @@ func (s *Service) allowsAnything() bool {
 // Review adds warnings about a file that has no errors. The services are those that the file's stand for.
 func Review(report *strictyaml.Report, file *policyfile.File, services []*Service) {
 	l := linter{report}
-	l.checkInputs(file.Signing.At, kinds.All.Inputs(file.Signing.Source))
+	l.checkInputs(file.Signing.At, file.Signing.Inputs())
 	for _, s := range services {
 		l.checkNetworks(s)
 		for _, c := range s.Written.Credential.Members() {

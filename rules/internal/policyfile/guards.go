@@ -88,7 +88,7 @@ func (d *decoder) fieldNames(o strictyaml.Object, key string) []string {
 			d.Failf(t.At, "%q under %s is not a field's name; use only letters, digits, _ and -",
 				errtext.Clip(t.Value), key)
 		}
-		if key == "secret_fields" && !o.Has("credential") && !o.Has("preset") {
+		if key == "secret_fields" && !o.Has("credential") && !o.Has("client_certificate") && !o.Has("preset") {
 			d.Fail(t.At, key+" is for a service with a credential; add one, or remove it")
 		}
 		names = append(names, t.Value)

@@ -3,6 +3,7 @@ package policyfile
 import (
 	"go.yaml.in/yaml/v4"
 
+	"github.com/exeat/exeat/internal/source/kinds"
 	"github.com/exeat/exeat/internal/source/vaultssh"
 	"github.com/exeat/exeat/internal/strictyaml"
 	"github.com/exeat/exeat/rules/credentials"
@@ -13,6 +14,9 @@ type Signing struct {
 	Source credentials.Source
 	At     strictyaml.Position
 }
+
+// Inputs lists the local variables, files and commands that the key is read from.
+func (s Signing) Inputs() []credentials.Input { return kinds.All.Inputs(s.Source) }
 
 func (d *decoder) signing(n *yaml.Node) Signing {
 	if n == nil {

@@ -70,7 +70,7 @@ func (g *Gateway) openServer(name string) (*server, error) {
 	return opened, nil
 }
 
-// Health asks the server whether it is in service, which says nothing of the login.
+// Health asks the server whether it is in service, and also fails if it has refused the last try to log in.
 // Until some task's policy has named Vault, used is false and nothing is sent.
 func (g *Gateway) Health(ctx context.Context) (used bool, err error) {
 	if !g.isUsed.Load() {
@@ -82,7 +82,13 @@ func (g *Gateway) Health(ctx context.Context) (used bool, err error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, healthTimeout)
 	defer cancel()
-	return true, opened.client.Health(ctx)
+	if err := opened.client.Health(ctx); err != nil {
+		return true, err
+	}
+	if refusal := opened.refusal.Load(); refusal != nil {
+		return true, *refusal
+	}
+	return true, nil
 }
 
 // Close logs out. Every task's session must be closed first.

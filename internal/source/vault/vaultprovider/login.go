@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"github.com/exeat/exeat/internal/source"
@@ -32,6 +33,8 @@ type server struct {
 	maintainer *maintainer
 	login      *tokenSlot
 	logins     *source.Tracker // may be nil
+	// refusal is set while Vault has refused the last try to log in.
+	refusal atomic.Pointer[error]
 
 	// The lock of login guards these, which describe the last try to log in.
 	failure       error
@@ -96,6 +99,11 @@ func (s *server) nextLogin(ctx context.Context, old *grant) (*grant, error) {
 		slog.Log(ctx, levelOfFailure(isFirstUnreported), "cannot log in to Vault",
 			"server", s.client.Server(), "method", s.config.Method, "error", err)
 		err = fmt.Errorf("the login by %s: %w", s.config.Method, err)
+	}
+	if isRefusal(err) {
+		s.refusal.Store(&err)
+	} else {
+		s.refusal.Store(nil)
 	}
 	s.failure = err
 	s.failedAt = time.Now()

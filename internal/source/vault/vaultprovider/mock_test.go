@@ -2,13 +2,16 @@ package vaultprovider
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 )
 
 // mockGateway returns a Gateway whose Vault gives a token to anybody, and has answer reply to the other paths.
@@ -72,5 +75,36 @@ func TestTheStoredRecordOfACertificateStillRevokesIt(t *testing.T) {
 	}
 	if got := <-calls; got != `teams/pki/revoke-with-key {"certificate":"the certificate","private_key":"its key"}` {
 		t.Error(got)
+	}
+}
+
+func TestVaultIsDownWhileItRefusesTheLogin(t *testing.T) {
+	var refuses atomic.Bool
+	vault := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if refuses.Load() && strings.HasSuffix(r.URL.Path, "/login") {
+			w.WriteHeader(http.StatusBadRequest)
+		}
+		_, _ = io.WriteString(w, `{"auth": {"client_token": "gateway-token"}}`)
+	}))
+	defer vault.Close()
+	secretFile := t.TempDir() + "/secret-id"
+	g := NewGateway(Config{Address: vault.URL, Method: methodAppRole, Role: "role", SecretFile: secretFile})
+	defer g.Close()
+	g.isUsed.Store(true)
+	for _, isWrong := range []bool{true, false} {
+		refuses.Store(isWrong)
+		if err := os.WriteFile(secretFile, fmt.Append(nil, "secret-", isWrong), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		s, err := g.open()
+		if err != nil {
+			t.Fatal(err)
+		}
+		s.failedAt = time.Time{} // This skips the pause between tries.
+		_, loginErr := s.token(t.Context())
+		_, err = g.Health(t.Context())
+		if (loginErr != nil) != isWrong || !errors.Is(err, loginErr) {
+			t.Errorf("after the login's %v, the health is %v", loginErr, err)
+		}
 	}
 }
