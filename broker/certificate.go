@@ -20,6 +20,8 @@ import (
 // the same cache for both.
 type clientCertificate struct {
 	chain, key *leaseCache
+	// asCredential stands for the certificate in the tokens that an origin issues for it. It is never sent.
+	asCredential *credential
 
 	mu sync.Mutex
 	// last is given out for as long as the chain stays the same, since connections are pooled by it.
@@ -38,12 +40,22 @@ func (d *draft) addCertificates() error {
 			errs = append(errs, fmt.Errorf("the client certificate of service %s: %w", service.Name(), err))
 			continue
 		}
+		c.asCredential = d.standIn(service, c)
 		if d.certificates == nil {
 			d.certificates = map[serviceKey]*clientCertificate{}
 		}
 		d.certificates[keyOf(service)] = c
 	}
 	return errors.Join(errs...)
+}
+
+// standIn returns the asCredential of c. That of an unchanged certificate stays the same, and so keeps its tokens.
+func (d *draft) standIn(service *rules.Service, c *clientCertificate) *credential {
+	key := keyOf(service)
+	if old := d.base.certificates[key]; old != nil && old.key == c.key {
+		return old.asCredential
+	}
+	return &credential{key: key, allNames: service.ClientCertificateName(), cache: c.key}
 }
 
 // openCertificate opens the sources of a certificate. It checks one that is new to the task, if that takes no network.

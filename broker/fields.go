@@ -25,7 +25,7 @@ var s3Scope = lazy.Regexp(`(?i)^(\S+ )?credential=[^/]*/\d{8}/[^/]*/s3[a-z-]*/aw
 
 // secretFields returns the names of the fields that are overwritten in the answer to r.
 func secretFields(service *rules.Service, r *http.Request) []string {
-	if !service.HasCredential() && !service.HasClientCertificate() && !service.DefinesLogin() {
+	if !service.Authenticates() && !service.DefinesLogin() {
 		return nil
 	}
 	names := service.SecretFields()

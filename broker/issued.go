@@ -30,7 +30,7 @@ const (
 // An issuedToken is one that an origin gave in exchange for a credential of ours.
 type issuedToken struct {
 	reveal func() string
-	// by is the first credential of the service that got the token. The token may stand for any of them.
+	// by is the first of the [snapshot.issuers] of the service that got the token. The token may stand for any of them.
 	by *credential
 	// audience is the storage that the token is for, as [audienceOf] spells it. It is empty
 	// if the token is for the services that share the credential.
@@ -48,7 +48,7 @@ var (
 // issuesToken reports whether the answer to r may be a token for our credential. It must
 // not take a file for one: a key of the sandbox's own would get a placeholder.
 func (b *Broker) issuesToken(service *rules.Service, r *http.Request) bool {
-	if !service.HasCredential() {
+	if !service.Authenticates() {
 		return false
 	}
 	if service.IsTokenPath(pathOf(r)) {
@@ -58,7 +58,8 @@ func (b *Broker) issuesToken(service *rules.Service, r *http.Request) bool {
 		if isRead(r) {
 			return isRegistryTokenPath(path) || b.isRealm(r.URL.Hostname(), path)
 		}
-		return r.Method == http.MethodPost && isUsualTokenPath(path) && b.carriesSecret(r)
+		isUsual := r.Method == http.MethodPost && isUsualTokenPath(path)
+		return isUsual && (service.HasClientCertificate() || b.carriesSecret(r))
 	})
 }
 
@@ -175,10 +176,10 @@ type tokenCollector struct {
 type keptToken struct{ token, audience string }
 
 func (b *Broker) newTokenCollector(service *rules.Service) tokenCollector {
-	c := b.snapshot.Load().credential(service)
-	if c == nil {
-		// This credential is in no snapshot, so its tokens are hidden from the sandbox and never sent.
-		c = &credential{allNames: service.Name()}
+	// This credential is in no snapshot, so its tokens are hidden from the sandbox and never sent.
+	c := &credential{allNames: service.Name()}
+	if issuers := b.snapshot.Load().issuers(keyOf(service)); issuers != nil {
+		c = issuers[0]
 	}
 	return tokenCollector{broker: b, by: c, placeholders: map[keptToken]string{}}
 }
@@ -305,14 +306,15 @@ func replaceTokens(body []byte, keep func(token string) string) []byte {
 // has every source which it may have been issued for. Once its credential has left the policy the
 // placeholder goes out as it is, and the origin has the client ask for another.
 func (b *Broker) swapIssued(
-	snap *snapshot, own []*credential, dest rules.Destination, r *http.Request,
+	snap *snapshot, service *rules.Service, dest rules.Destination, r *http.Request,
 ) (name string, swapped bool) {
 	scheme, placeholder, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 	token, known := b.issued.Get(placeholder)
 	if !known || token.audience != "" || !snap.has(token.by) {
 		return "", false
 	}
-	for _, issuer := range snap.credentials[token.by.key] {
+	own := snap.issuers(keyOf(service))
+	for _, issuer := range snap.issuers(token.by.key) {
 		mayGetIt := func(c *credential) bool { return c.cache == issuer.cache && c.maySendTo(dest) }
 		if !slices.ContainsFunc(own, mayGetIt) {
 			return "", false

@@ -20,7 +20,7 @@ const maxBatchReply = 4 << 20
 var batchPath = lazy.Regexp(`/info/lfs/objects/batch(\.[^/]*)?$`)
 
 func isLFSBatch(service *rules.Service, r *http.Request) bool {
-	if !service.HasCredential() || r.Method != http.MethodPost {
+	if !service.Authenticates() || r.Method != http.MethodPost {
 		return false
 	}
 	return slices.ContainsFunc(rules.Readings(pathOf(r)), batchPath().MatchString)

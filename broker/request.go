@@ -42,7 +42,7 @@ func (b *Broker) Inject(service *rules.Service, dest rules.Destination, r *http.
 		}
 		askForSearchable(r, b.mayIssue(service, r), len(secretFields(service, r)) > 0)
 	}
-	if own == nil {
+	if !service.Authenticates() {
 		return issuedFor, nil
 	}
 	// The host may hold a secret even if this request does not carry it.
@@ -51,7 +51,7 @@ func (b *Broker) Inject(service *rules.Service, dest rules.Destination, r *http.
 			return "", refuseUnavailable(service)
 		}
 	}
-	tokenFor, hasToken := b.swapIssued(snap, own, dest, r)
+	tokenFor, hasToken := b.swapIssued(snap, service, dest, r)
 	if hasToken {
 		own = besideToken(own)
 	}
@@ -93,7 +93,7 @@ func (b *Broker) fillAll(
 
 // mayIssue reports whether the answer to r, which has no credential yet, may be rewritten for a token.
 func (b *Broker) mayIssue(service *rules.Service, r *http.Request) bool {
-	if !service.HasCredential() {
+	if !service.Authenticates() {
 		return false
 	}
 	if b.issuesToken(service, r) || isLFSBatch(service, r) || asksForXetToken(service, r) {

@@ -22,10 +22,7 @@ const (
 // cannot be searched would only break honest downloads. What counts there is that the sandbox
 // cannot ask for a form that hides it.
 func (b *Broker) searchModeFor(service *rules.Service, dest rules.Destination) searchMode {
-	if service.HasCredential() || service.DefinesLogin() {
-		return fullSearch
-	}
-	if service.HasClientCertificate() && len(service.SecretFields()) > 0 {
+	if service.Authenticates() || service.DefinesLogin() {
 		return fullSearch
 	}
 	snap := b.snapshot.Load()

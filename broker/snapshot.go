@@ -91,8 +91,20 @@ func (s *snapshot) credentialsOf(service *rules.Service) []*credential {
 	return s.credentials[keyOf(service)]
 }
 
+// issuers returns what an origin may have issued a token for at a service: its credentials, or if it has none, the
+// stand-in for its client certificate. It is nil if the service has neither.
+func (s *snapshot) issuers(key serviceKey) []*credential {
+	if all := s.credentials[key]; all != nil {
+		return all
+	}
+	if c := s.certificates[key]; c != nil {
+		return []*credential{c.asCredential}
+	}
+	return nil
+}
+
 // has reports whether c has been in every policy since the one that introduced it, including this one.
-func (s *snapshot) has(c *credential) bool { return slices.Contains(s.credentials[c.key], c) }
+func (s *snapshot) has(c *credential) bool { return slices.Contains(s.issuers(c.key), c) }
 
 // allCredentials lists the credentials of all services.
 func (s *snapshot) allCredentials() []*credential {

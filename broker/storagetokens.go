@@ -91,7 +91,7 @@ func (b *Broker) swapForStorage(snap *snapshot, dest rules.Destination, r *http.
 		if !known || token.audience != audienceOf(slot, dest, pathOf(r)) || !snap.has(token.by) {
 			return "", false
 		}
-		if !maySendAllTo(snap.credentials[token.by.key], dest) {
+		if !maySendAllTo(snap.issuers(token.by.key), dest) {
 			return "", false
 		}
 		name = token.by.allNames
@@ -138,7 +138,7 @@ func (b *Broker) keepRedirectToken(service *rules.Service, dest rules.Destinatio
 	location := r.Header.Get("Location")
 	path, query, _ := strings.Cut(location, "?")
 	query, fragment, hasFragment := strings.Cut(query, "#")
-	if !service.HasCredential() || !isRead(r.Request) || !strings.Contains(query, redirectTokenKey+"=") {
+	if !service.Authenticates() || !isRead(r.Request) || !strings.Contains(query, redirectTokenKey+"=") {
 		return nil
 	}
 	// Once the gateway follows redirects, it follows all, and needs their tokens.
@@ -179,7 +179,7 @@ type followedBody interface{ WillBeFollowed() }
 
 func asksForXetToken(service *rules.Service, r *http.Request) bool {
 	path := pathOf(r)
-	return service.HasCredential() && slices.ContainsFunc(rules.Readings(path), func(reading string) bool {
+	return service.Authenticates() && slices.ContainsFunc(rules.Readings(path), func(reading string) bool {
 		return strings.Contains(reading, "/xet-") && xetTokenPath().MatchString(reading)
 	})
 }

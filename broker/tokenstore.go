@@ -45,7 +45,11 @@ func (b *Broker) LearnTokens(tokens []StoredToken) {
 		return
 	}
 	credentials := map[string]*credential{}
-	for key, all := range b.snapshot.Load().credentials {
+	snap := b.snapshot.Load()
+	for key, c := range snap.certificates {
+		credentials[key.digest()] = c.asCredential
+	}
+	for key, all := range snap.credentials {
 		credentials[key.digest()] = all[0]
 	}
 	for _, token := range tokens {

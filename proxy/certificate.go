@@ -32,7 +32,10 @@ func (a *attempt) leaseCertificate() (err error) {
 		a.event.Credential = "" // Nothing is sent.
 		return err
 	}
-	a.event.Credential = strings.TrimPrefix(a.event.Credential+","+service.ClientCertificateName(), ",")
+	// A token that was issued for the certificate has its name already.
+	if name := service.ClientCertificateName(); a.event.Credential != name {
+		a.event.Credential = strings.TrimPrefix(a.event.Credential+","+name, ",")
+	}
 	return nil
 }
 

@@ -68,7 +68,7 @@ func (p *Policy) UseOf(d Destination) HostUse {
 	use := HostUnused
 	for _, s := range services[:deciding] {
 		isPlain := s.ask.Len() == 0 && s.budget.limits == Limits{} && s.flowRoles == "" && s.meter == "" &&
-			s.protocol == "" && !s.authenticates() && !s.HasDial()
+			s.protocol == "" && !s.Authenticates() && !s.HasDial()
 		// The service of an extra rule is named after its host.
 		isExtra := len(s.hosts) == 1 && s.name == s.hosts[0].String() && s.at == strictyaml.Position{}
 		switch {

@@ -45,8 +45,8 @@ func (s *Service) CarriedNames(withCertificate bool) []string {
 	return s.CredentialNames()
 }
 
-// authenticates reports whether the gateway proves an identity to the service's hosts, in any way.
-func (s *Service) authenticates() bool { return s.HasCredential() || s.HasClientCertificate() }
+// Authenticates reports whether the gateway proves an identity to the service's hosts, in any way.
+func (s *Service) Authenticates() bool { return s.HasCredential() || s.HasClientCertificate() }
 
 // bindClientCertificate fills a task's parameters into the certificate of a service that has its hosts.
 func (b binder) bindClientCertificate(s *Service, written *policyfile.ClientCertificate) {

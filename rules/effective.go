@@ -137,10 +137,10 @@ func (s *Service) putGuards(n *yaml.Node) {
 	}
 	if s.HasCredential() {
 		s.putCredentials(n)
+	}
+	if s.Authenticates() {
 		pathOf := func(r *rule.Rule) string { return strings.TrimPrefix(r.Text, rule.AnyMethod+" ") }
 		yamlnode.Put(n, "token_paths", yamlnode.TextList(collections.SortedStrings(s.guards.TokenPaths, pathOf)))
-	}
-	if s.authenticates() {
 		yamlnode.Put(n, "secret_fields", yamlnode.TextList(s.guards.SecretFields))
 	}
 	yamlnode.Put(n, "reveal_fields", yamlnode.TextList(s.guards.RevealedFields))

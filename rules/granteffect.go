@@ -66,7 +66,7 @@ func (v Verdict) explanation() string {
 
 // add notes what the user must know about one of a grant's services.
 func (e *GrantEffect) add(s *Service) {
-	if s.authenticates() {
+	if s.Authenticates() {
 		e.Credential = strings.Join(s.CarriedNames(s.HasClientCertificate()), ",")
 	}
 	notice := func(isDue bool, text string) {

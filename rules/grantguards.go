@@ -100,7 +100,7 @@ func sharesHosts(a, b hostmatch.Set) bool { return a.Covers(b) || b.Covers(a) ||
 func (s *Service) restricts() bool {
 	hasRestrictingRules := s.deny.Len()+s.ask.Len() > 0 || s.withTerms != nil || s.inspected != nil || s.hasGit
 	hasGuards := s.guards.RefusesKeys || len(s.guards.SecretFields) > 0 || s.login != nil
-	return hasRestrictingRules || hasGuards || s.isAccounted() || s.authenticates()
+	return hasRestrictingRules || hasGuards || s.isAccounted() || s.Authenticates()
 }
 
 // checkPresetHosts refuses a preset's service that has a private host, or one of the policy's. There it would

@@ -55,7 +55,7 @@ func (s *Service) precedence() int {
 		return registryWithCredential
 	case s.isRegistry():
 		return registry
-	case s.authenticates() || s.HasDial() || len(s.networks) > 0:
+	case s.Authenticates() || s.HasDial() || len(s.networks) > 0:
 		return routed
 	}
 	return plain

@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/base64"
+	"encoding/json"
 	"encoding/pem"
 	"fmt"
 	"io"
@@ -23,6 +24,8 @@ import (
 	"github.com/exeat/exeat/rules"
 	"github.com/exeat/exeat/test/lab"
 )
+
+const exchangedToken = "exchanged-5c1f0e7a9b3d2468"
 
 // A mutualOrigin asks for client certificates. It notes the protocol and the name in the certificate of each request.
 type mutualOrigin struct {
@@ -66,6 +69,12 @@ func (m *mutualOrigin) listen(config *tls.Config) string {
 			m.answer(w, r)
 		case "/away":
 			http.Redirect(w, r, "https://cdn.test/", http.StatusFound)
+		case "/token", "/session":
+			_, _ = io.WriteString(w, `{"access_token": "`+exchangedToken+`"}`)
+		case "/me":
+			if r.Header.Get("Authorization") != "Bearer "+exchangedToken {
+				w.WriteHeader(http.StatusUnauthorized)
+			}
 		case "/close":
 			w.Header().Set("Connection", "close")
 		case "/file":
@@ -223,4 +232,58 @@ func TestSecretFieldsApplyToAServiceWithOnlyACertificate(t *testing.T) {
 	want(t, got, "given-0123456789")
 	_, got = s.fetch("GET https://kept.test/file?reply")
 	want(t, got, `"name": "app"`, `"temp_clone_token": "XXXX`)
+}
+
+func TestATokenForAClientCertificateStaysOutside(t *testing.T) {
+	m := newMutualOrigin(t)
+	m.enrol("c", "ada")
+	m.enrol("d", "bob")
+	policy := fmt.Sprintf(`services:
+  api: {hosts: [api.test], dial: %[1]q, allow: [ANY /**], %[2]s, token_paths: [/session]}
+  other: {hosts: [other.test], dial: %[1]q, allow: [GET /**], %[3]s}
+  bare: {hosts: [bare.test], dial: %[1]q, allow: [GET /**]}
+`, m.listen(&tls.Config{ClientAuth: tls.VerifyClientCertIfGiven}), certificateIn("c"), certificateIn("d"))
+	s := m.startWith(policy)
+	var reply struct {
+		Token string `json:"access_token"`
+	}
+	use := func(host string) string {
+		return s.send("GET https://"+host+"/me", "", "Authorization", "Bearer "+reply.Token)
+	}
+	for _, line := range []string{"POST https://api.test/token", "GET https://api.test/session"} {
+		_, body := s.fetch(line)
+		if err := json.Unmarshal([]byte(body), &reply); err != nil || strings.Contains(body, exchangedToken) {
+			t.Fatalf("%s gives %s", line, body)
+		}
+		want(t, use("api.test"), "200")
+		want(t, use("other.test"), "401")
+		want(t, use("bare.test"), "401")
+	}
+	m.awaitRecord(`"path":"/me"`, `"credential":"api.client_certificate"`)
+
+	m.write("main.yaml", policy+"  more: {hosts: [more.test], allow: [GET /]}\n")
+	must(m.Reload(t.Context()))
+	want(t, use("api.test"), "200")
+	m.stop()
+	m.serve()
+	want(t, use("api.test"), "200")
+}
+
+func TestAChildPresentsOnlyItsOwnClientCertificate(t *testing.T) {
+	m := newMutualOrigin(t)
+	m.enrol("parent", "ada")
+	m.enrol("child", "bob")
+	const format = "services: {api: {hosts: [api.test], dial: %q, allow: [GET %s], %s}}"
+	address := m.listen(&tls.Config{ClientAuth: tls.VerifyClientCertIfGiven})
+	m.write("own.yaml", fmt.Sprintf(format, address, "/**", certificateIn("child")))
+	m.write("none.yaml", fmt.Sprintf(format, address, "/**", ""))
+	m.write("main.yaml", fmt.Sprintf(format, address, "/open", certificateIn("parent")))
+	must(m.Reload(t.Context()))
+	parent := m.startUnder("main", task.Identity{})
+	for policy, name := range map[string]string{"own": "bob", "none": "nobody"} {
+		child := m.startUnder(policy, task.Identity{Parent: parent.ID})
+		want(t, child.send("GET https://api.test/open", ""), "200")
+		want(t, child.send("GET https://api.test/other", ""), "403")
+		m.wantSeen("api.test HTTP/2.0 " + name)
+	}
 }

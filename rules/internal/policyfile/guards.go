@@ -62,6 +62,11 @@ func (d *decoder) guards(o strictyaml.Object) Guards {
 	}
 }
 
+// mayAuthenticate reports whether the gateway may prove an identity to a service that is written as o.
+func mayAuthenticate(o strictyaml.Object) bool {
+	return o.Has("credential") || o.Has("client_certificate") || o.Has("preset")
+}
+
 func (d *decoder) tokenPaths(o strictyaml.Object) []*rule.Rule {
 	var paths []*rule.Rule
 	for _, t := range d.Texts(o.Fields["token_paths"], "an entry of token_paths") {
@@ -70,7 +75,7 @@ func (d *decoder) tokenPaths(o strictyaml.Object) []*rule.Rule {
 			d.Failf(t.At, "token path %q: %v", errtext.Clip(t.Value), err)
 			continue
 		}
-		if !o.Has("credential") && !o.Has("preset") {
+		if !mayAuthenticate(o) {
 			d.Fail(t.At, "token_paths is for a service with a credential; add one, or remove it")
 		}
 		paths = append(paths, r)
@@ -88,7 +93,7 @@ func (d *decoder) fieldNames(o strictyaml.Object, key string) []string {
 			d.Failf(t.At, "%q under %s is not a field's name; use only letters, digits, _ and -",
 				errtext.Clip(t.Value), key)
 		}
-		if key == "secret_fields" && !o.Has("credential") && !o.Has("client_certificate") && !o.Has("preset") {
+		if key == "secret_fields" && !mayAuthenticate(o) {
 			d.Fail(t.At, key+" is for a service with a credential; add one, or remove it")
 		}
 		names = append(names, t.Value)
