@@ -45,3 +45,21 @@ services:
 		t.Error("the key's variable is not a secret")
 	}
 }
+
+func TestTokenGuardsGoWithEveryWayToAuthenticate(t *testing.T) {
+	for _, identity := range []string{
+		"client_certificate: {cert: {env: CERT}, key: {env: KEY}}",
+		"credentials: [{placeholder: A, from: {env: A}}, {placeholder: B, from: {env: B}, as: {header: X-B}}]",
+	} {
+		text := "version: 1\nservices: {api: {hosts: api.test, allow: GET /, token_paths: [/session], " +
+			"secret_fields: [key], " + identity + "}}"
+		policy, err := rules.Recipe{Source: []byte(text)}.Bind()
+		if err != nil {
+			t.Fatal(err)
+		}
+		again, err := rules.Recipe{Source: []byte(policy.YAML())}.Bind()
+		if err != nil || again.Digest() != policy.Digest() {
+			t.Errorf("%v: the guards are not in:\n%s", err, policy.YAML())
+		}
+	}
+}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"os"
 	"slices"
 	"strings"
@@ -455,4 +456,23 @@ func FuzzMessage(f *testing.F) {
 			t.Errorf("%q was sent as %q", body, encoded)
 		}
 	})
+}
+
+func TestALogoutGoesThroughTheUpstreamProxy(t *testing.T) {
+	asked := make(chan string, 1)
+	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		asked <- r.Method + " " + r.Host
+		w.WriteHeader(http.StatusForbidden)
+	}))
+	defer proxy.Close()
+	m := newMachine(t)
+	m.policy += "      revoke_url: https://auth.test/revoke\n"
+	wantOK(t, m.start().logInAs("ann"))
+	dialer := upstream.Dialer{Proxy: &url.URL{Scheme: "http", Host: proxy.Listener.Addr().String()}}
+	logout, err := Remove(t.Context(), m.state, "acme", dialer)
+	must(t, err)
+	wantTexts(t, []string{fmt.Sprint(logout.NotRevoked)}, "the upstream proxy answered 403")
+	wantEqual(t, "pending", logout.IsPending, true)
+	close(asked)
+	wantEqual(t, "the proxy's request", <-asked, "CONNECT auth.test:443")
 }

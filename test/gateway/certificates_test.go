@@ -265,6 +265,7 @@ func TestATokenForAClientCertificateStaysOutside(t *testing.T) {
 	must(m.Reload(t.Context()))
 	want(t, use("api.test"), "200")
 	m.stop()
+	s.transport.CloseIdleConnections()
 	m.serve()
 	want(t, use("api.test"), "200")
 }

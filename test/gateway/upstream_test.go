@@ -2,6 +2,10 @@ package gateway_test
 
 import (
 	"context"
+	"crypto/rand"
+	"crypto/rsa"
+	"crypto/x509"
+	"encoding/pem"
 	"fmt"
 	"io"
 	"net"
@@ -94,6 +98,8 @@ func (p *tunnels) await(hosts ...string) {
 func TestTheGatewaysOwnCallsGoThroughTheUpstreamProxy(t *testing.T) {
 	t.Setenv("VAULT_ADDR", "https://vault.test:8200")
 	t.Setenv("VAULT_TOKEN", "gateway-token")
+	appKey := x509.MarshalPKCS1PrivateKey(must(rsa.GenerateKey(rand.Reader, 1024)))
+	t.Setenv("APP_KEY", string(pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: appKey})))
 	proxy := newTunnels(t)
 	minted := func(name string) string {
 		return fmt.Sprintf(`  %s: {hosts: [%[1]s.api.test], dial: ORIGIN, allow: [GET /**], credential: {always: true,
@@ -103,6 +109,9 @@ func TestTheGatewaysOwnCallsGoThroughTheUpstreamProxy(t *testing.T) {
 	r := newHarness(t, "services:\n"+minted("login")+minted("inside")+minted("bypassed")+`
   kept: {hosts: [kept.test], dial: ORIGIN, allow: [GET /**], ask: [POST /**],
     credential: {always: true, from: {vault: engine/key, field: key, write: {}}}}
+  app: {hosts: [app.test], dial: ORIGIN, allow: [GET /**], credential: {always: true, from: {github_app: {
+    api_url: "https://forge.test", app_id: 7, key: {env: APP_KEY},
+    repositories: [acme/app], permissions: {contents: read}}}}}
 `, proxy.use, func(o *gateway.ServeOptions) {
 		o.Bypass = "bypassed.test"
 		o.Webhook = "https://hook.test/"
@@ -116,6 +125,8 @@ func TestTheGatewaysOwnCallsGoThroughTheUpstreamProxy(t *testing.T) {
 			issuer.ServeHTTP(w, request)
 		case "hook.test":
 			hooks.Add(1)
+		case "forge.test":
+			_, _ = io.WriteString(w, `{"id": 1, "token": "ghs_0123456789", "expires_at": "2999-01-01T00:00:00Z"}`)
 		case "login.test", "vault.test:8200":
 			_, _ = io.WriteString(w, `{"access_token": "minted-0123456789", "token_type": "Bearer",
 				"auth": {"client_token": "task-token"}, "data": {"key": "stored-0123456789"}}`)
@@ -126,7 +137,8 @@ func TestTheGatewaysOwnCallsGoThroughTheUpstreamProxy(t *testing.T) {
 	s := r.start(task.Identity{})
 	want(t, s.send("GET https://login.api.test/", ""), "200")
 	want(t, s.send("GET https://kept.test/", ""), "200")
-	r.wantSeen("Bearer minted-0123456789", "Bearer stored-0123456789")
+	want(t, s.send("GET https://app.test/", ""), "200")
+	r.wantSeen("Bearer minted-0123456789", "Bearer stored-0123456789", "Bearer ghs_0123456789")
 
 	want(t, s.send("GET https://inside.api.test/", ""), "credential_unavailable")
 	r.awaitRecord("the upstream proxy answered 403", "--upstream-bypass")

@@ -5,6 +5,8 @@ services:
     hosts: [api.test]
     allow: [GET /**]
     client_certificate: {cert: {file: /etc/exeat/c.pem}, key: {vault: secret/client, field: key}}
+    token_paths: [/session]
+    secret_fields: [clone_token]
   issued:
     hosts: ["*.mesh.test"]
     allow: [GET /**]

@@ -64,7 +64,7 @@ func (d *decoder) guards(o strictyaml.Object) Guards {
 
 // mayAuthenticate reports whether the gateway may prove an identity to a service that is written as o.
 func mayAuthenticate(o strictyaml.Object) bool {
-	return o.Has("credential") || o.Has("client_certificate") || o.Has("preset")
+	return o.Has("credential") || o.Has("credentials") || o.Has("client_certificate") || o.Has("preset")
 }
 
 func (d *decoder) tokenPaths(o strictyaml.Object) []*rule.Rule {

@@ -1,6 +1,8 @@
 package plan
 
 import (
+	"slices"
+
 	"go.yaml.in/yaml/v4"
 
 	"github.com/exeat/exeat/internal/yamlnode"
@@ -14,7 +16,13 @@ func removeClientCertificates(root *yaml.Node) (names []string) {
 			continue
 		}
 		names = append(names, name)
-		if member(service, "protocol").Value == "postgres" && member(service, "credential").Kind == 0 {
+		isSet := func(key string) bool { return member(service, key).Kind != 0 }
+		if !slices.ContainsFunc([]string{"credential", "credentials", "preset"}, isSet) {
+			// A service that proves no identity may not have these.
+			remove(service, "token_paths")
+			remove(service, "secret_fields")
+		}
+		if member(service, "protocol").Value == "postgres" && !isSet("credential") {
 			const password = `{"placeholder": "LAB_PASSWORD", "user": "lab", "from": {"env": "LAB_PASSWORD"}}`
 			yamlnode.Put(service, "credential", yamlnode.FromJSON(password))
 		}
