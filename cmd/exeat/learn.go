@@ -9,11 +9,12 @@ import (
 	"github.com/exeat/exeat/internal/audit/show"
 	"github.com/exeat/exeat/internal/mirror"
 	"github.com/exeat/exeat/internal/tools/learn"
+	"github.com/exeat/exeat/proxy"
 	"github.com/exeat/exeat/rules"
 )
 
 func newLearn() *cobra.Command {
-	config := learn.Config{Options: rules.Options{FindMirror: mirror.Finder(".")}}
+	config := learn.Config{Options: rules.Options{FindMirror: mirror.Finder("."), ReadBody: proxy.ReadBody}}
 	var selection show.Selection
 	cmd := &cobra.Command{
 		Use:   "learn AUDIT_FILE...",
