@@ -91,6 +91,26 @@ func TestPostgresClients(t *testing.T) {
 	}
 }
 
+// TestPostgresClientsWhereWritesAsk has the clients read while the gateway keeps each read in read-only mode.
+func TestPostgresClientsWhereWritesAsk(t *testing.T) {
+	l := newPostgresLab(t, "allow: [sql app any]")
+	run := func(script string) string { return l.Run("--policy policy.yaml", script) }
+	run(`pgbench -i -q && psql -c 'select lo_create(0)'`)
+
+	writePostgresPolicy(l, `allow: [sql app select], ask: ["sql app insert,update,delete"]`)
+	out := run(`pg_dump -B -t items
+		pg_dump -B -j 2 -F d -f /tmp/dump && echo dumped in parallel
+		psql -c '\d items'
+		psql -v ON_ERROR_ROLLBACK=on -v FETCH_COUNT=1 -At -c begin -c 'select 1/0' -c 'select 6*7' -c commit
+		for mode in simple extended prepared; do pgbench -n -S -M $mode -t 10; done`)
+	has(t, out, "1\tone\n", "dumped in parallel", "items_pkey", "42\nCOMMIT")
+	if strings.Count(out, "processed: 10/10") != 3 {
+		t.Error(out)
+	}
+	nothingRefused(t, l)
+	has(t, run("pg_dump >/dev/null || true"), "leave out large objects with -B")
+}
+
 func TestPostgresRoleFromVault(t *testing.T) {
 	l := newLab(t, "postgresql/bin")
 	db := lab.StartPostgres(t)

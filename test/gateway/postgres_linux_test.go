@@ -49,6 +49,10 @@ func TestPostgres(t *testing.T) {
 		{"reloads", sqlWrites, postgresReloads},
 		{"cancel", sqlAsks, postgresCancel},
 		{"limits and flows", sqlReads, postgresLimits},
+		{"hidden writes", sqlAsks, postgresHiddenWrites},
+		{"reads before writes", sqlAsks, postgresReadsBeforeWrites},
+		{"names in another encoding", sqlReads, postgresConvertedNames},
+		{"the memory of portals", sqlReads, postgresPortalMemory},
 		{"holes in SQL", sqlReads, sqlHoles},
 	} {
 		t.Run(test.name, func(t *testing.T) {

@@ -3,6 +3,7 @@ package postgres
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/exeat/exeat/internal/protocol/sql"
 	"github.com/exeat/exeat/proxy/internal/intercept"
@@ -28,6 +29,14 @@ func rulesOnlyRead(conn intercept.Conn, database string) bool {
 	return true
 }
 
+// rulesAllowAWrite reports whether the policy allows some kind of write to a database without approval.
+func rulesAllowAWrite(conn intercept.Conn, database string) bool {
+	return slices.ContainsFunc(sql.WriteVerbs, func(verb rules.Verb) bool {
+		request := intercept.Request{Location: database, Operations: []rules.Operation{{Verb: verb}}}
+		return conn.Judge(request).Action == rules.Allow
+	})
+}
+
 // admit has a plan admitted, with the message that carries it. If it returns nil, the message has been refused or
 // skipped, or the error ends the session. Describe is called only if approval is needed.
 func (s *session) admit(p plan, body []byte, describe func() string) (*execution, error) {
@@ -39,8 +48,12 @@ func (s *session) admit(p plan, body []byte, describe func() string) (*execution
 		IsPartial:  p.query.batch.CopiesIn,
 	}
 	verdict := s.conn.Judge(request)
-	if err := s.checkStillWritable(verdict); err != nil {
+	if err := s.followPolicy(verdict); err != nil {
 		return nil, err
+	}
+	if err := s.guard.check(p); err != nil && !verdict.Denied() && s.fromClient.kind != typeParse {
+		s.refuse(p.operations, err)
+		return nil, nil
 	}
 	if verdict.Action == rules.Ask {
 		// The client gets its earlier results first, and nobody is asked about a statement that would be skipped.
@@ -88,9 +101,9 @@ func (s *session) skips() bool {
 	return s.isSkipping
 }
 
-// checkStillWritable ends a session that can write once a new policy allows only reads. Otherwise a function in a
-// SELECT could go on writing.
-func (s *session) checkStillWritable(verdict rules.Verdict) error {
+// followPolicy keeps a function in a SELECT from writing where the policy would not let a statement do so. In a
+// session that can write, it turns on the guard if every write needs approval, and ends the session if none may pass.
+func (s *session) followPolicy(verdict rules.Verdict) error {
 	if s.isReadOnly || verdict.Denied() || verdict.Service == s.probedService {
 		return nil
 	}
@@ -98,5 +111,6 @@ func (s *session) checkStillWritable(verdict rules.Verdict) error {
 	if rulesOnlyRead(s.conn, s.database) {
 		return errBecameReadOnly
 	}
+	s.guard.isNeeded = !rulesAllowAWrite(s.conn, s.database)
 	return nil
 }

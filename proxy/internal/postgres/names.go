@@ -18,6 +18,8 @@ const (
 	maxNamesSize = 32 << 20
 	// entryCost is the memory of an entry without its text. A portal's includes its operation.
 	entryCost = 2 << 10
+	// operationCost is the memory of one more operation. A short EXECUTE can stand for thousands.
+	operationCost = 128
 	// reserveStep is the unit in which that memory is reserved, so that most statements change no reservation.
 	reserveStep = 64 << 10
 )
@@ -38,7 +40,7 @@ func (e *entry) size() int {
 	if e == nil {
 		return 0
 	}
-	return entryCost + e.query.size()
+	return entryCost + e.query.size() + len(e.plan.operations)*operationCost
 }
 
 // A change sets or removes the entry of a name.

@@ -15,7 +15,7 @@ type query struct {
 }
 
 // size estimates the memory of the text and of the names that were found in it.
-func (q *query) size() int { return 2 * len(q.text) }
+func (q *query) size() int { return 2*len(q.text) + q.batch.Statements*operationCost }
 
 // A plan is what one execution of a query does.
 type plan struct {
@@ -44,8 +44,7 @@ func (s *session) classify(text string, body []byte) (*query, error) {
 func (s *session) plan(q *query, statement string) (p plan, err error) {
 	p.query = q
 	p.operations, p.prepared, err = s.resolver.Resolve(q.batch, statement)
-	makesWritable := func(o rules.Operation) bool { return o.Verb == sql.Writable }
-	if err == nil && s.isReadOnly && slices.ContainsFunc(p.operations, makesWritable) {
+	if err == nil && s.isReadOnly && p.has(sql.Writable) {
 		return p, errReadOnly
 	}
 	return p, err

@@ -72,8 +72,8 @@ func (s *session) relayRequest(kind byte) error {
 	case kind == typeFlush:
 		s.toServer.write(typeFlush, nil)
 	case kind == typeFunctionCall:
-		const hint = "call the function in a statement; a client's interface to large objects uses this message"
-		s.refuse(nil, notAllowed("the FunctionCall message is not allowed", hint))
+		const hint = "for pg_dump, leave out large objects with -B; elsewhere, use lo_get and lo_put in a statement"
+		s.refuse(nil, notAllowed("the FunctionCall message, which large objects use, is not allowed", hint))
 	case s.fromClient.left > maxMessage:
 		s.refuse(nil, tooLarge("a statement or its values may have at most %d MiB; COPY has no limit", maxMessage>>20))
 	case s.fromClient.left > bufferSize:
@@ -172,6 +172,13 @@ func (s *session) query(body []byte) error {
 	if e == nil {
 		return err
 	}
+	// After an error in the gateway's own statements, the server would ignore the Query and wait for a Sync.
+	if s.setMode(p) && (s.drain() != nil || s.skips()) {
+		e.finish(errSkipped)
+		s.send(&step{kind: typeSync}, nil)
+		return nil
+	}
+	s.guard.noteRun(p)
 	s.forgetUnnamed()
 	st := runStep(typeQuery, p.query, e)
 	if s.sendAdmitted(st, body) && st.copiesIn {
@@ -262,6 +269,7 @@ func (s *session) bind(body []byte) error {
 	})
 	if st.execution != nil {
 		portal.execution = st.execution
+		s.setMode(portal.plan)
 		s.sendAdmitted(st, body)
 	}
 	return err
@@ -303,6 +311,12 @@ func (s *session) execute(body []byte) error {
 	if message.Decode(body) != nil || len(body) != len(message.Portal)+1+rowLimitSize {
 		return errMalformed(typeExecute)
 	}
+	if s.guard.isNeeded && message.Portal != "" {
+		// An earlier step may give the name to a cursor, which must not run in the mode of the portal.
+		if err := s.drain(); err != nil {
+			return err
+		}
+	}
 	_, portal, err := s.lookUp(objectPortal, message.Portal)
 	isOver := portal == nil
 	if portal != nil {
@@ -315,6 +329,8 @@ func (s *session) execute(body []byte) error {
 	case isOver:
 		return s.fetch(body)
 	}
+	s.setMode(portal.plan)
+	s.guard.noteRun(portal.plan)
 	st := runStep(typeExecute, portal.query, portal.execution)
 	if err := s.sendNaming(st, body, message.Portal, true); err != nil || !st.copiesIn {
 		return err
@@ -333,6 +349,9 @@ func (s *session) checkPortal(portal *entry) (isOver bool, err error) {
 	if err == nil && !p.sameAs(portal.plan) {
 		err = ambiguous("a statement that this portal executes was prepared again after Bind", "bind it again")
 	}
+	if err == nil && !isFinished {
+		err = s.guard.check(p)
+	}
 	return isFinished, err
 }
 
@@ -345,6 +364,7 @@ func (s *session) fetch(body []byte) error {
 	}
 	e, err := s.admit(p, body, func() string { return p.query.text })
 	if e != nil {
+		s.setMode(p)
 		s.sendAdmitted(&step{kind: typeExecute, execution: e}, body)
 	}
 	return err

@@ -11,8 +11,11 @@ import (
 	"github.com/exeat/exeat/proxy/internal/intercept"
 )
 
-// statusIdle is the status in a ReadyForQuery outside a transaction.
-const statusIdle = 'I'
+// These are the statuses in a ReadyForQuery outside a transaction, and in one that has not failed.
+const (
+	statusIdle          = 'I'
+	statusInTransaction = 'T'
+)
 
 // relayResponses passes the server's messages to the client, until there is an error.
 func (s *session) relayResponses() error {
@@ -118,8 +121,10 @@ func (s *session) advance(st *step, kind byte, head []byte) error {
 		}
 	}
 	switch {
+	case kind == typeReady && len(head) != 1:
+		return errUnexpected
 	case kind == typeReady:
-		s.endBatch(st, len(head) != 1 || head[0] != statusIdle)
+		s.endBatch(st, head[0])
 		return nil
 	case kind == typePortalSuspended && !st.ownsExecution:
 		st.execution.hasRun = true

@@ -48,6 +48,7 @@ type session struct {
 	isBatchClosed bool
 	// probedService is the service of the policy under which the rules were last seen to allow a write.
 	probedService *rules.Service
+	guard         guard
 	namesMemory   share.Hold
 
 	// Only the goroutine for responses uses these.
@@ -68,7 +69,9 @@ type session struct {
 	queued int
 	// isSkipping says that the batch has an error, so that the server ignores every message until Sync.
 	isSkipping bool
-	names      names
+	// status is that of the last ReadyForQuery.
+	status byte
+	names  names
 	// admitting is set while a statement is being admitted, and cancels that.
 	admitting context.CancelCauseFunc
 }
@@ -82,6 +85,7 @@ func newSession(conn intercept.Conn, client net.Conn, server *server, start *sta
 		database:   start.database,
 		version:    start.spokenVersion(),
 		isReadOnly: isReadOnly,
+		status:     statusIdle,
 		toServer:   serverWriter{bufio.NewWriterSize(server.socket, bufferSize)},
 		toClient:   clientWriter{conn: conn, socket: client},
 		names:      names{statements: map[string]*entry{}, portals: map[string]*entry{}},

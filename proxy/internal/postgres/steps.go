@@ -45,7 +45,8 @@ type step struct {
 	// refusal, if set, replaces the error with which the server answers.
 	refusal error
 
-	// isOwn marks a Describe of the gateway's, whose answer goes to parameterTypes and not to the client.
+	// isOwn marks a message of the gateway's, of whose answer the client gets only an error. That of a Describe goes
+	// to parameterTypes.
 	isOwn          bool
 	parameterTypes []uint32
 
@@ -177,10 +178,15 @@ func (s *session) await(isMet func() bool) error {
 func (s *session) awaitTurn(kind byte) (isSkipped bool, err error) {
 	// A Query in an open batch must wait too, since its answer depends on whether the batch has failed.
 	startsBatch := s.isBatchClosed || kind == typeQuery || kind == typeFunctionCall || kind == typeTerminate
+	var status byte
 	err = s.await(func() bool {
 		isSkipped = s.isSkipping
+		status = s.status
 		return len(s.steps) == 0 || (!startsBatch && s.queued < maxQueued)
 	})
+	if s.isBatchClosed {
+		s.guard.startBatch(status)
+	}
 	return isSkipped, err
 }
 
@@ -251,11 +257,12 @@ func (s *session) fail(failed *step, code string, outcome error) {
 }
 
 // endBatch takes note of a ReadyForQuery. No portal outlives its transaction.
-func (s *session) endBatch(last *step, isInTransaction bool) {
+func (s *session) endBatch(last *step, status byte) {
 	last.execution.finish(nil)
 	dropped := make([]*execution, 0, 1)
 	s.mu.Lock()
-	if !isInTransaction {
+	s.status = status
+	if status == statusIdle {
 		for name, portal := range s.names.portals {
 			dropped = append(dropped, portal.execution)
 			s.names.set(objectPortal, name, nil)

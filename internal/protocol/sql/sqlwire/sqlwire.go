@@ -36,9 +36,12 @@ type Batch struct {
 	CopiesIn bool
 	// Declares has the names of the cursors that the text declares.
 	Declares []string
+	// HoldsCursor says that one of them is WITH HOLD.
+	HoldsCursor bool
 	// Deallocates has the names of the prepared statements that the text removes, unless it DeallocatesAll.
 	Deallocates    []string
 	DeallocatesAll bool
+	Transaction    Transaction
 
 	operations []rules.Operation
 	prepares   []preparation
@@ -108,14 +111,22 @@ func classify(ctx context.Context, text string) (*Batch, error) {
 func (b *Batch) add(raw *node, text string) error {
 	s := &statement{batch: b, text: text}
 	root := raw.get("stmt")
+	b.Transaction.add(root.get("TransactionStmt"))
+	// Only here does DECLARE make a cursor. Under EXPLAIN it makes none.
+	if declare := root.get("DeclareCursorStmt"); declare != nil {
+		const withHold = 0x20
+		b.Declares = append(b.Declares, s.sessionName(declare.text("portalname")))
+		b.HoldsCursor = b.HoldsCursor || declare.number("options")&withHold != 0
+	}
 	prepare := root.get("PrepareStmt")
 	if prepare == nil {
 		operations, err := s.classify(root)
 		b.operations = append(b.operations, operations...)
 		return err
 	}
+	name := s.sessionName(prepare.text("name"))
 	operations, err := s.classify(prepare.get("query"))
-	p := preparation{name: prepare.text("name"), operations: operations}
+	p := preparation{name: name, operations: operations}
 	if !onlyRead(operations) {
 		p.text = strings.Clone(statementText(raw, text))
 	}

@@ -182,9 +182,9 @@ func (s *statement) visitUtility(n *node) {
 	case "TransactionStmt":
 		s.visitTransaction(n)
 	case "ExecuteStmt":
-		s.batch.executes = append(s.batch.executes, n.text("name"))
+		s.batch.executes = append(s.batch.executes, s.sessionName(n.text("name")))
 	case "DeclareCursorStmt":
-		s.batch.Declares = append(s.batch.Declares, n.text("portalname"))
+		// Its query has the verbs.
 	case "DeallocateStmt":
 		if n.has("name") {
 			s.batch.Deallocates = append(s.batch.Deallocates, n.text("name"))
@@ -207,6 +207,15 @@ func (s *statement) visitUtility(n *node) {
 			s.add(sql.Other, statementName(n.key))
 		}
 	}
+}
+
+// sessionName returns the name of a prepared statement or a cursor, and refuses one that is not ASCII. The server
+// cuts a name after it has converted it to its own encoding, so two that differ here could be the same there.
+func (s *statement) sessionName(name string) string {
+	if span(name, isASCII) < len(name) {
+		s.err = ambiguous("the name of a prepared statement or a cursor is not ASCII", "rename it")
+	}
+	return name
 }
 
 // visitClause adds what a field does, whatever node it is in.
