@@ -1,11 +1,13 @@
 package gateway_test
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
 )
 
@@ -82,8 +84,12 @@ func postgresReadsBeforeWrites(t *testing.T, d *database) {
 		want(t, d.decideAs("ada", "approve", held.ID), "approved")
 		return <-outcome
 	}
-	wantExactly(t, run(c, "select 1"), "1")
+	wantExactly(t, exchange(c, slices.Concat(simple("select 1/0"), simple("select 1"))...), "22012 ZI 1 SELECT ZI")
 	wantExactly(t, run(c, "show transaction_read_only"), "off")
+	_, err := c.Exec(t.Context(), "select missing").ReadAll()
+	if e, ok := errors.AsType[*pgconn.PgError](err); !ok || int(e.Position) != len("select m") {
+		t.Errorf("the error does not point into the client's text: %#v", err)
+	}
 	wantExactly(t, approve(extended("begin"), extended("select set_config('app.name', 'two', true)"), sync,
 		simple("savepoint a"), simple("select 1/0"), simple("select 2"), simple("rollback to a"), simple("select 3"),
 		simple("release a"), simple("select 4"),

@@ -1,7 +1,11 @@
 package postgres
 
 import (
+	"bytes"
+	"fmt"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/exeat/exeat/internal/protocol/sql"
 	"github.com/exeat/exeat/rules"
@@ -89,6 +93,9 @@ func (g *guard) check(p plan) error {
 // enter returns the statements that must precede the Bind, Execute or Query of a plan.
 func (g *guard) enter(p plan) []string {
 	isCovered := g.covers(p)
+	if !isCovered && p.query.batch.Statements == 0 && !p.writes() {
+		return nil
+	}
 	wasOn := g.isOn
 	g.isOn = isCovered
 	switch {
@@ -121,10 +128,9 @@ func (g *guard) noteRun(p plan) {
 	g.isInBlock = t.LeavesOpen || (g.isInBlock && !t.Ends)
 }
 
-// setMode puts the server in the mode that a plan needs, and reports whether that took any message.
-func (s *session) setMode(p plan) bool {
-	statements := s.guard.enter(p)
-	for _, text := range statements {
+// setMode puts the server in the mode that a plan needs, ahead of a Bind or an Execute.
+func (s *session) setMode(p plan) {
+	for _, text := range s.guard.enter(p) {
 		s.sendOwn(typeClose, string(objectPortal)+ownName+"\x00")
 		s.sendOwn(typeClose, string(objectStatement)+ownName+"\x00")
 		// The zeros after the names say that there are no parameters, no formats and no limit on rows.
@@ -132,7 +138,29 @@ func (s *session) setMode(p plan) bool {
 		s.sendOwn(typeBind, ownName+"\x00"+ownName+"\x00"+"\x00\x00\x00\x00\x00\x00")
 		s.sendOwn(typeExecute, ownName+"\x00"+"\x00\x00\x00\x00")
 	}
-	return len(statements) > 0
+}
+
+// prepend returns the body of a Query with the gateway's statements first. They cannot go in messages of their own:
+// after an Execute, PostgreSQL 18 does not end the transaction with the Query.
+func (st *step) prepend(statements []string, body []byte) []byte {
+	if len(statements) == 0 {
+		return body
+	}
+	prefix := strings.Join(statements, "; ") + "; "
+	st.ownStatements = len(statements)
+	st.prefixLength = len(prefix)
+	return append([]byte(prefix), body...)
+}
+
+// shiftPosition makes the position in an ErrorResponse count from the start of the client's text. The number keeps
+// its length.
+func (st *step) shiftPosition(head []byte) {
+	for field := range bytes.SplitSeq(head, []byte{0}) {
+		digits, isPosition := bytes.CutPrefix(field, []byte("P"))
+		if position, err := strconv.Atoi(string(digits)); isPosition && err == nil {
+			copy(digits, fmt.Sprintf("%0*d", len(digits), max(position-st.prefixLength, 1)))
+		}
+	}
 }
 
 func (s *session) sendOwn(kind byte, body string) {

@@ -172,15 +172,10 @@ func (s *session) query(body []byte) error {
 	if e == nil {
 		return err
 	}
-	// After an error in the gateway's own statements, the server would ignore the Query and wait for a Sync.
-	if s.setMode(p) && (s.drain() != nil || s.skips()) {
-		e.finish(errSkipped)
-		s.send(&step{kind: typeSync}, nil)
-		return nil
-	}
-	s.guard.noteRun(p)
 	s.forgetUnnamed()
 	st := runStep(typeQuery, p.query, e)
+	body = st.prepend(s.guard.enter(p), body)
+	s.guard.noteRun(p)
 	if s.sendAdmitted(st, body) && st.copiesIn {
 		return s.relayCopies(st)
 	}

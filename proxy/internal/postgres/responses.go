@@ -59,6 +59,12 @@ func (s *session) relayResponse(st *step, head []byte) error {
 	if st.isOwn {
 		return s.advance(st, kind, head)
 	}
+	if st.ownStatements > 0 && kind != typeReady {
+		if kind == typeCommandComplete {
+			st.ownStatements--
+		}
+		return nil
+	}
 	isStreamed := len(head) < s.fromServer.left
 	if err := s.forward(st.execution, head); err != nil {
 		return err
@@ -154,6 +160,7 @@ func (s *session) relayError(st *step, head []byte) error {
 	refusal := st.refusal
 	s.mu.Unlock()
 	if refusal == nil {
+		st.shiftPosition(head)
 		if err := s.forward(st.execution, head); err != nil {
 			return err
 		}

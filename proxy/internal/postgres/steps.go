@@ -49,6 +49,9 @@ type step struct {
 	// to parameterTypes.
 	isOwn          bool
 	parameterTypes []uint32
+	// ownStatements counts the gateway's statements at the start of a Query that have yet to complete, and
+	// prefixLength is that of their text. Once the step is queued, only the goroutine for responses uses them.
+	ownStatements, prefixLength int
 
 	// copiesIn says that the step has a COPY FROM STDIN, and wantsData that the server is waiting for its data.
 	copiesIn, wantsData bool
