@@ -15,7 +15,8 @@ const maxExcerpt = 32 << 10
 
 // An Excerpter is a [Task] that wants to know what came of some of its requests.
 type Excerpter interface {
-	// WantsExcerpt is asked about each POST that is forwarded. If it says yes, the event gets an [Excerpt].
+	// WantsExcerpt is asked about each POST that is forwarded, and each push over SSH. If it says yes, the event
+	// gets an [Excerpt].
 	WantsExcerpt(rules.Request, rules.Verdict) bool
 }
 
@@ -94,4 +95,14 @@ func (x *exchange) excerptResponse(response *http.Response) {
 		io.Reader
 		io.Closer
 	}{io.TeeReader(response.Body, start), response.Body}
+}
+
+// Excerpt implements [intercept.Operation].
+func (o *operation) Excerpt() io.Writer {
+	task, ok := o.session.task.(Excerpter)
+	if !ok || !task.WantsExcerpt(o.event.Request, o.event.Verdict) {
+		return io.Discard
+	}
+	o.event.Excerpt = new(Excerpt)
+	return &o.event.Excerpt.Response
 }

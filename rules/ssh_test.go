@@ -73,3 +73,29 @@ func TestAPresetLeavesTheRemotesOfAnSSHService(t *testing.T) {
 		t.Errorf("beside the service it rewrites %q", got)
 	}
 }
+
+func TestAnotherArgumentIsNoWayAroundApproval(t *testing.T) {
+	p := mustBindIntercepted(t, `version: 1
+services:
+  box:
+    hosts: [box.example]
+    protocol: ssh
+    allow: [ssh exec systemctl **]
+    ask: [ssh exec systemctl restart app, ssh exec reboot]
+    credential: {user: git, from: {env: KEY}}
+`, rules.Options{})
+	to, _ := rules.ParseDestination("box.example:22", false)
+	for command, want := range map[string]rules.Action{
+		"systemctl status app":     rules.Allow,
+		"systemctl restart app":    rules.Ask,
+		"systemctl restart app -q": rules.Ask,
+		"reboot":                   rules.Ask,
+		"reboot -f":                rules.Deny,
+		"/tmp/reboot":              rules.Deny,
+	} {
+		request := rules.NewOperationRequest(rules.SSH, to, "", []rules.Operation{{Verb: "ssh exec", Name: command}})
+		if got := p.Decide(request).Action; got != want {
+			t.Errorf("%q gets %v, want %v", command, got, want)
+		}
+	}
+}

@@ -78,8 +78,23 @@ chromium_and_libraries() {
 	chmod +x "$dir/bin/chromium"
 }
 
+# debian_sshd unpacks Debian's sshd, and writes a wrapper that finds its library and, from
+# OpenSSH 9.8, its helpers.
+debian_sshd() {
+	from_debian openssh-server libwrap0
+	cat >"$dir/bin/sshd" <<-'EOF'
+		#!/bin/sh
+		usr=$(dirname "$0")/../usr
+		[ ! -e "$usr/lib/openssh/sshd-session" ] || set -- -o "SshdSessionPath $usr/lib/openssh/sshd-session" "$@"
+		[ ! -e "$usr/lib/openssh/sshd-auth" ] || set -- -o "SshdAuthPath $usr/lib/openssh/sshd-auth" "$@"
+		LD_LIBRARY_PATH=$usr/lib/$(uname -m)-linux-gnu exec "$usr/sbin/sshd" "$@"
+	EOF
+	chmod +x "$dir/bin/sshd"
+}
+
 once node-runtime from_conda_forge nodejs=26.10.0
 once openssh from_conda_forge openssh=10.5p1
+once sshd debian_sshd
 once postgresql from_conda_forge postgresql=18.6
 once pg from_npm --ignore-scripts pg@8.23.1
 once awscli from_conda_forge awscli=2.36.47 requests=2.34.2

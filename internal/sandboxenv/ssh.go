@@ -14,6 +14,16 @@ const KnownHostsFile = "known_hosts"
 // connectFile is the name of connectScript among a policy's files.
 const connectFile = "exeat-ssh-connect"
 
+// connectVariable has the path of connectFile.
+const connectVariable = "EXEAT_SSH_CONNECT"
+
+// proxyConfig is the ssh_config for a home. The home may outlast the task, or be the user's own, so the file has no
+// path of the task's and does nothing without the task's variables.
+const proxyConfig = `Match exec "printenv ` + connectVariable + `"
+	ProxyCommand bash "$` + connectVariable + `" %h %p
+Match all
+`
+
 // connectScript is ssh's ProxyCommand for a sandbox that reaches the gateway as a proxy. OpenSSH cannot send a CONNECT,
 // and few images have a program that sends one with a token.
 const connectScript = `# Connects stdin and stdout to the host $1 and the port $2, through the gateway in HTTPS_PROXY.
@@ -57,11 +67,13 @@ func (s SSHSetup) AddTo(setup *rules.Setup) {
 	command := "ssh -o " + safetext.Quote(`GlobalKnownHostsFile="`+knownHosts+`"`)
 	files := []rules.SetupFile{s.Trust.KnownHostsInHome()}
 	if s.UsesProxy {
-		option := "ProxyCommand=bash " + safetext.Quote(filepath.Join(s.FilesDir, connectFile)) + " %h %p"
+		script := filepath.Join(s.FilesDir, connectFile)
+		setup.Env[connectVariable] = script
+		option := "ProxyCommand=bash " + safetext.Quote(script) + " %h %p"
 		command += " -o " + safetext.Quote(option)
 		files = append(files,
 			rules.SetupFile{Path: connectFile, Content: connectScript},
-			rules.SetupFile{Path: ".ssh/config", InHome: true, Content: option + "\n", PerTask: true},
+			rules.SetupFile{Path: ".ssh/config", InHome: true, Content: proxyConfig, PerTask: true},
 		)
 	}
 	for _, file := range files {

@@ -34,7 +34,12 @@ func (a *Activity) addPush(e *proxy.Event) {
 		return
 	}
 	repository := e.Request.Authority() + git.BareRepository(path.Dir(e.Request.Path()))
-	accepted, isWhole := gitwire.ReadReport(e.Excerpt.Response.Decoded())
+	a.addReport(repository, operations, e.Excerpt.Response.Decoded())
+}
+
+// addReport notes what a server's report says of the operations of a push.
+func (a *Activity) addReport(repository string, operations []rules.Operation, report []byte) {
+	accepted, isWhole := gitwire.ReadReport(report)
 	deletes := map[string]bool{}
 	for _, o := range operations {
 		if o.Verb == rules.GitDelete {

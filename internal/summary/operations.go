@@ -7,6 +7,7 @@ import (
 
 	"github.com/exeat/exeat/internal/audit"
 	"github.com/exeat/exeat/internal/audit/show"
+	"github.com/exeat/exeat/internal/protocol/git"
 	"github.com/exeat/exeat/internal/protocol/table"
 	"github.com/exeat/exeat/internal/safetext"
 	"github.com/exeat/exeat/proxy"
@@ -28,10 +29,19 @@ func describeIntercepted(r audit.Record) string {
 	return url + ", " + r.Operation
 }
 
-// addOperations notes a request on such a connection, if it was a write that its origin took.
+// addOperations notes a request on such a connection, if it was a write that its origin took or may have taken.
 func (a *Activity) addOperations(e *proxy.Event) {
 	writes := slices.ContainsFunc(e.Request.Operations, func(o rules.Operation) bool { return !o.OnlyReads() })
-	if writes && e.Address.IsValid() && e.Verdict.Allowed() && e.Verdict.Message == "" {
+	if !writes || !e.Address.IsValid() || !e.Verdict.Allowed() {
+		return
+	}
+	if e.Excerpt != nil {
+		repository := e.Request.Authority() + git.BareRepository(e.Request.Path())
+		a.addReport(repository, e.Request.Operations, e.Excerpt.Response.Bytes())
+		return
+	}
+	// A database undoes a statement that fails. A command that fails may have done any part of its work.
+	if e.Request.Protocol == rules.SSH || e.Verdict.Message == "" {
 		a.add(&a.writes, e.Request.Scheme()+"://"+e.Request.Authority()+e.Request.Path())
 	}
 }

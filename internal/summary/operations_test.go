@@ -39,16 +39,33 @@ func TestARefusedOperationNamesTheRuleThatItLacks(t *testing.T) {
 	}
 }
 
-func TestOnlyOperationsThatWroteCountAsWrites(t *testing.T) {
-	var activity summary.Activity
-	failed := sshEvent(rules.GitPush, "refs/heads/x")
+func TestOperationsThatMayHaveWrittenAreListed(t *testing.T) {
+	failed := sshEvent("ssh exec", "deploy")
 	failed.Verdict.Message = "the origin answered with exit status 1"
-	for _, e := range []proxy.Event{sshEvent(rules.GitFetch, ""), sshEvent(rules.GitPush, "refs/heads/x"), failed} {
+	rolledBack := sshEvent("sql insert", "users")
+	rolledBack.Request.Protocol = rules.Postgres
+	rolledBack.Verdict.Message = "the origin answered with SQLSTATE 23505"
+	push := func(report string) proxy.Event {
+		e := sshEvent(rules.GitPush, "refs/heads/x")
+		e.Excerpt = new(proxy.Excerpt)
+		_, _ = e.Excerpt.Response.Write([]byte(report))
+		return e
+	}
+	var activity summary.Activity
+	for _, e := range []proxy.Event{
+		sshEvent(rules.GitFetch, ""), failed, rolledBack, push(""),
+		push("000eunpack ok\n0014ok refs/heads/x\n0000"), push("000eunpack ok\n0017ng refs/heads/x no\n0000"),
+	} {
 		e.Verdict.Action = rules.Allow
 		e.Address = netip.MustParseAddr("192.0.2.1")
 		activity.AddRequest(e)
 	}
-	if text := activity.Text(nil, false); !strings.Contains(text, "sent writes: 1 to ssh://git.test/acme/app.git") {
+	const want = `exeat: what the command did:
+  sent a push to git.test/acme/app, whose result is not known in full
+  pushed to git.test/acme/app: refs/heads/x
+  sent writes: 1 to ssh://git.test/acme/app.git
+`
+	if text := activity.Text(nil, false); text != want {
 		t.Errorf("the summary is %q", text)
 	}
 }

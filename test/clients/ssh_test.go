@@ -58,7 +58,7 @@ func refusesElsewhere(t *testing.T, l *lab.Lab, host string, port int, client st
 }
 
 func TestSSH(t *testing.T) {
-	l := newLab(t, "openssh/bin")
+	l := newLab(t, "sshd/bin", "openssh/bin")
 	logVersion(t, l, "ssh -V")
 	l.Sh(0, `ssh-keygen -qt ed25519 -N '' -f key && ssh-keygen -qt ed25519 -N '' -f ../host && `+
 		`echo "* $(cat ../host.pub)" >known`)

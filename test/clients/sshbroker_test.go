@@ -9,7 +9,8 @@ import (
 	"github.com/exeat/exeat/test/lab"
 )
 
-// These tests put OpenSSH and git, with their default settings, on one side of protocol ssh, and sshd on the other.
+// These tests put OpenSSH and git, with their default settings, on one side of protocol ssh, and Debian's sshd on
+// the other.
 
 const brokeredSSH = `version: 1
 services:
@@ -33,7 +34,7 @@ services:
 
 // newSSHLab starts sshd with the repositories app and secret. The operator's known_hosts has only its RSA key, hashed.
 func newSSHLab(t *testing.T, moreRules ...string) *lab.Lab {
-	l := newLab(t, "openssh/bin")
+	l := newLab(t, "sshd/bin", "openssh/bin")
 	l.Write(l.Base+"/script", `#!/bin/sh
 		case $1 in fail) echo out; echo err >&2; exit 7 ;; die) kill -TERM 0 ;;
 		tty) test -t 0 && echo terminal ;; esac`)
@@ -74,7 +75,9 @@ func TestGitOverSSH(t *testing.T) {
 		git -C ../shallow commit -q --allow-empty -m shallow; git -C ../shallow push -q origin HEAD:agent/shallow
 		git archive --remote origin agent/one | tar t
 		/usr/bin/ssh -p 2222 git.test git-lfs-authenticate app download`)
-	has(t, out, "< version 2", "data\n{}\n")
+	has(t, out, "< version 2", "data\n{}\n",
+		"pushed to git.test:2222/~/app: refs/heads/agent/one, refs/heads/agent/tmp",
+		"deleted from git.test:2222/~/app: refs/heads/agent/tmp")
 	nothingRefused(t, l)
 	pushes := l.Read(l.Base + "/pushes")
 	has(t, pushes, "refs/heads/agent/one refs/heads/agent/tmp", "ci.skip refs/heads/agent/option",
@@ -95,6 +98,19 @@ func TestGitOverSSH(t *testing.T) {
 		t.Errorf("the server saw a refused push: %s", got)
 	}
 	l.Sh(0, `! git -C ../app.git cat-file -e $(git -C app rev-parse HEAD) 2>/dev/null`)
+}
+
+func TestGitAndSFTPDoNotWaitForWhatStartsLikeASecret(t *testing.T) {
+	l := newSSHLab(t, "- ssh subsystem sftp")
+	l.Env = append(l.Env, "PAT=github_pat_"+strings.Repeat("4f9a1c7e0b", 8))
+	l.Write("policy.yaml", strings.ReplaceAll(l.Read("policy.yaml"), " /app", " /~/app")+
+		"  api: {hosts: [api.test], allow: [GET /**], credential: {placeholder: TOKEN, from: {env: PAT}}}\n")
+	l.Sh(0, "git -C ../app.git branch use-github main")
+	out := l.Run("--policy policy.yaml", cloneOverSSH+`git fetch -q origin use-github
+		git -c protocol.version=0 fetch -q; git push -q origin HEAD:agent/github
+		echo on github >file; scp -P 2222 file git.test:copy; scp -P 2222 git.test:copy back; cat back
+		scp -P 2222 git.test:key key; grep -c XXXXXXXX key`)
+	has(t, out, "on github\n")
 }
 
 func TestLFSGoesFromAnSSHRemoteToHTTPS(t *testing.T) {
@@ -206,4 +222,12 @@ func TestSSHThroughAServingGateway(t *testing.T) {
 	out := l.Sh(0, `exeat task start --export 'the export' >/dev/null; 'the export/enter' sh -e inside`)
 	has(t, out, "host_not_allowed")
 	has(t, l.Read(l.Base+"/pushes"), "refs/heads/agent/proxied")
+
+	// What enter has left in the home serves a later task, and does nothing outside one.
+	const ssh = "ssh -F ~/.ssh/config -o UserKnownHostsFile=$HOME/.ssh/known_hosts2 -p 2222 "
+	has(t, l.Sh(0, `rm -r 'the export'; exeat task start --export later >/dev/null
+		later/enter `+ssh+`git.test echo hello`), "hello\n")
+	if out := l.Sh(0, ssh+"-G git.test"); strings.Contains(out, "proxycommand") {
+		t.Errorf("ssh still uses the gateway:\n%s", out)
+	}
 }

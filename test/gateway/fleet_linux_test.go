@@ -131,6 +131,7 @@ func TestAFleet(t *testing.T) {
 		"holds rate and concurrent":              fleetPace,
 		"stops a model at its budget":            fleetModels,
 		"reserves for model calls under way":     fleetReservations,
+		"has one SSH host key":                   fleetSSH,
 		"shares marks":                           fleetMarks,
 		"shares grants":                          fleetGrants,
 		"runs a command at each gateway":         fleetCommands,

@@ -22,6 +22,16 @@ const (
 	maxSearched = 8 << 10
 )
 
+// withoutPEMHeader drops the first line of a key in PEM, which is no secret. As the start of a pattern, it would have
+// every stream wait after the word "begin".
+func withoutPEMHeader(secret string) string {
+	label, isPEM := strings.CutPrefix(secret, "-----BEGIN ")
+	if _, body, hasBody := strings.Cut(label, "-----"); isPEM && hasBody {
+		return body
+	}
+	return secret
+}
+
 // secretParts returns the secret and, if it is user:password, the half that is the key.
 func secretParts(secret string) []string {
 	key, password, found := strings.Cut(secret, ":")

@@ -19,3 +19,14 @@ func TestASearchForStrongSecretsDoesNotPauseAtAWeakOne(t *testing.T) {
 		}
 	}
 }
+
+func TestAKeyInPEMMakesNoStreamPauseAtAnOrdinaryWord(t *testing.T) {
+	const body = "MC4CAQAwBQYDK2VwBCIEIHq3Zr8uT1xWm5Yc0LbN7sKd2VfJ9gRa4PeXo6UiBtCh"
+	set := NewSet("-----BEGIN PRIVATE KEY-----\n" + body + "\n-----END PRIVATE KEY-----")
+	if _, hold := set.undecided([]byte("let us begin\n")); hold > 0 {
+		t.Errorf("%d bytes of plain text are held", hold)
+	}
+	if _, hold := set.undecided([]byte(body)); hold != len(body) {
+		t.Errorf("only %d bytes of the key are held", hold)
+	}
+}

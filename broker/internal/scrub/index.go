@@ -56,7 +56,7 @@ func newIndex() *index { return &index{stride: maxStride, absentBits: nonASCIIBi
 
 // add indexes every encoding of a secret.
 func (x *index) add(secret Secret) {
-	for _, part := range secretParts(secret.Value) {
+	for _, part := range secretParts(withoutPEMHeader(secret.Value)) {
 		if len(part) < MinLength {
 			continue
 		}

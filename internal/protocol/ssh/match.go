@@ -1,6 +1,8 @@
 package ssh
 
 import (
+	"net"
+	"net/netip"
 	"path"
 	"slices"
 	"strings"
@@ -30,7 +32,47 @@ func (Protocol) Matches(r protocol.Rule, names []string, v protocol.Verb, name s
 	case len(names) == 0:
 		return true
 	}
-	return slices.ContainsFunc(names, func(pattern string) bool { return matchesWord(r, pattern, name) })
+	matches := matchesWord
+	if (v == Forward || v == Listen) && !r.Restricting {
+		matches = allowsAddress
+	}
+	return slices.ContainsFunc(names, func(pattern string) bool { return matches(r, pattern, name) })
+}
+
+// allowsAddress compares a HOST:PORT or the path of a socket. A * must not turn a host into one under somebody
+// else's domain, as 10.0.0.* would with 10.0.0.evil.example, which may have any address.
+func allowsAddress(r protocol.Rule, pattern, address string) bool {
+	isSocket := strings.HasPrefix(address, "/")
+	if isSocket || strings.HasPrefix(pattern, "/") {
+		return isSocket && strings.HasPrefix(pattern, "/") && matchesWord(r, pattern, address)
+	}
+	wantedHost, wantedPort, patternErr := net.SplitHostPort(pattern)
+	host, port, err := net.SplitHostPort(address)
+	if patternErr != nil || err != nil || !matchesWildcards(wantedPort, port) || !matchesWildcards(wantedHost, host) {
+		return false
+	}
+	if _, err := netip.ParseAddr(host); err == nil || wantedHost == "*" {
+		return true
+	}
+	if strings.Trim(wantedHost, "0123456789.*") == "" {
+		return false
+	}
+	domain, hasSubdomains := strings.CutPrefix(wantedHost, "*.")
+	isUnderDomain := hasSubdomains && !strings.Contains(domain, "*")
+	return isUnderDomain || strings.Count(host, ".") == strings.Count(wantedHost, ".")
+}
+
+// ReachesFiles reports whether the words of an "ssh exec" rule let the sandbox choose what a shell, an interpreter,
+// git or a copying program does.
+func ReachesFiles(patterns []string) bool {
+	program := path.Base(patterns[0])
+	if strings.Contains(program, "*") {
+		return true
+	}
+	general := slices.Concat(namedPrograms, []string{"python", "perl", "ruby", "node", "php", "rsync", "sudo", "xargs"})
+	isGeneral := slices.Contains(general, strings.TrimRight(program, "0123456789."))
+	// With no argument, a shell or an interpreter runs its input.
+	return isGeneral && (len(patterns) == 1 || strings.Contains(strings.Join(patterns[1:], " "), "*"))
 }
 
 func matchesCommand(r protocol.Rule, patterns []string, command string) bool {
@@ -54,8 +96,8 @@ func matchesCommand(r protocol.Rule, patterns []string, command string) bool {
 			return false
 		}
 	}
-	// One more argument is no way around a denial.
-	return len(words) == len(patterns) || r.Denies
+	// One more argument is no way around a denial or an approval.
+	return len(words) == len(patterns) || (r.Restricting && !r.Allows)
 }
 
 // matchesWord compares one word. Where a match lets it pass, a * adds no option and leaves no directory.

@@ -87,6 +87,17 @@ func TestMatches(t *testing.T) {
 		{"env LANG", "LD_PRELOAD", false, false},
 		{"forward db:*", "db:5432", true, true},
 		{"forward db:5432", "db:22", false, false},
+		{"forward 10.0.0.*:22", "10.0.0.7:22", true, true},
+		{"forward 10.0.0.*:22", "10.0.0.evil.example:22", false, true},
+		{"forward 10.0.0.*:22", "10.0.0.example:22", false, true},
+		{"forward db-*:22", "db-1:22", true, true},
+		{"forward db-*:22", "db-1.evil.example:22", false, true},
+		{"forward *.corp.example:22", "a.b.corp.example:22", true, true},
+		{"forward [::1]:22", "[::1]:22", true, true},
+		{"forward *:*", "a.example:22", true, true},
+		{"forward *:*", "/run/a:b", false, true},
+		{"forward /run/app/*", "/run/app/socket", true, true},
+		{"listen 127.*:80", "127.evil.example:80", false, true},
 		{"shell", "", true, true},
 	} {
 		p, err := Protocol{}.Parse(strings.Fields("ssh " + c.rule))
@@ -98,6 +109,17 @@ func TestMatches(t *testing.T) {
 		denies := Protocol{}.Matches(denial, p.Names, p.Verb, c.name)
 		if allows != c.allows || denies != c.denies {
 			t.Errorf("%q on %q: allows is %v, and denies %v", c.rule, c.name, allows, denies)
+		}
+	}
+}
+
+func TestReachesFiles(t *testing.T) {
+	for words, want := range map[string]bool{
+		"**": true, "sh": true, "/bin/bash -c *": true, "git **": true, "python3.12": true,
+		"git status": false, "sh deploy.sh": false, "tail /var/log/*": false,
+	} {
+		if got := ReachesFiles(strings.Fields(words)); got != want {
+			t.Errorf("ReachesFiles(%q) = %v", words, got)
 		}
 	}
 }

@@ -96,6 +96,8 @@ type Meter interface {
 // is cut off.
 type Operation interface {
 	Meter
+	// Excerpt returns a writer for the origin's scrubbed answer, whose start the task may want for its summary.
+	Excerpt() io.Writer
 	// Finish records the outcome: nil, [Rejected], a *rules.Refusal, or an error of the origin's connection.
 	// Later calls do nothing.
 	Finish(err error)

@@ -8,18 +8,29 @@ import (
 	"github.com/exeat/exeat/internal/share"
 )
 
-// backlogStep is the unit in which a backlog is reserved.
-const backlogStep = 256 << 10
+const (
+	// backlogStep is the unit in which a backlog is reserved.
+	backlogStep = 256 << 10
+	// queueSize is the most that one of package ssh's queues holds: 16 packets, and one in its reader's hands.
+	queueSize = 17 * (256 << 10)
+	// connectionQueues are those for packets, for requests and for new channels. Each channel has one more.
+	connectionQueues = 3
+)
 
 // A backlog is a socket that reserves memory for what package ssh has read from it and still holds.
 //
 // A channel's window bounds only the payload, and each packet is kept apart. A window full of one-byte packets takes
 // a hundred megabytes. The bytes on the wire follow that cost, so they are what is counted: all that have arrived
 // since a stream was last drained, less the payload that has been consumed.
+//
+// No window bounds requests. They wait in queues that cannot be seen from here, and that a client can fill by not
+// reading its replies. So whatever a client has sent besides consumed payload counts too, up to the queues' size.
 type backlog struct {
 	net.Conn
 	connection *connection
 	hold       share.Hold
+	// countsQueues is set for the client's socket.
+	countsQueues bool
 
 	mu sync.Mutex
 	// unconsumed is all that was read from the socket, less the payload that streams have consumed.
@@ -61,6 +72,10 @@ func (b *backlog) add(n int64) error {
 		if !s.isWaiting {
 			held = max(held, b.unconsumed-s.drainedAt)
 		}
+	}
+	if b.countsQueues {
+		queues := connectionQueues + int64(b.connection.channels.Load())
+		held = min(b.unconsumed, held+queues*queueSize)
 	}
 	size := (held + held/2) / backlogStep * backlogStep
 	if size == b.reserved {

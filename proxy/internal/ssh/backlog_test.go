@@ -43,3 +43,15 @@ func TestABacklogReservesForPacketsUntilTheyAreRead(t *testing.T) {
 		t.Errorf("%d bytes are reserved for a stream that is drained", size)
 	}
 }
+
+func TestABacklogReservesForRequestsUpToTheSizeOfTheirQueues(t *testing.T) {
+	conn := new(reservingConn)
+	b := (&connection{conn: conn}).newBacklog(nil)
+	b.countsQueues = true
+	if err := b.add(queueSize); err != nil || conn.size < queueSize {
+		t.Errorf("%d bytes are reserved for a full queue: %v", conn.size, err)
+	}
+	if err := b.add(1 << 30); err != nil || conn.size > 2*connectionQueues*queueSize {
+		t.Errorf("%d bytes are reserved for a connection that has lasted long: %v", conn.size, err)
+	}
+}

@@ -90,15 +90,15 @@ func (c *connection) causeOr(err error) error {
 }
 
 // upload screens, charges and passes on all that the client sends on a channel, and then its EOF.
-func (c *connection) upload(origin *channel, from io.Reader, meter intercept.Meter) {
-	if c.copy(origin, c.conn.ScreenReader(from), meter.Upload) {
+func (c *connection) upload(origin *channel, from io.Reader, f framing, meter intercept.Meter) {
+	if c.copy(origin, f.search(from, c.conn.ScreenReader), meter.Upload) {
 		origin.closeWrite()
 	}
 }
 
 // download scrubs, charges and passes on one stream of the origin's.
-func (c *connection) download(to io.Writer, from io.Reader, meter intercept.Meter) {
-	c.copy(to, c.conn.ScrubReader(from), meter.Download)
+func (c *connection) download(to io.Writer, from io.Reader, f framing, meter intercept.Meter) {
+	c.copy(to, f.search(from, c.conn.ScrubReader), meter.Download)
 }
 
 // copy copies a stream, and reports whether it has reached its end. A refusal ends the whole connection, since a

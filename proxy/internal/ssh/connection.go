@@ -77,6 +77,7 @@ func Serve(conn intercept.Conn, config Config) error {
 	c.ctx, c.cancel = context.WithCancelCause(conn.Context())
 	defer c.cancel(nil)
 	c.fromClient = c.newBacklog(conn.Client())
+	c.fromClient.countsQueues = true
 	defer c.fromClient.hold.Release()
 	client, channels, requests, err := ssh.NewServerConn(c.fromClient, server)
 	if err != nil {

@@ -134,10 +134,10 @@ func (c *connection) join(client, origin *channel, meter intercept.Meter) {
 	c.start(func() {
 		defer close(uploaded)
 		defer origin.Close()
-		c.upload(origin, client.data, meter)
+		c.upload(origin, client.data, nil, meter)
 		<-client.closed.Done()
 	})
-	c.download(client, origin.data, meter)
+	c.download(client, origin.data, nil, meter)
 	client.closeWrite()
 	<-origin.closed.Done()
 	_ = client.Close()

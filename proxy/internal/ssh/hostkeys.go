@@ -70,7 +70,8 @@ func knownHostsPaths() []string {
 	return paths
 }
 
-// addKnown adds the entries of the first of the names that has any. A revocation holds for every host.
+// addKnown adds the entries of the names, up to the first that has a key of its own. An authority is often listed
+// for every host, and so hides no later name. A revocation holds for every host.
 func (k *hostKeys) addKnown(entries []knownHost, names []string) {
 	for _, entry := range entries {
 		if entry.marker == markerRevoked {
@@ -83,7 +84,7 @@ func (k *hostKeys) addKnown(entries []knownHost, names []string) {
 				k.add(entry.key, entry.marker == markerAuthority)
 			}
 		}
-		if len(k.keys)+len(k.authorities) > 0 {
+		if len(k.keys) > 0 {
 			return
 		}
 	}
@@ -99,31 +100,31 @@ func (k *hostKeys) add(key ssh.PublicKey, isAuthority bool) {
 
 // algorithms returns the host key algorithms, with those first for which something is known. A server has keys of
 // several types, and shows the first that the client lists. The others let a refusal name the key that it has.
+//
+// A known key comes before a certificate for another type of key, which may be from an unknown authority.
 func (k *hostKeys) algorithms() []string {
-	var known []string
-	if len(k.authorities) > 0 {
-		known = []string{
-			ssh.CertAlgoED25519v01, ssh.CertAlgoECDSA256v01, ssh.CertAlgoECDSA384v01, ssh.CertAlgoECDSA521v01,
-			ssh.CertAlgoRSASHA512v01, ssh.CertAlgoRSASHA256v01,
-		}
-	}
-	var others []string
-	for _, algorithm := range []string{
-		ssh.KeyAlgoED25519, ssh.KeyAlgoECDSA256, ssh.KeyAlgoECDSA384, ssh.KeyAlgoECDSA521,
-		ssh.KeyAlgoRSASHA512, ssh.KeyAlgoRSASHA256,
+	var known, certified, others []string
+	for _, a := range []struct{ keyType, plain, certified string }{
+		{ssh.KeyAlgoED25519, ssh.KeyAlgoED25519, ssh.CertAlgoED25519v01},
+		{ssh.KeyAlgoECDSA256, ssh.KeyAlgoECDSA256, ssh.CertAlgoECDSA256v01},
+		{ssh.KeyAlgoECDSA384, ssh.KeyAlgoECDSA384, ssh.CertAlgoECDSA384v01},
+		{ssh.KeyAlgoECDSA521, ssh.KeyAlgoECDSA521, ssh.CertAlgoECDSA521v01},
+		{ssh.KeyAlgoRSA, ssh.KeyAlgoRSASHA512, ssh.CertAlgoRSASHA512v01},
+		{ssh.KeyAlgoRSA, ssh.KeyAlgoRSASHA256, ssh.CertAlgoRSASHA256v01},
 	} {
-		keyType := algorithm
-		if algorithm == ssh.KeyAlgoRSASHA512 || algorithm == ssh.KeyAlgoRSASHA256 {
-			keyType = ssh.KeyAlgoRSA
+		var certificate []string
+		if len(k.authorities) > 0 {
+			certificate = []string{a.certified}
 		}
-		isUsable := func(key ssh.PublicKey) bool { return key.Type() == keyType && !hasKey(k.revoked, key) }
+		isUsable := func(key ssh.PublicKey) bool { return key.Type() == a.keyType && !hasKey(k.revoked, key) }
 		if slices.ContainsFunc(k.keys, isUsable) {
-			known = append(known, algorithm)
+			known = slices.Concat(known, certificate, []string{a.plain})
 		} else {
-			others = append(others, algorithm)
+			certified = append(certified, certificate...)
+			others = append(others, a.plain)
 		}
 	}
-	return append(known, others...)
+	return slices.Concat(known, certified, others)
 }
 
 // check refuses a key that is not known to be the origin's.

@@ -70,6 +70,7 @@ func TestKnownHosts(t *testing.T) {
 		{knownhosts.HashHostname("[git.test]:2222") + " HOST", plain, ""},
 		{"git.test HOST", valid, ""},
 		{"@cert-authority *.test AUTHORITY", valid, ""},
+		{"@cert-authority * AUTHORITYgit.test HOST", plain, ""},
 		{"", plain, unknown},
 		{"#git.test HOST", plain, unknown},
 		{"[git.test]:22222 HOST", plain, unknown},
@@ -98,6 +99,7 @@ func TestTheAlgorithmOfAKnownKeyComesFirst(t *testing.T) {
 		"git.test ":          ssh.KeyAlgoECDSA256,
 		"other.test ":        ssh.KeyAlgoED25519,
 		"@cert-authority * ": ssh.CertAlgoED25519v01,
+		"@cert-authority * " + lineOf(newSigner()) + "git.test ": ssh.CertAlgoECDSA256v01,
 	} {
 		if got := keysIn(file + lineOf(newSigner())).algorithms(); got[0] != want {
 			t.Errorf("with %q the gateway asks for %q", file, got)

@@ -50,6 +50,7 @@ type process struct {
 	exit      atomic.Pointer[exit]
 	// refusedPush is set if the gateway answers a push in place of the origin.
 	refusedPush atomic.Pointer[refusedPush]
+	report      reportTap
 	// ended is closed when outcome is set.
 	ended   chan struct{}
 	outcome error
@@ -186,9 +187,9 @@ func (p *process) sendOutput(stderr io.Reader) error {
 	stderrEnded := make(chan struct{})
 	s.start(func() {
 		defer close(stderrEnded)
-		s.download(s.client.Stderr(), stderr, p.operation)
+		s.download(s.client.Stderr(), stderr, nil, p.operation)
 	})
-	s.download(s.client, p.origin.data, p.operation)
+	s.download(io.MultiWriter(&p.report, s.client), p.origin.data, s.command.framing(), p.operation)
 	<-stderrEnded
 	cutOff := s.causeOr(nil)
 	if cutOff == nil && p.refusedPush.Load() == nil {
@@ -220,7 +221,7 @@ func (p *process) sendInput() (finishPush func(error)) {
 	if s.command.gitProgram == receivePack {
 		return p.sendPush()
 	}
-	s.upload(p.origin, s.client.data, p.operation)
+	s.upload(p.origin, s.client.data, s.command.framing(), p.operation)
 	return nil
 }
 

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"errors"
 	"io"
+	"sync/atomic"
 
 	"github.com/exeat/exeat/internal/protocol/git/gitwire"
 	"github.com/exeat/exeat/internal/share"
@@ -18,6 +19,16 @@ type refusedPush struct {
 	report []byte
 }
 
+// A reportTap copies the origin's output from the time that a push is admitted, which is the report on its refs.
+type reportTap struct{ to atomic.Pointer[io.Writer] }
+
+func (t *reportTap) Write(p []byte) (int, error) {
+	if to := t.to.Load(); to != nil {
+		return (*to).Write(p)
+	}
+	return len(p), nil
+}
+
 // sendPush reads the commands that follow the origin's listing of refs, and sends them and the pack only if all are
 // admitted. Otherwise the origin gets a push of nothing. It returns what records the outcome of an admitted push.
 func (p *process) sendPush() (finish func(error)) {
@@ -25,7 +36,7 @@ func (p *process) sendPush() (finish func(error)) {
 	input := bufio.NewReader(s.client.data)
 	operation, release, refused := p.admitPush(input)
 	if operation != nil {
-		s.upload(p.origin, input, operation)
+		s.upload(p.origin, input, nil, operation)
 		return func(outcome error) {
 			operation.Finish(outcome)
 			release()
@@ -69,6 +80,7 @@ func (p *process) admitPush(input *bufio.Reader) (_ intercept.Operation, release
 		report, _ := push.RefuseAll(s.conn.Judge(request).Operations, s.explain(err))
 		return nil, nil, &refusedPush{why: err, report: report}
 	}
+	p.report.to.Store(new(operation.Excerpt()))
 	_, _ = p.origin.Write(head) // If the origin has gone, its exit says so.
 	return operation, release, nil
 }

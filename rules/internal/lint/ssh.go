@@ -17,7 +17,7 @@ func (l linter) checkSSHAccess(s *Service) {
 	}
 	for i, r := range s.Allow {
 		verb := r.Operation.Verb
-		isAnyProgram := verb == ssh.Exec && strings.Contains(strings.Fields(r.Text)[2], "*")
+		isAnyProgram := verb == ssh.Exec && ssh.ReachesFiles(strings.Fields(r.Text)[2:])
 		if isAnyProgram || verb == ssh.Shell || verb == ssh.Subsystem {
 			l.Warnf(s.Written.Allow[i].At, "%q gives the sandbox the account's files, where the git rules of "+
 				"service %s do not apply; name the commands that it needs", r.Text, s.name())
