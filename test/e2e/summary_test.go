@@ -3,12 +3,15 @@
 package e2e
 
 import (
+	"crypto/ed25519"
+	"encoding/pem"
 	"fmt"
-	"io"
 	"net/http"
 	"regexp"
 	"strings"
 	"testing"
+
+	"golang.org/x/crypto/ssh"
 
 	"github.com/exeat/exeat/internal/audit"
 	"github.com/exeat/exeat/test/lab"
@@ -90,14 +93,12 @@ func TestATaskNamesItsCommandWithoutItsSecrets(t *testing.T) {
 
 func TestTheAdviceForSSHOpensItsPort(t *testing.T) {
 	l := site.New(t, lab.Ordinary)
-	server := l.Listen(22)
-	go func() {
-		for conn, err := server.Accept(); err == nil; conn, err = server.Accept() {
-			_, _ = io.WriteString(conn, "SSH-2.0-origin\n")
-			_, _ = io.Copy(io.Discard, conn)
-			_ = conn.Close()
-		}
-	}()
+	_, key, _ := ed25519.GenerateKey(nil)
+	block, err := ssh.MarshalPrivateKey(key, "")
+	if err != nil {
+		t.Fatal(err)
+	}
+	l.Write(l.Home+"/.ssh/id_ed25519", string(pem.EncodeToMemory(block)))
 	const script = `bash -c 'exec 3<>/dev/tcp/git.test/22; echo SSH-2.0-client >&3; head -n1 <&3'`
 	out := l.Run("--allow git.test", script)
 	has(t, out, "connection to port 22, probably of git.test")
@@ -106,7 +107,7 @@ func TestTheAdviceForSSHOpensItsPort(t *testing.T) {
 		t.Fatal(out)
 	}
 	l.Write("ssh.yaml", advice[1])
-	if out := l.Run("--allow git.test --policy ssh.yaml", script); out != "SSH-2.0-origin\n" {
+	if out := l.Run("--allow git.test --policy ssh.yaml", script); !strings.HasPrefix(out, "SSH-2.0-") {
 		t.Error(out)
 	}
 }
