@@ -180,7 +180,8 @@ func (c *client) serveLayer(conn net.Conn) net.Conn {
 		c.refuseRaw(conn, http.StatusBadRequest, &rules.Refusal{
 			Reason:  rules.ProtocolNotAllowed,
 			Message: "the connection does not speak HTTP",
-			Hint:    "for another protocol, the gateway's operator can add the host and port with protocol: tcp",
+			Hint: "for another protocol, the gateway's operator can add the host and port " +
+				"with protocol: tcp, postgres or ssh",
 		})
 	}
 	return nil

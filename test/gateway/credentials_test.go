@@ -282,10 +282,12 @@ func TestACommandRunsAgainAfterARestart(t *testing.T) {
 func TestAChildKeepsItsParentsSlotsAndRunsNoneOfItsCommands(t *testing.T) {
 	policy, runs := botPolicy(t)
 	top := newHarness(t, policy, allowCommands)
-	top.start(task.Identity{ID: "top"})
+	parent := top.start(task.Identity{ID: "top"})
 	same := top.start(task.Identity{Parent: "top"})
+	// After a call by each, neither task's command is still to run.
+	want(t, parent.callBot(), "200")
 	want(t, same.callBot(), "200")
-	top.wantSeen(botCall)
+	top.wantSeen(botCall, botCall)
 	before := runs()
 
 	// This gateway runs no commands, and reads the parent's policy from the state directory.

@@ -117,7 +117,12 @@ func (p *Postgres) Query(user, password, sql string) (string, error) {
 func (p *Postgres) LeaseFrom(v *Vault, lives map[string]string) {
 	p.t.Helper()
 	v.Post("sys/mounts/database", `{"type": "database"}`)
+	// Vault's own passwords have a dash anywhere. Scrubbing leaves one at either end, so masks would vary.
+	const letters = `length = 20
+		rule "charset" { charset = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789" }`
+	v.Post("sys/policies/password/letters", fmt.Sprintf(`{"policy": %q}`, letters))
 	v.Post("database/config/db", fmt.Sprintf(`{
+		"password_policy": "letters",
 		"plugin_name": "postgresql-database-plugin",
 		"allowed_roles": ["*"],
 		"username": %[1]q,

@@ -76,7 +76,7 @@ func (d *decoder) tokenPaths(o strictyaml.Object) []*rule.Rule {
 			continue
 		}
 		if !mayAuthenticate(o) {
-			d.Fail(t.At, "token_paths is for a service with a credential; add one, or remove it")
+			d.Fail(t.At, "token_paths needs a credential or a client certificate; add one, or remove it")
 		}
 		paths = append(paths, r)
 	}
@@ -94,7 +94,7 @@ func (d *decoder) fieldNames(o strictyaml.Object, key string) []string {
 				errtext.Clip(t.Value), key)
 		}
 		if key == "secret_fields" && !mayAuthenticate(o) {
-			d.Fail(t.At, key+" is for a service with a credential; add one, or remove it")
+			d.Fail(t.At, key+" needs a credential or a client certificate; add one, or remove it")
 		}
 		names = append(names, t.Value)
 	}
