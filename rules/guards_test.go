@@ -50,7 +50,7 @@ func TestGuardKeysThatWouldDoNothingAreErrors(t *testing.T) {
 		"deny: [{rule: graphql /q mutation, " + lookup + "}]":              "only narrows a rule under allow",
 		"allow: [{rule: graphql /q mutation, lookup: {ids: id, is: a}}]":   `has no "query"`,
 		"allow: [GET /**], redirect_hosts: [b.test]":                       "redirects: follow",
-		"allow: [GET /**], secret_fields: [a]":                             "for a service with a credential",
+		"allow: [GET /**], secret_fields: [a]":                             "needs a credential",
 		"credential: {from: {env: A}, always: true, path_style: true}":     "as: sigv4",
 		"credential: {from: {env: A}, always: true}, secret_fields: [a.b]": "not a field's name",
 	} {
