@@ -297,9 +297,9 @@ func TestAChildKeepsItsParentsSlotsAndRunsNoneOfItsCommands(t *testing.T) {
 	})
 	r.State = top.State
 	r.addresses = top.addresses
-	r.write("main.yaml", "services:\n  api: {hosts: [api.test], dial: ORIGIN, allow: [GET /**]}")
+	r.write("child.yaml", "services:\n  api: {hosts: [api.test], dial: ORIGIN, allow: [GET /**]}")
 	must(r.Reload(t.Context()))
-	child := r.start(task.Identity{Parent: "top"})
+	child := r.startUnder("child", task.Identity{Parent: "top"})
 	want(t, child.send("GET https://api.test/status", ""), "200")
 	top.wantSeen("GET /status")
 	want(t, child.send("GET https://api.test/bot5:mine/getMe", ""), "foreign_credential")
