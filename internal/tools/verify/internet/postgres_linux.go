@@ -64,6 +64,9 @@ func (s *postgresServer) logIn(conn net.Conn) (*pgproto3.Backend, error) {
 	return backend, backend.Flush()
 }
 
+// readOnlyPrefix is what the gateway puts before a read where writes need approval.
+const readOnlyPrefix = "SET transaction_read_only = on; "
+
 // answerQueries answers simple queries until the connection ends.
 func (s *postgresServer) answerQueries(backend *pgproto3.Backend) {
 	for backend.Flush() == nil {
@@ -73,8 +76,12 @@ func (s *postgresServer) answerQueries(backend *pgproto3.Backend) {
 		}
 		switch m := message.(type) {
 		case *pgproto3.Query:
-			s.account.receive(m.String)
-			s.answer(backend, m.String)
+			query, isGuarded := strings.CutPrefix(m.String, readOnlyPrefix)
+			if isGuarded {
+				backend.Send(&pgproto3.CommandComplete{CommandTag: []byte("SET")})
+			}
+			s.account.receive(query)
+			s.answer(backend, query)
 			backend.Send(&pgproto3.ReadyForQuery{TxStatus: 'I'})
 		case *pgproto3.Parse:
 			s.account.receive(m.Query)
