@@ -1,6 +1,7 @@
 package proxy_test
 
 import (
+	"bufio"
 	"context"
 	"crypto/ed25519"
 	"encoding/pem"
@@ -77,7 +78,6 @@ func newInterceptRig(t *testing.T) *interceptRig {
 		r.session.Close()
 	})
 	listener := must(net.Listen("tcp", "127.0.0.1:0"))
-	r.listeners["intercepted"] = listener
 	var serving sync.WaitGroup
 	identify := func(string) *proxy.Session { return r.session }
 	serving.Go(func() { r.proxy.ServeExplicit(t.Context(), listener, identify) })
@@ -85,7 +85,10 @@ func newInterceptRig(t *testing.T) *interceptRig {
 		r.endHandler()
 		serving.Wait()
 	})
-	client := r.dial("intercepted")
+	socket := must(net.Dial("tcp", listener.Addr().String()))
+	_ = socket.SetDeadline(time.Now().Add(testTimeout))
+	t.Cleanup(func() { _ = socket.Close() })
+	client := rawConn{socket, bufio.NewReader(socket)}
 	r.clientEnd = client
 	response := client.roundTrip("CONNECT git.test:22 HTTP/1.1\nProxy-Authorization: Bearer any\n\n")
 	if response.StatusCode != http.StatusOK {

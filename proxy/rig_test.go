@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"io"
 	"log"
-	"maps"
 	"net"
 	"net/http"
 	"net/netip"
@@ -143,11 +142,10 @@ func newRig(t *testing.T, w setup, origin http.HandlerFunc) *rig {
 	r.roots = poolOf(own)
 	r.public = poolOf(public)
 	var serving sync.WaitGroup
-	listeners := maps.Clone(r.listeners) // A test may add more.
-	serving.Go(func() { r.session.ServeTransparent(t.Context(), redirected{listeners["443"], 443}) })
-	serving.Go(func() { r.session.ServeTransparent(t.Context(), redirected{listeners["80"], 80}) })
+	serving.Go(func() { r.session.ServeTransparent(t.Context(), redirected{r.listeners["443"], 443}) })
+	serving.Go(func() { r.session.ServeTransparent(t.Context(), redirected{r.listeners["80"], 80}) })
 	serving.Go(func() {
-		p.ServeExplicit(t.Context(), listeners["explicit"], func(shown string) *proxy.Session {
+		p.ServeExplicit(t.Context(), r.listeners["explicit"], func(shown string) *proxy.Session {
 			return map[string]*proxy.Session{token: r.session}[shown]
 		})
 	})

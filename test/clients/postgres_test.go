@@ -13,8 +13,8 @@ import (
 const databasePassword = "pw-6b1f0c9e4d7a2583"
 
 // newPostgresLab starts PostgreSQL at db.test, where the role app owns the database app with the table items, and
-// can log in only by SCRAM over TLS. It writes policy.yaml, whose service has the given keys in YAML's flow style.
-func newPostgresLab(t *testing.T, serviceRules string, tools ...string) *lab.Lab {
+// can log in only by SCRAM over TLS. It writes policy.yaml, whose service allows every statement.
+func newPostgresLab(t *testing.T, tools ...string) *lab.Lab {
 	t.Helper()
 	l := newLab(t, append(tools, "postgresql/bin")...)
 	logVersion(t, l, "psql --version")
@@ -32,7 +32,7 @@ func newPostgresLab(t *testing.T, serviceRules string, tools ...string) *lab.Lab
 		postgres -F -D data -h '*' -k '' -c dynamic_shared_memory_type=mmap \
 			-c ssl=on -c ssl_cert_file=server.pem -c ssl_key_file=server.pem`)
 	l.Env = append(l.Env, "DB_PASSWORD="+databasePassword, "SSL_CERT_FILE="+l.Base+"/roots.pem")
-	writePostgresPolicy(l, serviceRules)
+	writePostgresPolicy(l, "allow: [sql app any]")
 	return l
 }
 
@@ -56,7 +56,7 @@ const nodePostgres = `const {Client} = require(process.argv[2]);
 })()`
 
 func TestPostgresClients(t *testing.T) {
-	l := newPostgresLab(t, "allow: [sql app any]", "node-runtime/bin", "pg")
+	l := newPostgresLab(t, "node-runtime/bin", "pg")
 	run := func(script string) string { return l.Run("--policy policy.yaml --read "+toolsDir+"/pg", script) }
 
 	out := run(`for mode in '' sslmode=disable sslmode=verify-full 'sslmode=verify-full channel_binding=require' \
@@ -93,7 +93,7 @@ func TestPostgresClients(t *testing.T) {
 
 // TestPostgresClientsWhereWritesAsk has the clients read while the gateway keeps each read in read-only mode.
 func TestPostgresClientsWhereWritesAsk(t *testing.T) {
-	l := newPostgresLab(t, "allow: [sql app any]")
+	l := newPostgresLab(t)
 	run := func(script string) string { return l.Run("--policy policy.yaml", script) }
 	run(`pgbench -i -q && psql -c 'select lo_create(0)'`)
 

@@ -52,7 +52,7 @@ var completions = []string{
 }
 
 func TestReadingClientsNeedOnlySelect(t *testing.T) {
-	l := newPostgresLab(t, "allow: [sql app any]")
+	l := newPostgresLab(t)
 	l.Write("schema.sql", richSchema)
 	l.Run("--policy policy.yaml", "psql -q -v ON_ERROR_STOP=1 -f schema.sql")
 	writePostgresPolicy(l, "allow: [sql app select]")
@@ -81,7 +81,7 @@ func TestReadingClientsNeedOnlySelect(t *testing.T) {
 }
 
 func TestSQLRulesAreExplainedTestedAndLearned(t *testing.T) {
-	l := newPostgresLab(t, "allow: [sql app any]")
+	l := newPostgresLab(t)
 	l.Run("--policy policy.yaml", `psql -c 'begin; table items' -c "insert into items values (2, 'private'); commit"`)
 	for _, r := range l.Records() {
 		if strings.Contains(r.Operation+r.Message, "private") {
