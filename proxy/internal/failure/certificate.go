@@ -2,8 +2,10 @@ package failure
 
 import (
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"net/http"
+	"syscall"
 
 	"github.com/exeat/exeat/rules"
 )
@@ -26,6 +28,20 @@ func OfCertificate(err error, dest rules.Destination) error {
 	if cause == "" {
 		return err
 	}
+	return certificateFailure(dest, cause, remedy)
+}
+
+// OfCertificateAtLogin is [OfCertificate] for a protocol in which the gateway writes as soon as the handshake is
+// over. In TLS 1.3 an origin rejects a certificate only after that, and its reset can overtake its alert.
+func OfCertificateAtLogin(err error, dest rules.Destination) error {
+	if errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE) {
+		const cause = "reset the connection at login, as it would if it did not accept the gateway's client certificate"
+		return certificateFailure(dest, cause, checkAll)
+	}
+	return OfCertificate(err, dest)
+}
+
+func certificateFailure(dest rules.Destination, cause, remedy string) Failure {
 	refusal := rules.Refusal{
 		Reason:  rules.UpstreamTLS,
 		Message: fmt.Sprintf("%s %s", dest.Host, cause),
@@ -34,9 +50,11 @@ func OfCertificate(err error, dest rules.Destination) error {
 	return Failure{Refusal: refusal, Status: http.StatusBadGateway, Kind: "tls_alert_received"}
 }
 
+// checkAll is the remedy for a rejection whose cause is not known.
+const checkAll = "check that the origin trusts its CA, that cert has the intermediate certificates, " +
+	"and that it is valid for client authentication"
+
 func describeRejection(err error) (cause, remedy string) {
-	const checkAll = "check that the origin trusts its CA, that cert has the intermediate certificates, " +
-		"and that it is valid for client authentication"
 	switch {
 	case isAlert(err, alertUnknownCA):
 		return "does not trust the CA of the gateway's client certificate",

@@ -89,7 +89,7 @@ func (g *greeting) openSession(packet startupPacket) (*session, error) {
 	}
 	server, err := logIn(g.conn, socket, credential, start.database, settings)
 	if err != nil && g.conn.Service().HasClientCertificate() {
-		return nil, failure.OfCertificate(err, g.conn.Destination())
+		return nil, failure.OfCertificateAtLogin(err, g.conn.Destination())
 	}
 	if err != nil {
 		return nil, err
