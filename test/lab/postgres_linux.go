@@ -1,13 +1,6 @@
 package lab
 
 import (
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
-	"crypto/x509"
-	"crypto/x509/pkix"
-	"encoding/pem"
-	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -17,7 +10,6 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 )
 
 // A Postgres is a real server on loopback. It asks every role for its password.
@@ -45,28 +37,6 @@ func StartPostgresWithTLS(t testing.TB, host string) (_ *Postgres, root []byte) 
 		t.Fatal(err)
 	}
 	return startPostgres(t, "-c", "ssl=on", "-c", "ssl_cert_file="+path, "-c", "ssl_key_file="+path), certificate
-}
-
-// SelfSigned returns a server's certificate and its key in PEM, for a program that reads them from files.
-func SelfSigned(t testing.TB, host string) (certificate, key []byte) {
-	t.Helper()
-	private, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	if err != nil {
-		t.Fatal(err)
-	}
-	template := &x509.Certificate{
-		Subject:   pkix.Name{CommonName: host},
-		DNSNames:  []string{host},
-		NotBefore: time.Now().Add(-time.Hour),
-		NotAfter:  time.Now().Add(24 * time.Hour),
-	}
-	der, signErr := x509.CreateCertificate(rand.Reader, template, template, private.Public(), private)
-	keyDER, keyErr := x509.MarshalPKCS8PrivateKey(private)
-	if err := errors.Join(signErr, keyErr); err != nil {
-		t.Fatal(err)
-	}
-	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}),
-		pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER})
 }
 
 func startPostgres(t testing.TB, flags ...string) *Postgres {
